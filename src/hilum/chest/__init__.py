@@ -1,0 +1,1 @@
+"""Chest anatomy: volumes in, results out."""

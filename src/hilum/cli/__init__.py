@@ -1,0 +1,1 @@
+"""Arguments in, a bundle run out. Imports no torch until a bundle runs."""

@@ -1,0 +1,1 @@
+"""Geometry, result types, errors and the data specs. Imports no torch."""

@@ -1,0 +1,1 @@
+"""Files and PACS to typed values and back. Imports neither torch nor MONAI."""

@@ -1,0 +1,1 @@
+"""Surgical guidance: frames and masks in, results out."""

@@ -1,0 +1,1 @@
+"""Phantoms, painted lesions, simulated clips and forces."""

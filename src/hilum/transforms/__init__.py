@@ -1,0 +1,1 @@
+"""MONAI-style transforms and batch augmentation."""
