@@ -1,0 +1,56 @@
+"""Measuring and printing, shared by the benchmark scripts."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("HILUM_DATA", ROOT.parent / "shared" / "data"))
+
+
+class ProcessCost(NamedTuple):
+    seconds: float
+    peak_mb: float
+
+
+def run_process(*command: object, statuses: Sequence[int] = (0,), env: dict[str, str] | None = None) -> ProcessCost:
+    """Wall time and peak resident memory of a whole process."""
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        arguments = [str(part) for part in command]
+        process = subprocess.Popen(arguments, stdout=log, stderr=log, env=os.environ | (env or {}))
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if os.waitstatus_to_exitcode(status) not in statuses:
+            log.seek(0)
+            raise SystemExit(f"{' '.join(arguments)} failed:\n{log.read()[-2000:]}")
+    return ProcessCost(seconds, usage.ru_maxrss / 1024)
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 3, warm_up: int = 1) -> float:
+    """The median wall time of a call."""
+    times = []
+    for _ in range(warm_up + repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[warm_up:])
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints Markdown, with three significant digits."""
+
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
+        return str(value)
+
+    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print("| " + " | ".join(map(cell, row)) + " |", flush=True)
+    print()

@@ -1,0 +1,47 @@
+"""Options that commands share. Each sets the config key of the same name; left out, the config decides."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hilum.core.errors import UsageError
+
+Bundle = Annotated[str, typer.Argument(help="A bundle's folder, name or short command, such as lung.")]
+Output = Annotated[Path, typer.Option("-o", "--output", help="The folder for the results.")]
+Weights = Annotated[Path | None, typer.Option(help="A model.pt to use instead of the bundle's.")]
+Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[str | None, typer.Option(help="auto, bfloat16 or float32.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Processes that share the inputs.")]
+Scheduler = Annotated[str | None, typer.Option(help="Address of a dask.distributed scheduler to run on.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Overrides any config key; VALUE is JSON or text. Repeatable."),
+]
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, Any]:
+    """`--set` options as config overrides."""
+    parsed = {}
+    for setting in settings or ():
+        key, equals, text = setting.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, got {setting!r}")
+        try:
+            parsed[key] = json.loads(text)
+        except ValueError:
+            parsed[key] = text
+    return parsed
+
+
+def run_bundle(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> None:
+    """Runs a bundle's config with the options that were given, and exits with its status."""
+    from hilum.workflows.launch import load_job, run_to_exit_status  # Imports torch, which --help must not wait for.
+
+    given = {key: value for key, value in options.items() if value is not None}
+    parsed = parse_settings(settings)
+    # A JSON object may describe a component, such as another inferer. Everything else stays data.
+    components = {key: value for key, value in parsed.items() if isinstance(value, dict)}
+    data = {key: value for key, value in parsed.items() if key not in components}
+    run_to_exit_status(load_job(bundle, config, given | data, components))

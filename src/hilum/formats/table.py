@@ -1,0 +1,207 @@
+"""Tables as people and instruments save them (CSV, TSV, xlsx), and CSV that is harmless in a spreadsheet."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hilum.core.errors import InputError
+from hilum.formats.atomic import write_text
+
+MAX_TABLE_BYTES = 256 * 2**20
+_SEPARATORS = "\t;|, "  # Earlier ones win a tie, since commas and spaces also occur inside values.
+_LINES_TO_JUDGE = 200
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Row(NamedTuple):
+    """The cells of one row, and its line in the file."""
+
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text cells, without empty rows or columns; every row is as wide as the widest.
+
+    Attributes:
+        header: Column names as typed, or None when the file starts with data.
+        above: Rows before the header: titles, an instrument's settings, or names above a row of units.
+    """
+
+    source: Path
+    header: list[str] | None
+    rows: list[Row]
+    above: list[Row]
+    separator: str
+
+    def find(self, *names: str) -> int | None:
+        """The column that has one of `names`, ignoring case, punctuation and a unit in brackets."""
+        wanted = {column_key(name) for name in names}
+        found = [index for index, name in enumerate(self.header or ()) if column_key(name) in wanted]
+        if len(found) > 1:
+            raise InputError(self.source, f"more than one column could be {names[0]!r}; keep one")
+        return found[0] if found else None
+
+    def column(self, *names: str) -> int:
+        """Like `find`, for a column that must be there."""
+        index = self.find(*names)
+        if index is None:
+            raise InputError(self.source, f"no column is named {' or '.join(map(repr, names))}")
+        return index
+
+    def texts(self, column: int) -> list[str]:
+        return [row.cells[column] for row in self.rows]
+
+    def numbers(self, column: int) -> np.ndarray:
+        """A column as floats, with NaN for empty cells."""
+        return np.array([self._number(row.line, row.cells[column]) for row in self.rows], dtype=float)
+
+    def _number(self, line: int, cell: str) -> float:
+        if cell.lower() in ("", "nan", "na", "n/a", "#n/a"):
+            return np.nan
+        if not is_number(cell):
+            raise InputError(self.source, f"line {line}: {cell[:40]!r} is not a plain number")
+        if "," in cell and not self._has_decimal_commas:
+            raise InputError(
+                self.source,
+                f"line {line}: the comma in {cell!r} could mark decimals or thousands; write numbers like 1234.5",
+            )
+        if "." in cell and self._has_decimal_commas:
+            raise InputError(self.source, f"line {line}: {cell!r} has a point, but other numbers have decimal commas")
+        return float(cell.replace(",", "."))
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        cells = (cell for row in self.rows for cell in row.cells if "," in cell and is_number(cell))
+        return any(not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in cells)
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def column_key(name: str) -> str:
+    """A column name reduced to what identifies it: `Study UID` and `study_uid`, or `X (mm)` and `x`, are one."""
+    return re.sub(r"[(\[].*?[)\]]|[\W_]", "", name.casefold())
+
+
+def read_table(path: str | Path, *, header_has: Sequence[str] = ()) -> Table:
+    """Reads a CSV, TSV or xlsx file.
+
+    Args:
+        path: A UTF-8 text file, or a workbook with one filled sheet.
+        header_has: Names by which the header row is known. Without a match, the header is the row above the numbers.
+    """
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise InputError(path, f"larger than the limit of {MAX_TABLE_BYTES // 2**20} MB")
+        rows, separator = (_workbook_rows(path), "") if zipfile.is_zipfile(path) else _text_rows(path)
+    except UnicodeDecodeError as error:
+        raise InputError(path, "not UTF-8 text; save it as 'CSV UTF-8' or as xlsx") from error
+    except (OSError, csv.Error) as error:
+        raise InputError(path, getattr(error, "strerror", None) or str(error)) from error
+    rows = _without_blanks(rows)
+    if not rows:
+        raise InputError(path, "holds no rows")
+    start = _first_data_row(rows, {column_key(name) for name in header_has})
+    if start and _filled(rows[start - 1]) >= min(2, len(rows[0].cells)):
+        header = rows[start - 1].cells
+        return Table(path, header, [row for row in rows[start:] if row.cells != header], rows[: start - 1], separator)
+    return Table(path, None, rows[start:], rows[:start], separator)
+
+
+def _text_rows(path: Path) -> tuple[list[Row], str]:
+    lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    sample = [line for line in lines if line.strip()][-_LINES_TO_JUDGE:]
+
+    def share_split(separator: str) -> float:
+        return sum(len(row.cells) > 1 for row in _split(sample, separator)) / max(len(sample), 1)
+
+    shares = {separator: share_split(separator) for separator in _SEPARATORS}
+    separator = next(separator for separator, share in shares.items() if share >= max(shares.values()) / 2)
+    return _split(lines, separator), separator
+
+
+def _split(lines: list[str], separator: str) -> list[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [Row(reader.line_num, cells) for cells in reader]
+
+
+def _workbook_rows(path: Path) -> list[Row]:
+    import openpyxl  # Slow to import.
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_TABLE_BYTES:
+                raise InputError(path, f"unzips to more than the limit of {MAX_TABLE_BYTES // 2**20} MB")
+        workbook = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        sheets = [list(sheet.iter_rows(values_only=True)) for sheet in workbook.worksheets]
+    except (KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
+        raise InputError(path, "not a readable xlsx workbook") from error
+    filled = [sheet for sheet in sheets if any(value is not None for row in sheet for value in row)]
+    if len(filled) > 1:
+        raise InputError(path, f"has {len(filled)} filled sheets; save the one to read by itself")
+    return [
+        Row(line, ["" if value is None else str(value) for value in values])
+        for sheet in filled
+        for line, values in enumerate(sheet, start=1)
+    ]
+
+
+def _without_blanks(rows: list[Row]) -> list[Row]:
+    rows = [Row(row.line, [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row.cells]) for row in rows]
+    used = sorted({index for row in rows for index, cell in enumerate(row.cells) if cell})
+    return [
+        Row(row.line, [row.cells[index] if index < len(row.cells) else "" for index in used])
+        for row in rows
+        if any(row.cells)
+    ]
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
+
+
+def _first_data_row(rows: list[Row], header_keys: set[str]) -> int:
+    head = rows[:_LINES_TO_JUDGE]
+    usual_width = Counter(map(_filled, head[len(head) // 2 :])).most_common(1)[0][0]
+    for index, row in enumerate(head):
+        if _filled(row) >= min(2, usual_width) and header_keys.intersection(map(column_key, row.cells)):
+            return index + 1
+    usual_numbers = Counter(sum(map(is_number, row.cells)) for row in head[len(head) // 2 :]).most_common(1)[0][0]
+    if usual_numbers:
+        start = next(index for index, row in enumerate(head) if sum(map(is_number, row.cells)) >= usual_numbers)
+        # Rows with a gap may come first; they are data, not a header.
+        while start and all(is_number(cell) or not cell for cell in head[start - 1].cells):
+            start -= 1
+        return start
+    return next(index for index, row in enumerate(head) if _filled(row) >= usual_width) + 1
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None) -> None:
+    """Writes rows whole; text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    rows = list(rows)
+    columns = columns or list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_harmless, columns))
+    writer.writerows([_harmless(row.get(column)) for column in columns] for row in rows)
+    write_text(path, text.getvalue())
+
+
+def _harmless(value: Any) -> Any:
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) and not is_number(value)
+    return f"'{value}" if is_formula else value

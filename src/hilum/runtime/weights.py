@@ -1,0 +1,97 @@
+"""Weights files: a plain half-precision state dict that carries a card saying what it learnt."""
+
+import hashlib
+import pickle
+from collections import OrderedDict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from hilum.core.errors import InputError
+from hilum.formats.atomic import atomic_file
+from hilum.runtime.compute import Compute, Network
+
+FORMAT_VERSION = 1
+# The card rides in the state dict's `_metadata`, so hosts that load strictly see no extra key.
+_CARD_KEY = "hilum"
+_LEAST_SHARE_TO_FINE_TUNE = 0.5
+
+
+@dataclass(frozen=True)
+class Card:
+    """What travels with the weights.
+
+    Attributes:
+        settings: Config values that the weights were trained with, such as `labels`.
+        terms: The terms of use that come from the training data.
+        sha256: Of the file.
+    """
+
+    settings: dict[str, Any]
+    terms: str
+    sha256: str
+
+
+def read_tensors(path: str | Path) -> dict[str, Any]:
+    """Reads a torch file that holds only tensors and plain values."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(path, error.strerror or "not a weights file") from error
+    except (RuntimeError, EOFError, LookupError, ValueError, pickle.UnpicklingError) as error:
+        raise InputError(path, "not a weights file, or damaged") from error
+    if not isinstance(content, dict):
+        raise InputError(path, "not a weights file")
+    return content
+
+
+def read_card(path: str | Path) -> Card:
+    """The card of a weights file. A state dict saved by another tool has no settings."""
+    stored = getattr(read_tensors(path), "_metadata", {}).get(_CARD_KEY, {})
+    if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise InputError(path, "written by a newer Hilum; upgrade to read it")
+    sha256 = hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    return Card(stored.get("settings", {}), stored.get("terms", "Not stated."), sha256)
+
+
+def save_weights(network: nn.Module, path: str | Path, settings: dict[str, Any], terms: str) -> None:
+    """Stores a network in half precision, with its card. `settings` holds plain values only."""
+    original = network.state_dict()
+    state: Any = OrderedDict((name, _halved(tensor.detach().cpu())) for name, tensor in original.items())
+    card = {"format_version": FORMAT_VERSION, "settings": settings, "terms": terms}
+    state._metadata = {**getattr(original, "_metadata", {}), _CARD_KEY: card}
+    # Through a handle, or torch would store the draft's random name and equal weights would hash differently.
+    with atomic_file(Path(path)) as draft, draft.open("wb") as file:
+        torch.save(state, file)
+
+
+def _halved(tensor: torch.Tensor) -> torch.Tensor:
+    fits = tensor.is_floating_point() and bool((tensor.abs() <= torch.finfo(torch.half).max).all())
+    return (tensor.half() if fits else tensor).contiguous()
+
+
+def load_weights(network: Network, path: str | Path, compute: Compute) -> Network:
+    """Fills `network` from a weights file and readies it for inference."""
+    state = read_tensors(path)
+    if unfit := sorted(_unfit_names(network, state) | (state.keys() - network.state_dict().keys())):
+        raise InputError(path, f"does not fit this network: {len(unfit)} tensors differ, first {unfit[0]}")
+    network.load_state_dict(state)
+    return compute.prepare(network).eval()
+
+
+def load_for_fine_tuning(network: nn.Module, path: str | Path) -> None:
+    """Fills the tensors that fit, so a head for other labels starts afresh."""
+    state = read_tensors(path)
+    unfit = _unfit_names(network, state)
+    fitting = {name: state[name] for name in network.state_dict() if name not in unfit}
+    if len(fitting) < _LEAST_SHARE_TO_FINE_TUNE * len(network.state_dict()):
+        raise InputError(path, f"does not fit this network: only {len(fitting)} of its tensors match")
+    network.load_state_dict(fitting, strict=False)
+
+
+def _unfit_names(network: nn.Module, state: dict[str, Any]) -> set[str]:
+    wanted = network.state_dict()
+    return {name for name, tensor in wanted.items() if getattr(state.get(name), "shape", None) != tensor.shape}

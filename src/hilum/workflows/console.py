@@ -1,0 +1,83 @@
+"""Messages and progress bars on standard error, alike in every bundle."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from hilum.core.errors import HilumError
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_bars = Progress(
+    TextColumn("{task.description}", markup=False),
+    BarColumn(),
+    MofNCompleteColumn(),
+    TimeRemainingColumn(),
+    console=_console,
+    transient=True,
+    redirect_stdout=False,
+    disable=not _console.is_terminal,
+)
+
+
+def say(message: str) -> None:
+    """Prints one line; control characters from a file's header or name cannot reach the terminal."""
+    _console.print("".join(character if character.isprintable() else " " for character in message))
+
+
+class Bar:
+    """A running progress bar."""
+
+    def __init__(self, description: str, total: float | None) -> None:
+        self.task = _bars.add_task(description, total=total)
+
+    def advance(self, steps: float = 1) -> None:
+        _bars.advance(self.task, steps)
+
+    def update(self, **changes: Any) -> None:
+        """Sets `description`, `completed` or `total`."""
+        _bars.update(self.task, **changes)
+
+
+@contextmanager
+def progress_bar(description: str, total: float | None = None) -> Iterator[Bar]:
+    """A bar that shows only on a terminal. Bars may nest."""
+    bar = Bar(description, total)
+    _bars.start()
+    try:
+        yield bar
+    finally:
+        _bars.remove_task(bar.task)
+        if not _bars.tasks and not _bars.disable:
+            _bars.stop()
+
+
+def describe_error(error: BaseException) -> str:
+    """One line for any error."""
+    if isinstance(error, HilumError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
+def wants_tracebacks() -> bool:
+    return bool(os.environ.get("HILUM_DEBUG"))
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """Turns an error that a user can mend into one line and an exit status."""
+    try:
+        yield
+    except (HilumError, OSError) as error:
+        if wants_tracebacks():
+            raise
+        say(f"error: {describe_error(error)}")
+        raise SystemExit(getattr(error, "exit_status", 1)) from error
+    except KeyboardInterrupt as interruption:
+        say("interrupted")
+        raise SystemExit(130) from interruption

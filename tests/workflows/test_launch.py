@@ -1,0 +1,93 @@
+import json
+
+import monai.bundle
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from hilum.core.errors import InputError, UsageError
+from hilum.runtime.weights import save_weights
+from hilum.workflows.launch import load_job
+from hilum.workflows.recipe import Recipe, literal
+
+CONFIG = {
+    "imports": ["$from hilum.workflows.launch import launch", "$from hilum.workflows.launch import locate_bundle"],
+    "bundle_root": "$locate_bundle()",
+    "dataset_dir": None,
+    "weights": "$@bundle_root + '/models/model.pt'",
+    "from_weights": ["labels", "width"],
+    "labels": ["unset"],
+    "width": 1,
+    "bias": True,
+    "network_def": {"_target_": "torch.nn.Linear", "in_features": "@width", "out_features": 1, "bias": "@bias"},
+    "job": {
+        "_target_": "types.SimpleNamespace",
+        "source": "@dataset_dir",
+        "labels": "@labels",
+        "network": "@network_def",
+        "run": "$lambda weights=@weights: print(weights)",
+    },
+    "run": ["$launch()"],
+}
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    (tmp_path / "configs").mkdir()
+    (tmp_path / "configs" / "inference.json").write_text(json.dumps(CONFIG))
+    save_weights(nn.Linear(4, 1), tmp_path / "models" / "model.pt", {"labels": ["$1/0"], "width": 4}, "")
+    return tmp_path
+
+
+def run_in_monai(bundle, **overrides):
+    with pytest.warns(UserWarning, match="config_file"):
+        monai.bundle.run(config_file=str(bundle / "configs" / "inference.json"), **overrides)
+
+
+def test_settings_come_from_the_weights_as_data_unless_overridden(bundle):
+    job = load_job(bundle, overrides={"dataset_dir": "in"})
+    assert (job.labels, job.network.in_features) == (["$1/0"], 4)
+    assert load_job(bundle, overrides={"dataset_dir": "in", "width": 2}).network.in_features == 2
+
+
+def test_false_as_text_is_false(bundle):
+    assert load_job(bundle, overrides={"dataset_dir": "in", "bias": "false"}).network.bias is None
+
+
+def test_weights_come_from_beside_the_config(bundle, capsys):
+    run_in_monai(bundle, dataset_dir="in")
+    assert str(bundle / "models" / "model.pt") in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"dataset_dir": "in", "widht": 2}, "no key 'widht'; did you mean width"),
+        ({"dataset_dir": "in", "network_def#bais": False}, "bais"),
+        ({"dataset_dir": 20240115}, "must be a path"),
+        ({"dataset_dir": "in", "labels": ["parathyroid"]}, "labels come from the weights"),
+        ({"dataset_dir": "in", "width": "wide"}, "must be a number"),
+        ({}, "dataset_dir is required"),
+    ],
+)
+def test_wrong_usage_is_one_line_and_status_2(bundle, capsys, overrides, message):
+    with pytest.raises(UsageError, match=message):
+        load_job(bundle, overrides=overrides)
+    with pytest.raises(SystemExit) as stop:
+        run_in_monai(bundle, **overrides)
+    assert stop.value.code == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_file_that_is_not_weights_is_named(bundle):
+    (bundle / "notes.txt").write_text("hello")
+    with pytest.raises(InputError, match=r"notes\.txt: not a weights file"):
+        load_job(bundle, overrides={"dataset_dir": "in", "weights": bundle / "notes.txt"})
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.sampled_from([*"$@%#:'\"\\/ a\né", "::", "import os"]), max_size=6).map("".join))
+def test_any_text_stays_text(text):
+    recipe = Recipe({"path": literal(text), "user": {"_target_": "builtins.dict", "value": "@path"}})
+    assert recipe.build("user") == {"value": text}
