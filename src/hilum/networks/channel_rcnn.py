@@ -1,0 +1,167 @@
+"""Channel R-CNN: one DenseNet feeding a Mask R-CNN detection head and a head for the rough cutting curve."""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
+from torchvision.models.detection.roi_heads import RoIHeads
+from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
+from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork, MultiScaleRoIAlign
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+ANCHOR_SIZES = ((20, 36), (60, 96), (150, 240))  # pixels, at strides 8, 16 and 32
+ANCHOR_RATIOS = (0.4, 1.0, 2.5)
+
+
+class Features(NamedTuple):
+    """What the backbone gives both channels."""
+
+    levels: dict[str, Tensor]  # the pyramid, at strides 8, 16 and 32
+    merged: Tensor  # its sum, at stride 8
+    fine: Tensor  # at stride 4
+    size: tuple[int, int]  # height and width of the input
+
+
+def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Bilinear resampling of (batch, channels, height, width)."""
+    return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False)
+
+
+class Backbone(nn.Module):
+    """An encoder under a feature pyramid."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, encoder: nn.Module, width: int) -> None:
+        super().__init__()
+        fine_channels, *coarse_channels = encoder.feature_info.channels()[-4:]  # type: ignore[operator, union-attr]
+        self.encoder = encoder
+        self.pyramid = FeaturePyramidNetwork(coarse_channels, width, norm_layer=nn.BatchNorm2d)
+        self.narrow = Conv2dNormActivation(width, width // 2)
+        self.skip = Conv2dNormActivation(fine_channels, width // 2, kernel_size=1)
+        self.blend = Conv2dNormActivation(width // 2, width // 2)
+        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(IMAGENET_STD).view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Features:
+        shallow, *deep = self.encoder((images - self.mean) / self.std)[-4:]
+        pyramid = self.pyramid(OrderedDict(zip(("8", "16", "32"), deep, strict=True)))
+        levels = {stride: level.relu() for stride, level in pyramid.items()}
+        merged = levels["8"] + resize(levels["16"] + resize(levels["32"], deep[1].shape[2:]), deep[0].shape[2:])
+        fine = self.blend(self.skip(shallow) + resize(self.narrow(merged), shallow.shape[2:]))
+        return Features(levels, merged, fine, (images.shape[2], images.shape[3]))
+
+
+class DetectionHead(nn.Module):
+    """torchvision's proposal network and RoI heads, narrowed, with a dense class map beside them.
+
+    The dense map outlines thin ducts and tool tips that a 28 x 28 instance mask cannot.
+    """
+
+    def __init__(self, classes: int, width: int, proposals: int, detections: int) -> None:
+        super().__init__()
+        anchors = AnchorGenerator(ANCHOR_SIZES, (ANCHOR_RATIOS,) * len(ANCHOR_SIZES))
+        self.rpn = RegionProposalNetwork(
+            anchors,
+            RPNHead(width, anchors.num_anchors_per_location()[0]),
+            fg_iou_thresh=0.6,
+            bg_iou_thresh=0.3,
+            batch_size_per_image=256,
+            positive_fraction=0.5,
+            pre_nms_top_n={"training": 384, "testing": 2 * proposals},
+            post_nms_top_n={"training": 384, "testing": proposals},
+            nms_thresh=0.7,
+        )
+        mask_width = 3 * width // 4
+        self.roi_heads = RoIHeads(
+            MultiScaleRoIAlign(["merged"], output_size=7, sampling_ratio=2),
+            TwoMLPHead(width * 7 * 7, 2 * width),
+            FastRCNNPredictor(2 * width, classes),
+            fg_iou_thresh=0.5,
+            bg_iou_thresh=0.5,
+            batch_size_per_image=64,
+            positive_fraction=0.25,
+            bbox_reg_weights=None,
+            score_thresh=0.05,
+            nms_thresh=0.5,
+            detections_per_img=detections,
+            mask_roi_pool=MultiScaleRoIAlign(["merged"], output_size=14, sampling_ratio=2),
+            mask_head=MaskRCNNHeads(width, (mask_width,) * 3, dilation=1),
+            mask_predictor=MaskRCNNPredictor(mask_width, width // 2, classes),
+        )
+        self.dense = nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(width // 2, classes, 1))
+
+    def forward(self, features: Features) -> list[dict[str, Tensor]]:
+        """Per image: `boxes` in input pixels, `labels`, `scores`, and `masks` of 28 x 28 within each box."""
+        # Box coordinates need more digits than half precision has.
+        with torch.autocast(features.merged.device.type, enabled=False):
+            images = image_list(features)
+            proposals, _ = self.rpn(images, {name: level.float() for name, level in features.levels.items()})
+            return self.roi_heads({"merged": features.merged.float()}, proposals, images.image_sizes)[0]
+
+
+def image_list(features: Features) -> ImageList:
+    """The batch as torchvision describes it; its heads read only the sizes."""
+    count = len(features.merged)
+    return ImageList(features.merged.new_empty(count, 0, *features.size), [features.size] * count)
+
+
+class ThoraxHead(nn.Module):
+    """Evidence for the cutting curve at every pixel, from the shared features and the class map."""
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        inner = width // 4
+        self.read = nn.Sequential(nn.Dropout2d(0.25), Conv2dNormActivation(width // 2, inner, kernel_size=1))
+        self.read_classes = Conv2dNormActivation(classes, inner)
+        self.down = Conv2dNormActivation(inner, 2 * inner, stride=2)
+        # A wide view lets the curve carry on behind an instrument.
+        self.context = nn.ModuleList(Conv2dNormActivation(2 * inner, 2 * inner, dilation=d) for d in (1, 2, 4, 8, 1))
+        self.up = Conv2dNormActivation(2 * inner, inner, kernel_size=1)
+        logits = nn.Conv2d(inner, 1, 1)
+        logits.bias = nn.Parameter(torch.tensor([-4.0]))  # few pixels lie on a curve
+        self.out = nn.Sequential(Conv2dNormActivation(inner, inner), logits)
+
+    def forward(self, features: Features, class_logits: Tensor) -> Tensor:
+        fine = self.read(features.fine) + self.read_classes(class_logits.softmax(dim=1))
+        coarse = self.down(fine)
+        for block in self.context:
+            coarse = coarse + block(coarse)
+        return self.out(fine + resize(self.up(coarse), fine.shape[2:]))
+
+
+class ChannelRCNN(nn.Module):
+    """The two-channel network of the paper.
+
+    Args:
+        encoder: A timm feature extractor whose last four maps have strides 4 to 32; the paper's is DenseNet.
+        classes: Number of classes, with the background as class 0.
+        width: Channels of the pyramid; every head scales with it.
+        proposals: Regions that the box head looks at in each frame.
+        detections: Most objects given for a frame.
+    """
+
+    def __init__(
+        self, encoder: nn.Module, classes: int, width: int = 128, proposals: int = 64, detections: int = 16
+    ) -> None:
+        super().__init__()
+        self.backbone = Backbone(encoder, width)
+        self.detection = DetectionHead(classes, width, proposals, detections)
+        self.thorax = ThoraxHead(classes, width)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """RGB in 0 to 1 -> logits at the same size: one for each class, then one for the curve."""
+        return resize(self.maps(self.backbone(images)), images.shape[2:])
+
+    def maps(self, features: Features) -> Tensor:
+        """The logits of `forward`, at stride 4."""
+        class_logits = self.detection.dense(features.fine)
+        return torch.cat([class_logits, self.thorax(features, class_logits)], dim=1)
