@@ -1,5 +1,7 @@
+import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -47,3 +49,14 @@ def hilum(capsys):
         return stop.value.code or 0, captured.out + captured.err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def gltf_errors(program):
+    """The errors that the Khronos validator finds in a file."""
+    node = program("node")
+    if subprocess.run([node, "-e", "require('gltf-validator')"], capture_output=True, cwd=ROOT).returncode:
+        unavailable("the glTF validator is not installed: npm install --no-save gltf-validator")
+    script = """require('gltf-validator').validateBytes(new Uint8Array(fs.readFileSync(process.argv[1])))
+        .then(report => console.log(JSON.stringify(report.issues.messages.filter(issue => issue.severity == 0))))"""
+    return lambda path: json.loads(subprocess.check_output([node, "-e", script, path], cwd=ROOT))

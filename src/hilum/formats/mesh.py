@@ -1,0 +1,93 @@
+"""Label maps to closed, smooth surfaces that keep each label's volume."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyvista
+from scipy import ndimage
+
+from hilum.core.specs import Label, LabelSet
+from hilum.core.surface import Surface
+from hilum.core.volume import Volume
+
+# Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
+_LEVEL = 0.49
+_CELLS_ON_A_SURFACE = 60_000
+_CELLS_ACROSS_A_RADIUS = 6
+
+
+def extract_surfaces(labels: Volume, label_set: LabelSet) -> list[Surface]:
+    """One surface for each label of `label_set` that occurs in `labels`."""
+    boxes = dict(enumerate(ndimage.find_objects(labels.array), start=1))
+    present = [(label, labels.crop(box)) for label in label_set if (box := boxes.get(label.value))]
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(lambda pair: _surface_of(*pair), present))
+
+
+def _surface_of(label: Label, labels: Volume) -> Surface:
+    mask = labels.array == label.value
+    volume_mm3 = np.count_nonzero(mask) * labels.geometry.voxel_ml * 1000
+    step = _cell_in_voxels(mask, labels.geometry.spacing)
+    filled = np.pad(_filled_share(mask, step), 1)
+    # VTK's first axis is the fastest, which is NumPy's last.
+    grid = pyvista.ImageData(dimensions=filled.shape[::-1])
+    mesh = grid.contour([_LEVEL], filled.ravel(), method="flying_edges", compute_scalars=False)
+    mesh = mesh.smooth_taubin(n_iter=20, pass_band=0.04, normalize_coordinates=True, boundary_smoothing=False)
+    vertices = labels.geometry.to_patient((np.asarray(mesh.points)[:, ::-1] - 1) * step + (step - 1) / 2)
+    faces = np.asarray(mesh.regular_faces)
+    if _enclosed_volume(vertices, _area_vectors(vertices, faces)) < 0:
+        faces = faces[:, ::-1]
+    return Surface(label, *_offset_to_volume(vertices, np.ascontiguousarray(faces), volume_mm3))
+
+
+def _cell_in_voxels(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Large, bulky shapes are meshed on coarser cells; thin ones such as vessels never are."""
+    count = np.count_nonzero(mask)
+    runs = [count - np.count_nonzero(lines[1:] & lines[:-1]) for lines in (np.moveaxis(mask, a, 0) for a in range(3))]
+    area_per_voxel_mm3 = 2 * (np.array(runs) / spacing).sum()
+    radius_mm = 2 * count / area_per_voxel_mm3
+    cell_mm = min(
+        np.sqrt(area_per_voxel_mm3 * spacing.prod() / _CELLS_ON_A_SURFACE), radius_mm / _CELLS_ACROSS_A_RADIUS
+    )
+    return np.maximum(np.round(cell_mm / spacing), 1).astype(int)
+
+
+def _filled_share(mask: np.ndarray, step: np.ndarray) -> np.ndarray:
+    counts = np.pad(mask, [(0, extra) for extra in -np.array(mask.shape) % step]).view(np.uint8)
+    for axis, size in enumerate(step):
+        lines = np.moveaxis(counts, axis, 0)
+        total = lines[::size].astype(np.uint16)
+        for offset in range(1, size):
+            total += lines[offset::size]
+        counts = np.moveaxis(total, 0, axis)
+    return np.ascontiguousarray(counts, dtype=np.float32) / np.float32(step.prod())
+
+
+def _area_vectors(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """For each vertex, its normal times its share of the area."""
+    first, second, third = (vertices[faces[:, corner]] for corner in range(3))
+    of_faces = np.cross(second - first, third - first) / 6
+    corners = faces.ravel()
+    return np.stack([np.bincount(corners, np.repeat(part, 3), len(vertices)) for part in of_faces.T], axis=1)
+
+
+def _enclosed_volume(vertices: np.ndarray, area_vectors: np.ndarray) -> float:
+    return float((vertices * area_vectors).sum() / 3)
+
+
+def _offset_to_volume(
+    vertices: np.ndarray, faces: np.ndarray, volume_mm3: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Smoothing shrinks thin parts; moving the surface along its normals gives the volume back."""
+    area_vectors = _area_vectors(vertices, faces)
+    areas = np.linalg.norm(area_vectors, axis=1, keepdims=True)
+    normals = np.divide(area_vectors, areas, out=np.full_like(area_vectors, 3**-0.5), where=areas > 1e-12)
+    for _ in range(12):
+        missing = volume_mm3 - _enclosed_volume(vertices, area_vectors)
+        if abs(missing) < 0.003 * volume_mm3:
+            break
+        # A speck has almost no area left, so limit the step to what a ball of that volume would need.
+        reach = 0.5 * abs(missing) ** (1 / 3)
+        vertices = vertices + normals * np.clip(missing / max((area_vectors * normals).sum(), 1e-12), -reach, reach)
+        area_vectors = _area_vectors(vertices, faces)
+    return vertices, faces, normals
