@@ -37,6 +37,13 @@ def bundles_dir():
     return ROOT / "monai_bundles"
 
 
+@pytest.fixture(scope="session")
+def phantom():
+    from hilum.synthetic.phantom import make_phantom
+
+    return make_phantom()
+
+
 @pytest.fixture
 def hilum(capsys):
     """Runs the command in this process: `status, output = hilum("lung", path, "-o", out)`."""

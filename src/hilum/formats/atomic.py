@@ -43,7 +43,12 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(replaced, ignore_errors=True)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    """Writes a whole file, or none."""
+    with atomic_file(path) as draft:
+        draft.write_bytes(content)
+
+
 def write_text(path: Path, text: str) -> None:
     """Writes a whole UTF-8 file, or none."""
-    with atomic_file(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    write_bytes(path, text.encode(errors="backslashreplace"))

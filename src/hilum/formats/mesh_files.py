@@ -10,6 +10,7 @@ from trimesh.visual import TextureVisuals
 from trimesh.visual.material import PBRMaterial
 
 from hilum.core.surface import Surface
+from hilum.formats.atomic import write_bytes
 
 # glTF has y up and the front of an object towards +z.
 LPS_TO_GLTF = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
@@ -21,10 +22,8 @@ def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacitie
     """Writes meshes/<name>.stl for each surface, and scene.glb with a node for each group.
 
     Args:
-        folder: Must be a draft, since the files appear one by one.
         opacities: For those groups that the scene shows see-through.
     """
-    (folder / "meshes").mkdir(exist_ok=True)
     scene = trimesh.Scene()
     for group, surfaces in groups.items():
         parent = scene.graph.base_frame if len(groups) == 1 else group
@@ -35,7 +34,7 @@ def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacitie
             _write_stl(folder / "meshes" / f"{file_stem(name)}.stl", surface)
             mesh = _gltf_mesh(surface, opacities.get(group, 1.0))
             scene.add_geometry(mesh, node_name=name, geom_name=name, parent_node_name=parent)
-    (folder / "scene.glb").write_bytes(trimesh.exchange.gltf.export_glb(scene, include_normals=True))
+    write_bytes(folder / "scene.glb", trimesh.exchange.gltf.export_glb(scene, include_normals=True))
 
 
 def file_stem(name: str) -> str:
@@ -48,7 +47,7 @@ def _write_stl(path: Path, surface: Surface) -> None:
     triangles["corners"] = corners = surface.vertices.astype(np.float32)[surface.faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     triangles["normal"] = normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-20)
-    path.write_bytes(_STL_HEADER + len(triangles).to_bytes(4, "little") + triangles.tobytes())
+    write_bytes(path, _STL_HEADER + len(triangles).to_bytes(4, "little") + triangles.tobytes())
 
 
 def _gltf_mesh(surface: Surface, opacity: float) -> trimesh.Trimesh:

@@ -17,6 +17,7 @@ from hilum.core.errors import InputError
 from hilum.formats.atomic import write_text
 
 MAX_TABLE_BYTES = 256 * 2**20
+MAX_COLUMNS = 1000
 _SEPARATORS = "\t;|, "  # Earlier ones win a tie, since commas and spaces also occur inside values.
 _LINES_TO_JUDGE = 200
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -113,11 +114,16 @@ def read_table(path: str | Path, *, header_has: Sequence[str] = ()) -> Table:
         raise InputError(path, "not UTF-8 text; save it as 'CSV UTF-8' or as xlsx") from error
     except (OSError, csv.Error) as error:
         raise InputError(path, getattr(error, "strerror", None) or str(error)) from error
+    if any(len(row.cells) > MAX_COLUMNS for row in rows):
+        raise InputError(path, f"has more than the limit of {MAX_COLUMNS} columns")
     rows = _without_blanks(rows)
     if not rows:
         raise InputError(path, "holds no rows")
     start = _first_data_row(rows, {column_key(name) for name in header_has})
-    if start and _filled(rows[start - 1]) >= min(2, len(rows[0].cells)):
+    has_header = start > 0 and _filled(rows[start - 1]) >= min(2, max(map(_filled, rows)))
+    used = sorted({index for row in rows[start - has_header :] for index, cell in enumerate(row.cells) if cell})
+    rows = [Row(row.line, [row.cells[index] for index in used]) for row in rows]
+    if has_header:
         header = rows[start - 1].cells
         return Table(path, header, [row for row in rows[start:] if row.cells != header], rows[: start - 1], separator)
     return Table(path, None, rows[start:], rows[:start], separator)
@@ -163,12 +169,8 @@ def _workbook_rows(path: Path) -> list[Row]:
 
 def _without_blanks(rows: list[Row]) -> list[Row]:
     rows = [Row(row.line, [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row.cells]) for row in rows]
-    used = sorted({index for row in rows for index, cell in enumerate(row.cells) if cell})
-    return [
-        Row(row.line, [row.cells[index] if index < len(row.cells) else "" for index in used])
-        for row in rows
-        if any(row.cells)
-    ]
+    width = max((len(row.cells) for row in rows), default=0)
+    return [Row(row.line, row.cells + [""] * (width - len(row.cells))) for row in rows if any(row.cells)]
 
 
 def _filled(row: Row) -> int:

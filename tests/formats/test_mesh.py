@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import pyvista
+import trimesh
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from hilum.core.specs import load_labels
+from hilum.core.volume import Geometry, Volume
+from hilum.formats.mesh import extract_surfaces
+from hilum.formats.mesh_files import write_meshes
+
+LUNGS = load_labels("lungs")
+
+
+def blobs(seed):
+    """Irregular shapes that touch the edge, on a turned, mirrored or thick-sliced grid."""
+    rng = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(rng.normal(size=(24, 40, 36)), rng.uniform(1, 4))
+    affine = np.eye(4)
+    affine[:3, :3] = Rotation.random(rng=rng).as_matrix() * rng.choice([-1, 1], 3) * [rng.uniform(1, 6), 0.8, 0.8]
+    affine[:3, 3] = rng.uniform(-500, 500, 3)
+    labels = (field > field.std()) + 2 * (field < -field.std())
+    return Volume(labels.astype(np.uint8), Geometry(field.shape, affine))
+
+
+def assert_encloses(path, labels, value):
+    mesh = trimesh.load_mesh(path)
+    voxels = np.argwhere(labels.array == value)
+    assert mesh.is_watertight
+    assert mesh.is_winding_consistent
+    assert mesh.volume / 1000 == pytest.approx(len(voxels) * labels.geometry.voxel_ml, rel=0.02)
+    assert np.abs(labels.geometry.to_index(mesh.center_mass) - voxels.mean(axis=0)).max() < 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_stl_is_closed_faces_outwards_and_lies_on_the_mask(tmp_path, seed):
+    labels = blobs(seed)
+    write_meshes(tmp_path, {"lungs": extract_surfaces(labels, LUNGS)}, {})
+    assert_encloses(tmp_path / "meshes" / "right_lung.stl", labels, 1)
+    assert_encloses(tmp_path / "meshes" / "left_lung.stl", labels, 2)
+
+
+@pytest.mark.parametrize("size", [(1, 1, 1), (1, 1, 30), (1, 20, 20), (2, 2, 2), (190, 170, 150)])
+def test_specks_threads_sheets_and_large_blocks_keep_their_volume(tmp_path, size):
+    labels = Volume(np.ones(size, np.uint8), Geometry.axial(size, (1.25, 0.7, 0.7), (10, 20, -300)))
+    write_meshes(tmp_path, {"lungs": extract_surfaces(labels, LUNGS)}, {})
+    assert_encloses(tmp_path / "meshes" / "right_lung.stl", labels, 1)
+
+
+@pytest.fixture
+def scene(tmp_path):
+    array = np.zeros((40, 10, 10), np.uint8)
+    array[:, :, :4], array[:10, :4, 6:] = 1, 2
+    surfaces = extract_surfaces(Volume(array, Geometry.axial(array.shape, (5, 5, 5))), LUNGS)
+    write_meshes(tmp_path, {"lungs": surfaces[:1], "other": surfaces[1:], "empty": []}, {"lungs": 0.3})
+    return tmp_path / "scene.glb"
+
+
+def test_the_scene_is_upright_in_metres_and_faces_the_viewer(scene):
+    assert set(trimesh.load_scene(scene).geometry) == {"right lung", "left lung"}
+    right, left = sorted(pyvista.read(scene).recursive_iterator(), key=lambda block: -block.volume)
+    assert right.bounds[3] - right.bounds[2] == pytest.approx(0.2, abs=0.01)
+    assert left.center[0] > right.center[0]
+    assert left.center[1] < right.center[1]
+    assert left.center[2] > right.center[2]
+
+
+def test_the_scene_passes_the_khronos_validator(scene, gltf_errors):
+    assert gltf_errors(scene) == []

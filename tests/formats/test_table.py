@@ -1,0 +1,67 @@
+import csv
+
+import numpy as np
+import openpyxl
+import pytest
+
+from hilum.core.errors import InputError
+from hilum.formats.table import read_table, write_csv
+
+
+def table_of(tmp_path, text, **options):
+    (tmp_path / "table.csv").write_bytes(text.encode())
+    return read_table(tmp_path / "table.csv", **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,force\n0.5,1\n1.5,-2.25\n",
+        "\ufeffTime (s);FORCE [N]\r\n0,5;1\r\n1,5;-2,25\r\n",
+        "Run of 2 May, bench 3\n\ntime\tforce\n\n0.5\t1\n\t\n1.5\t\N{MINUS SIGN}2.25\n",
+        'Title,,\n,"time", "force"\n,"0,5",1\n,"1,5","-2,25"\n',
+        "sep=;\nrate;100\ntime;force\n0.5;1\n1.5;-225e-2\n",
+        "time   force\n 0.5   1\n 1.5  -2.25",
+        "force,time\r1,0.5\rforce,time\r-2.25,1.5\r",
+    ],
+)
+@pytest.mark.parametrize("header_has", [(), ("time",)])
+def test_tables_as_people_save_them_give_the_same_numbers(tmp_path, text, header_has):
+    table = table_of(tmp_path, text, header_has=header_has)
+    assert table.numbers(table.column("time")).tolist() == [0.5, 1.5]
+    assert table.numbers(table.column("force")).tolist() == [1, -2.25]
+
+
+def test_a_table_may_have_no_header_and_gaps(tmp_path):
+    table = table_of(tmp_path, "0,\n1,5\n2,6\n3,7\n")
+    assert table.header is None
+    np.testing.assert_equal(table.numbers(1), [np.nan, 5, 6, 7])
+
+
+def test_workbook(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in [["Results"], [], [None, "group", "score"], [None, "a", 1.5], [None, "b", 2]]:
+        workbook.active.append(row)
+    workbook.save(tmp_path / "table.xlsx")
+    table = read_table(tmp_path / "table.xlsx")
+    assert (table.header, table.texts(0), table.numbers(1).tolist()) == (["group", "score"], ["a", "b"], [1.5, 2])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;b\n1;1,234\n2;5\n", "line 2: the comma in '1,234' could mark decimals or thousands"),
+        ("a;b\n1;1,5\n2;1.234\n", "line 3: '1.234' has a point"),
+        ("a,b\n1,2\n2,high\n3,4\n4,5\n", "line 3: 'high' is not a plain number"),
+        ("\n\n", "holds no rows"),
+    ],
+)
+def test_ambiguous_or_bad_cells_are_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        table_of(tmp_path, text).numbers(1)
+
+
+def test_written_text_is_no_formula(tmp_path):
+    write_csv(tmp_path / "out.csv", [{"a": "=cmd|' /C calc'!A0", "b": -3.5, "c": "-850"}, {"d": "@SUM(1)"}])
+    with (tmp_path / "out.csv").open() as file:
+        assert list(csv.reader(file))[1:] == [["'=cmd|' /C calc'!A0", "-3.5", "-850", ""], ["", "", "", "'@SUM(1)"]]
