@@ -14,27 +14,28 @@ class Timeline:
         spans: For each name, start and end in seconds: from the first frame with it to the next frame without.
         frames: For each name, the frames that had it.
         end_s: Time of the last frame.
+        present: The names in the last frame.
     """
 
     def __init__(self) -> None:
         self.spans: dict[str, list[list[float]]] = {}
         self.frames: dict[str, int] = {}
         self.end_s = 0.0
-        self._open: list[str] = []
+        self.present: list[str] = []
 
     def add(self, time_s: float, names: Iterable[str]) -> None:
         """Note what the next frame holds."""
         present = list(dict.fromkeys(names))
-        for name in self._open:
+        for name in self.present:
             self.spans[name][-1][1] = time_s
         for name in present:
             self.frames[name] = self.frames.get(name, 0) + 1
-            if name not in self._open:
+            if name not in self.present:
                 spans = self.spans.setdefault(name, [])
                 spans.append([time_s, time_s])
                 if len(spans) > MOST_SPANS:
                     _close_shortest_gap(spans)
-        self._open, self.end_s = present, time_s
+        self.present, self.end_s = present, time_s
 
 
 def _close_shortest_gap(spans: list[list[float]]) -> None:

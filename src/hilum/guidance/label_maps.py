@@ -27,15 +27,20 @@ def enlarge_labels(probabilities: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def find_objects(
-    mask: np.ndarray, probabilities: np.ndarray, labels: Mapping[str, int], least_area: float = 0.0
+    mask: np.ndarray,
+    probabilities: np.ndarray,
+    labels: Mapping[str, int],
+    least_area: float = 0.0,
+    least_score: float = 0.0,
 ) -> list[Detection]:
-    """Each connected region of `mask`, scored by its mean probability. Smaller regions are erased from `mask`.
+    """Each connected region of `mask`, scored by its mean probability. Small or weak ones are erased from `mask`.
 
     Args:
         mask: Label values at the picture's size.
         probabilities: Channels x height x width at any size; a label's value is its channel.
         labels: Name to value; 0 is never an object.
         least_area: Smallest region kept, as a share of the picture.
+        least_score: Lowest score kept.
     """
     objects = []
     to_coarse = np.divide(probabilities.shape[:0:-1], mask.shape[::-1])
@@ -55,5 +60,8 @@ def find_objects(
             coarse = probabilities[value, y0:y1, x0:x1]
             weights = cv2.resize(inside.view(np.uint8), coarse.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
             score = cv2.mean(coarse, weights)[0] if weights.any() else float(coarse.max())
-            objects.append(Detection(name, score, (x, y, x + width, y + height)))
+            if score < least_score:
+                part[inside] = 0
+            else:
+                objects.append(Detection(name, score, (x, y, x + width, y + height)))
     return objects

@@ -1,9 +1,27 @@
 """The report on one video."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+
+import hilum
+from hilum.core.frame import FrameResult, PictureArea
 from hilum.core.timeline import Timeline
+from hilum.formats.video.footage import Footage
+from hilum.reports.page import picture_uri, write_json, write_page
+
+FORMAT_VERSION = 1
+
+
+class Still(NamedTuple):
+    """A drawn frame for the page."""
+
+    name: str
+    time_s: float
+    image: np.ndarray
 
 
 @dataclass
@@ -27,3 +45,96 @@ class TaskReport:
     template: str | None = None
     context: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
+
+
+@dataclass
+class VideoSummary:
+    """What the loop knows of one video, gathered frame by frame."""
+
+    name: str
+    task: str
+    source_id: str
+    footage: Footage
+    labels: dict[str, int]
+    frames: int = 0
+    skipped: int = 0
+    processing_s: float = 0.0
+    area: PictureArea | None = None
+    in_view: Timeline = field(default_factory=Timeline)
+
+    def add(self, result: FrameResult) -> None:
+        self.frames += 1
+        self.skipped = result.frame.index + 1 - self.frames
+        self.area = result.frame.area
+        self.in_view.add(result.frame.time_s, (found.label for found in result.objects))
+
+    @property
+    def duration_s(self) -> float:
+        return self.in_view.end_s + 1 / self.footage.fps
+
+    def problem(self, report: TaskReport) -> str | None:
+        """Why the video counts as failed, if it does."""
+        return "; ".join(cause for cause in (self.footage.damage, report.problem) if cause) or None
+
+
+def write_video_report(
+    folder: Path,
+    summary: VideoSummary,
+    report: TaskReport,
+    stills: Sequence[Still],
+    colours: Mapping[str, tuple[int, int, int]],
+    weights: Mapping[str, str],
+) -> None:
+    """Writes report.json and report.html. `weights` holds their `sha256` and `terms`."""
+    problem = summary.problem(report)
+    facts = {
+        "format_version": FORMAT_VERSION,
+        "hilum_version": hilum.__version__,
+        "task": summary.task,
+        "name": summary.name,
+        "source_id": summary.source_id,
+        "status": "failed" if problem else "done",
+        "reason": problem,
+        "notices": report.notices,
+        "labels": summary.labels,
+        "weights": weights,
+        "video": _video_facts(summary),
+        "in_view": {
+            name: {"frames": count, "spans_s": np.round(summary.in_view.spans[name], 3)}
+            for name, count in summary.in_view.frames.items()
+        },
+        "processing": {
+            "seconds": round(summary.processing_s, 3),
+            "fps": round(summary.frames / summary.processing_s, 1),
+        },
+    }
+    write_json(folder / "report.json", facts | report.facts)
+    write_page(
+        folder / "report.html",
+        "video.html",
+        title=summary.task,
+        terms=weights["terms"],
+        facts=facts,
+        report=report,
+        task=report.context,
+        timelines={"In view": summary.in_view, **report.timelines},
+        colours={name: "#" + bytes(colour).hex() for name, colour in colours.items()},
+        stills=[(still, picture_uri(still.image)) for still in stills],
+    )
+
+
+def _video_facts(summary: VideoSummary) -> dict[str, Any]:
+    footage, area = summary.footage, summary.area or PictureArea.whole((0, 0))
+    return {
+        "width": area.source_shape[1],
+        "height": area.source_shape[0],
+        "pixel_aspect": round(area.pixel_aspect, 4),
+        "picture_box": area.box,
+        "frames": summary.frames,
+        "skipped_frames": summary.skipped,
+        "duration_s": round(summary.duration_s, 3),
+        "fps": round(footage.fps, 3),
+        "fps_assumed": not footage.timed,
+        "live": footage.live,
+        "damage": footage.damage,
+    }

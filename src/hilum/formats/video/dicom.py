@@ -1,0 +1,123 @@
+"""Multi-frame DICOM, and DICOM that wraps an MPEG video."""
+
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+import pydicom
+from pydicom.errors import InvalidDicomError
+from pydicom.pixels import apply_color_lut, iter_pixels
+from pydicom.uid import MPEGTransferSyntaxes
+
+from hilum.core.errors import InputError
+from hilum.formats.video.container import ContainerFootage
+from hilum.formats.video.footage import Footage, Shot, spread
+
+SLICE_MODALITIES = {"CT", "MR", "PT", "NM", "SEG", "RTDOSE"}
+"""Their frames are places, not moments."""
+
+UNREADABLE = (InvalidDicomError, AttributeError, EOFError, NotImplementedError, OSError, RuntimeError, ValueError)
+
+
+def is_dicom_video(path: Path) -> bool:
+    """Whether a DICOM file holds several moments. One that cannot be read counts, so that it is reported."""
+    try:
+        header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["Modality", "NumberOfFrames"])
+        return header.get("Modality") not in SLICE_MODALITIES and int(header.get("NumberOfFrames") or 1) > 1
+    except UNREADABLE:
+        return True
+
+
+def open_dicom(path: Path, fps: float, threads: int = 1) -> Footage:
+    """The footage in a DICOM file; `fps` serves where the file states no timing."""
+    try:
+        with path.open("rb") as file:
+            header = pydicom.dcmread(file, stop_before_pixels=True)
+            pixels_at = file.tell()
+        if header.get("Modality") in SLICE_MODALITIES or "Rows" not in header:
+            raise InputError(path, f"is a DICOM {header.get('Modality', 'file')}, not a video")
+        if header.file_meta.TransferSyntaxUID in MPEGTransferSyntaxes:
+            return _WrappedVideo(path, pixels_at, header, fps, threads)
+        return _MultiFrame(path, header, fps)
+    except UNREADABLE:
+        raise InputError(path, "is not a whole DICOM file") from None
+
+
+class _WrappedVideo(ContainerFootage):
+    """The video is copied to an unnamed temporary file, since it may be gigabytes and split into fragments."""
+
+    BLOCK = 1 << 20
+    ITEM = b"\xfe\xff\x00\xe0"
+
+    def __init__(self, path: Path, pixels_at: int, header: pydicom.Dataset, fps: float, threads: int) -> None:
+        self._copy = TemporaryFile()  # noqa: SIM115 (closed with the footage)
+        with path.open("rb") as file:
+            file.seek(pixels_at + 12 + 4)  # Past the element's header, and the tag of its offset table.
+            file.seek(int.from_bytes(file.read(4), "little"), 1)
+            while file.read(4) == self.ITEM:
+                length = int.from_bytes(file.read(4), "little")
+                for start in range(0, length, self.BLOCK):
+                    self._copy.write(file.read(min(self.BLOCK, length - start)))
+        self._copy.seek(0)
+        super().__init__(self._copy, str(path), fps, threads)
+        self.frame_count = int(header.get("NumberOfFrames") or 0) or self.frame_count
+
+    def close(self) -> None:
+        super().close()
+        self._copy.close()
+
+
+class _MultiFrame(Footage):
+    def __init__(self, path: Path, header: pydicom.Dataset, fps: float) -> None:
+        super().__init__(str(path), fps)
+        self.check_size(header.Columns, header.Rows)
+        self._path, self._header = path, header
+        self.frame_count = self._count = int(header.get("NumberOfFrames") or 1)
+        self._times_s = None
+        steps_ms = np.atleast_1d(np.array(header.get("FrameTimeVector") or [], float))
+        if len(steps_ms) == self._count > 1 and (steps_ms[1:] > 0).all():
+            self._times_s = (np.cumsum(steps_ms) - steps_ms[0]) / 1000
+            self.fps, self.timed = (self._count - 1) / self._times_s[-1], True
+        elif (rate := _frame_rate(header)) > 0:
+            self.fps, self.timed = rate, True
+        high, wide = header.get("PixelAspectRatio") or header.get("PixelSpacing") or (1, 1)
+        self.pixel_aspect = float(wide / high) if wide > 0 and high > 0 else 1.0
+
+    def shots(self) -> Generator[Shot]:
+        read, cause = 0, "the file ends here"
+        try:
+            for image in self._images(None):
+                yield Shot(image, read, self._time_s(read))
+                read += 1
+                if read == self._count:
+                    return
+        except UNREADABLE:
+            cause = f"its pixels ({self._header.file_meta.TransferSyntaxUID.name}) are cut off or cannot be decoded"
+        self.note_damage(read, self._time_s(read), cause)
+
+    def samples(self) -> list[np.ndarray]:
+        with suppress(*UNREADABLE):
+            return list(self._images(spread(self._count)))
+        return []
+
+    def _time_s(self, number: int) -> float:
+        return number / self.fps if self._times_s is None else float(self._times_s[number])
+
+    def _images(self, numbers: list[int] | None) -> Iterator[np.ndarray]:
+        header = self._header
+        for pixels in iter_pixels(self._path, indices=numbers):
+            if header.PhotometricInterpretation == "PALETTE COLOR":
+                colours = apply_color_lut(pixels, header)[..., :3]
+                yield (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+                continue
+            image = (pixels.clip(0) >> max(header.BitsStored - 8, 0)).astype(np.uint8)
+            image = 255 - image if header.PhotometricInterpretation == "MONOCHROME1" else image
+            yield np.dstack([image] * 3) if image.ndim == 2 else np.ascontiguousarray(image)
+
+
+def _frame_rate(header: pydicom.Dataset) -> float:
+    if frame_time_ms := header.get("FrameTime"):
+        return 1000 / float(frame_time_ms)
+    return float(header.get("CineRate") or header.get("RecommendedDisplayFrameRate") or 0)

@@ -1,0 +1,177 @@
+"""Finding the videos in what a user names, and giving each a name of its own."""
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from enum import Enum, auto
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from hilum.core.errors import InputError, UsageError
+from hilum.formats.video.camera import CameraFootage
+from hilum.formats.video.container import ContainerFootage
+from hilum.formats.video.footage import Footage
+from hilum.formats.video.stills import StillsFootage
+
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".mxf")
+}
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
+STREAM_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp", "http", "https")
+LONGEST_NAME = 50
+
+
+class Kind(Enum):
+    FILE = auto()
+    FRAMES = auto()
+    DICOM = auto()
+    STREAM = auto()
+    CAMERA = auto()
+
+
+@dataclass(frozen=True, repr=False)
+class VideoSource:
+    """One video, not yet opened.
+
+    Attributes:
+        location: Its absolute path, its URL with any credentials, or its camera number.
+        name: For its output folder.
+        shown: How messages and summary.csv refer to it; holds no credentials.
+    """
+
+    kind: Kind
+    location: str
+    name: str
+    shown: str
+
+    def __repr__(self) -> str:
+        return f"VideoSource({self.shown!r})"
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells this video from others of the same name. Every recording from a stream or camera is a new video."""
+        recording = self.kind in (Kind.STREAM, Kind.CAMERA)
+        return hashlib.sha256(os.fsencode(self.name if recording else self.location)).hexdigest()[:12]
+
+    def open(self, fps: float, threads: int = 1) -> Footage:
+        """Opens the video. `fps` serves where it states no timing; `threads` may decode it."""
+        path = Path(self.location)
+        match self.kind:
+            case Kind.FILE | Kind.STREAM:
+                return ContainerFootage(path if self.kind is Kind.FILE else self.location, self.shown, fps, threads)
+            case Kind.FRAMES:
+                return StillsFootage(_images(path) if path.is_dir() else [path], self.shown, fps)
+            case Kind.CAMERA:
+                return CameraFootage(int(self.location) if self.location.isdigit() else self.location, self.shown, fps)
+            case Kind.DICOM:
+                from hilum.formats.video.dicom import open_dicom  # Only DICOM input should wait for pydicom.
+
+                return open_dicom(path, fps, threads)
+
+
+def find_videos(location: str | Path) -> list[VideoSource]:
+    """The videos at `location`: a file, a folder of frames, a folder of those, a stream's URL, or `camera:N`."""
+    text = str(location)
+    if camera := re.fullmatch(r"camera:(\d+)|/dev/video(\d+)", text):
+        return [VideoSource(Kind.CAMERA, camera[1] or text, f"camera-{camera[1] or camera[2]}-{_now()}", text)]
+    if re.match(r"[A-Za-z][\w+.-]+://", text):
+        return [_stream(text)]
+    root = Path(location)
+    if root.is_file():
+        kind = Kind.FRAMES if root.suffix.lower() in IMAGE_SUFFIXES else Kind.DICOM if _is_dicom(root) else Kind.FILE
+        return [VideoSource(kind, str(root.resolve()), _folder_name(root.stem), text)]
+    if not root.is_dir():
+        raise InputError(root, "no such file or folder")
+    found = [
+        VideoSource(kind, str(path.resolve()), _name_within(root, path), str(path)) for kind, path in _walk(root, set())
+    ]
+    if not found:
+        raise InputError(root, "holds no video, multi-frame DICOM or frames")
+    uses = Counter(video.name.casefold() for video in found)
+    return [video if uses[video.name.casefold()] == 1 else _with_fingerprint(video) for video in found]
+
+
+def natural_order(path: Path) -> tuple[list[int | str], str]:
+    """A sort key that puts frame 2 before frame 10."""
+    parts = re.split(r"(\d+)", path.stem.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], path.name
+
+
+def _stream(url: str) -> VideoSource:
+    # A path or query can hold a password or stream key as well, so only the host and port are ever shown.
+    try:
+        parts = urlsplit(url)
+        host = ":".join(str(part) for part in (parts.hostname, parts.port) if part)
+    except ValueError:
+        raise UsageError("the stream's address is not a URL; percent-encode any / ? # or [ in its password") from None
+    if parts.scheme not in STREAM_SCHEMES:
+        raise UsageError(f"cannot read {parts.scheme}:// streams; expected one of {', '.join(STREAM_SCHEMES)}")
+    if "@" in parts.path + parts.query + parts.fragment:  # What looks like the host may be half of a password.
+        host = "host"
+    return VideoSource(Kind.STREAM, url, _folder_name(f"stream-{host}") + f"-{_now()}", f"{parts.scheme}://{host}")
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[tuple[Kind, Path]]:
+    earlier_output = (folder / "frames.jsonl").is_file() and (folder / "report.json").is_file()
+    if earlier_output or folder.resolve() in visited:
+        return
+    visited.add(folder.resolve())
+    entries = _entries(folder)
+    videos = [(kind, path) for path in entries if path.is_file() and (kind := _video_kind(path))]
+    if len(_images(folder)) > len(videos):  # Fewer would be the videos' thumbnails.
+        yield Kind.FRAMES, folder
+    yield from videos
+    for path in entries:
+        if path.is_dir():
+            yield from _walk(path, visited)
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=natural_order)
+
+
+def _images(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()]
+
+
+def _video_kind(path: Path) -> Kind | None:
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return Kind.FILE
+    if path.suffix.lower() not in IMAGE_SUFFIXES and _is_dicom(path):
+        from hilum.formats.video.dicom import is_dicom_video
+
+        return Kind.DICOM if is_dicom_video(path) else None
+    return None
+
+
+def _is_dicom(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except OSError:
+        return path.suffix.lower() == ".dcm"
+
+
+def _name_within(root: Path, path: Path) -> str:
+    inside = path.relative_to(root)
+    parts = inside.parts if path.is_dir() else inside.with_suffix("").parts
+    return _folder_name("-".join(parts) or root.resolve().name)
+
+
+def _folder_name(text: str) -> str:
+    """Text as a folder name that every file system takes. A long one keeps its end, where names differ."""
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]', "-", text)[-LONGEST_NAME:].strip(". ")
+    return "video" if name.casefold() in ("", "summary.csv") else name
+
+
+def _with_fingerprint(video: VideoSource) -> VideoSource:
+    """By the path as listed, since two links may lead to one file."""
+    return replace(video, name=f"{video.name}-{hashlib.sha256(os.fsencode(video.shown)).hexdigest()[:6]}")
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")[:-3] + "Z"

@@ -1,0 +1,30 @@
+"""The colour in which each label is drawn."""
+
+from collections.abc import Iterable
+from itertools import cycle
+
+from hilum.core.specs import load_labels, spec_names
+from hilum.guidance.canvas import Colour
+
+SPARE_COLOURS: list[Colour] = [
+    (0, 200, 255),
+    (120, 230, 60),
+    (255, 220, 0),
+    (190, 110, 255),
+    (0, 220, 180),
+    (255, 130, 200),
+    (70, 120, 255),
+    (255, 150, 30),
+]
+"""No reds: they vanish against tissue."""
+
+
+def label_colours(names: Iterable[str]) -> dict[str, Colour]:
+    """Colours from data_specs/, by the label set that has most of the names; a site's own names take spare ones."""
+    wanted = list(names)
+    sets = [{label.name: label.colour for label in load_labels(name)} for name in spec_names("labels")]
+    known: dict[str, Colour] = {}
+    for colours in sorted(sets, key=lambda colours: len(colours.keys() & wanted)):
+        known |= colours
+    spare = cycle(SPARE_COLOURS)
+    return {name: known.get(name) or next(spare) for name in wanted}

@@ -1,0 +1,174 @@
+"""The one video loop: decoding, the task's work and encoding run at the same time, in constant memory."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hilum.core.errors import InputError, UsageError
+from hilum.core.frame import Frame, FrameResult
+from hilum.core.outcome import CaseResult, Status
+from hilum.core.specs import read_json
+from hilum.core.streams import in_background
+from hilum.formats.atomic import atomic_folder
+from hilum.formats.video.footage import Footage
+from hilum.formats.video.reader import read_frames
+from hilum.formats.video.results import ResultWriter
+from hilum.formats.video.sources import VideoSource
+from hilum.guidance.canvas import Canvas
+from hilum.guidance.colours import label_colours
+from hilum.reports.video import VideoSummary, write_video_report
+from hilum.runtime.weights import Card, read_card
+from hilum.workflows.cohort import CohortJob
+from hilum.workflows.console import progress_bar, say
+from hilum.workflows.video_stills import StillPicker
+from hilum.workflows.video_task import VideoTask
+
+FRAMES_IN_HAND = 4
+CORES_PER_CODEC_THREAD = 4
+
+
+class VideoJob(CohortJob[VideoSource]):
+    """Runs a task on each video, and writes its overlay, frame records, masks and report.
+
+    Args:
+        dataset: From `find_videos`.
+        task: The bundle's own work.
+        output_dir: Gets a folder for each video.
+        weights: The task's weights file, whose hash and terms go in the report.
+        save_masks: Whether to write a PNG label map for each frame.
+        crop: Whether to cut off black borders and whatever lies outside the scope's outline.
+        fps: The frame rate of input that states none, such as a folder of frames.
+        seconds: Stop after this much of each video.
+        workers: Processes on this machine.
+        scheduler: The address of a dask.distributed scheduler.
+
+    Attributes:
+        on_frame: Called with each result and its drawing (RGB, picture pixels) as soon as they exist.
+        stop: Set it to end the current video early, with whole outputs.
+    """
+
+    def __init__(
+        self,
+        dataset: Sequence[VideoSource],
+        task: VideoTask,
+        output_dir: str | Path,
+        weights: str | Path | None = None,
+        save_masks: bool = False,
+        crop: bool = True,
+        fps: float = 25.0,
+        seconds: float | None = None,
+        workers: int = 1,
+        scheduler: str | None = None,
+    ) -> None:
+        super().__init__(dataset, output_dir, workers, scheduler)
+        if not isinstance(fps, int | float) or not 0.01 <= fps <= 1000:
+            raise UsageError(f"fps must be from 0.01 to 1000, got {fps!r}")
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+            raise UsageError(f"seconds must be a number above 0, got {seconds!r}")
+        self.task = task
+        self.card = read_card(weights) if weights else Card({}, "", "")
+        self.save_masks = save_masks
+        self.crop = crop
+        self.fps = fps
+        self.seconds = seconds
+        self.colours = label_colours(task.labels)
+        self.on_frame: Callable[[FrameResult, np.ndarray], None] | None = None
+        self.stop = threading.Event()
+
+    def identify(self, item: VideoSource) -> dict[str, Any]:
+        return {"case": self._folder(item).name, "source": item.shown}
+
+    def process(self, item: VideoSource) -> CaseResult:
+        started = time.perf_counter()
+        folder = self._folder(item)
+        with closing(item.open(self.fps, _codec_threads())) as footage, atomic_folder(folder) as draft:
+            summary = VideoSummary(folder.name, self.task.title, item.fingerprint, footage, dict(self.task.labels))
+            picker = StillPicker()
+            writer = ResultWriter(draft, footage, summary.labels, self.save_masks, _codec_threads())
+            with (
+                closing(writer),
+                self._results_of(footage) as results,
+                progress_bar(folder.name, footage.frame_count) as bar,
+            ):
+                for result in results:
+                    drawing = self._draw(result)
+                    writer.write(result, drawing)
+                    summary.add(result)
+                    picker.offer(result)
+                    if self.on_frame:
+                        self.on_frame(result, drawing)
+                    bar.advance()
+            summary.processing_s = time.perf_counter() - started
+            report = self.task.report()
+            weights = {"sha256": self.card.sha256, "terms": self.card.terms}
+            write_video_report(draft, summary, report, picker.stills(self._draw), self.colours, weights)
+        facts = {"frames": summary.frames, "duration_s": round(summary.duration_s, 2), "weights": self.card.sha256[:12]}
+        if cause := summary.problem(report):
+            error = InputError(item.shown, cause)
+            return CaseResult(folder.name, Status.FAILED, str(error), folder, facts, error)
+        return CaseResult(folder.name, folder=folder, facts=facts)
+
+    @contextmanager
+    def _results_of(self, footage: Footage) -> Iterator[Iterator[FrameResult]]:
+        """Decodes on one thread and runs the task on another. Live, the task gets only the newest frame."""
+        self.stop.clear()
+        depth = 1 if footage.live else FRAMES_IN_HAND
+        with (
+            self._stopping_on_interrupt(footage),
+            in_background(self._frames(footage), depth, drop=footage.live) as frames,
+            in_background(self.task.process(frames, footage.live), depth) as results,
+        ):
+            yield results
+
+    def _frames(self, footage: Footage) -> Iterator[Frame]:
+        with closing(read_frames(footage, self.crop)) as frames:
+            for frame in frames:
+                if self.seconds is not None and frame.time_s >= self.seconds:
+                    return
+                yield frame
+                if self.stop.is_set():
+                    return
+
+    @contextmanager
+    def _stopping_on_interrupt(self, footage: Footage) -> Iterator[None]:
+        """A recording cannot be made again, so Ctrl-C ends live video with its outputs whole."""
+        if not footage.live or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        say(f"{footage.source}: live; press Ctrl-C to finish")
+        numbers = (signal.SIGINT, signal.SIGTERM)
+        earlier = {number: signal.signal(number, lambda *_: self.stop.set()) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def _draw(self, result: FrameResult) -> np.ndarray:
+        canvas = Canvas(result.frame.image, self.task.labels, self.colours)
+        self.task.draw(canvas, result)
+        return canvas.image
+
+    def _folder(self, item: VideoSource) -> Path:
+        """A folder that is free, or that holds this task's earlier results for this very video."""
+        marks = ["", f"-{item.fingerprint[:6]}", f"-{item.fingerprint[:6]}-{self.task.title.lower().replace(' ', '-')}"]
+        for folder in (self.output_dir / f"{item.name}{mark}" for mark in marks):
+            if not folder.exists():
+                return folder
+            with suppress(InputError, LookupError, TypeError):
+                earlier = read_json(folder / "report.json")
+                if (earlier["source_id"], earlier["task"]) == (item.fingerprint, self.task.title):
+                    return folder
+        raise InputError(folder, "holds something else; choose another output folder")
+
+
+def _codec_threads() -> int:
+    """On a few cores the network needs them all, and threads in a codec only add work."""
+    return min(max(torch.get_num_threads() // CORES_PER_CODEC_THREAD, 1), 4)
