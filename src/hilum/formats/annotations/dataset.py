@@ -1,0 +1,220 @@
+"""Open a folder of labelled frames, whichever tool wrote it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+from hilum.core.errors import InputError, UsageError
+from hilum.core.specs import read_json
+from hilum.formats.annotations import check, coco, labelme, masks, public, voc, yolo
+from hilum.formats.annotations.files import DatasetFiles, collecting
+from hilum.formats.annotations.raster import LINE, rasterise_mask, rasterise_shapes
+from hilum.formats.annotations.records import BACKGROUND, IGNORE, Annotation, LabelledFrame, Listing, Shape, match_key
+from hilum.formats.annotations.splits import SPLITS, Splits, assign_videos, split_frames
+
+_RESERVED = {"background": BACKGROUND, "ignore": IGNORE}
+_COMBINED_SPLITS = {"development": ("train", "validation"), "all": SPLITS}
+
+
+@dataclass(frozen=True)
+class ClassMatcher:
+    """Gives each label in the files its value, by name."""
+
+    values: dict[str, int]
+    any_line: bool
+
+    def find(self, label: str, *, drawn_as_line: bool = False) -> int | None:
+        return self.values.get(match_key(label), LINE if drawn_as_line and self.any_line else None)
+
+    def value_of(self, shape: Shape) -> int:
+        return self.find(shape.label, drawn_as_line=shape.kind == "line") or BACKGROUND
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledSet:
+    """A checked dataset.
+
+    Attributes:
+        classes: Names without the background; the first has the value 1.
+        terms: The terms of use of a public set, which pass to weights trained on it.
+        notes: What a user should know about how the folder was read.
+    """
+
+    folder: Path
+    format: str
+    classes: list[str]
+    terms: str
+    notes: list[str]
+    splits: Splits
+    matcher: ClassMatcher
+    mask_classes: dict[int, int]
+
+    @property
+    def labels(self) -> dict[str, int]:
+        return {name: value for value, name in enumerate(["background", *self.classes])}
+
+    def require_outlines(self) -> None:
+        """Refuses a set whose objects have only boxes, which can neither teach nor score a segmenter."""
+        if all(frame.shapes is not None and all(s.kind == "box" for s in frame.shapes) for frame in self.split("all")):
+            raise InputError(self.folder, "holds only boxes, and this bundle needs outlines or masks")
+
+    def split(self, name: str) -> list[LabelledFrame]:
+        """The frames of train, validation, test, development (the first two) or all, video by video."""
+        if name not in (known := (*SPLITS, *_COMBINED_SPLITS)):
+            raise UsageError(f"split must be one of {', '.join(known)}, not '{name}'")
+        return [frame for part in _COMBINED_SPLITS.get(name, (name,)) for frame in self.splits[part]]
+
+    def annotation(self, frame: LabelledFrame) -> Annotation:
+        if frame.shapes is None:
+            return rasterise_mask(masks.read_mask_values(frame.source), self.mask_classes)
+        return replace(rasterise_shapes(frame.shapes, self.matcher.value_of, frame.read_size()), flags=frame.flags)
+
+    def fingerprints(self, split: str = "development") -> list[str]:
+        """Short hashes of a split's pictures. Weights carry them, so that evaluation can tell what they have seen."""
+        return sorted({fingerprint(frame) for frame in self.split(split)})
+
+    def describe(self) -> str:
+        counts = [
+            f"{split} {len(frames)} frames of {len({frame.video for frame in frames})} videos"
+            for split, frames in self.splits.items()
+        ]
+        return " ".join([f"{self.format}: {', '.join(self.classes)}; {', '.join(counts)}.", *self.notes])
+
+
+def fingerprint(frame: LabelledFrame) -> str:
+    return hashlib.sha256(frame.read_bytes()).hexdigest()[:12]
+
+
+def open_dataset(
+    folder: str | PathLike[str],
+    classes: Sequence[str] | Mapping[str, int] | None = None,
+    aliases: Mapping[str, str] | None = None,
+    lines: Sequence[str] | None = None,
+) -> LabelledSet:
+    """Read, check and split a labelme, COCO, YOLO, Pascal VOC or mask-picture dataset.
+
+    Args:
+        folder: Holds the pictures and their labels, at any depth.
+        classes: The classes in order, or a weights card's labels. By default, those that the dataset uses.
+        aliases: Other names for classes. `background` drops a label, and `ignore` leaves its pixels unscored.
+        lines: Labels that are curves. By default, every line whose label is not a class.
+
+    Raises:
+        InputError: The folder holds no dataset, or (as `DatasetError`) it fails the check.
+    """
+    if not isinstance(folder, str | PathLike) or not Path(folder).is_dir():
+        raise InputError(str(folder), "not a folder of labelled frames")
+    files = DatasetFiles(Path(folder))
+    listing = _read_listing(files)
+    survey = check.survey_frames(listing)
+    frames = assign_videos(files, listing.frames)
+    wanted = _class_list(classes)
+    aliases = {match_key(label): name for label, name in (aliases or {}).items()}
+
+    unnamed = bool(survey.mask_values) and not listing.mask_names
+    if spec := public.recognise(files.folder, frames, survey.sizes) if unnamed else None:
+        listing.format = spec["name"]
+        listing.mask_names = {int(value): name for value, name in spec["mask_values"].items()}
+        wanted = wanted or spec["classes"]
+        asked = {match_key(name) for name in (*wanted, *_RESERVED)}
+        aliases = {
+            key: "background" for key in map(match_key, listing.mask_names.values()) if key not in asked
+        } | aliases
+    elif unnamed and wanted and len(wanted) == 1 and len(survey.mask_values.keys() - {BACKGROUND}) == 1:
+        listing.mask_names = {value: wanted[0] if value else "background" for value in survey.mask_values}
+    _name_mask_values(listing, survey)
+
+    wanted = wanted or _classes_in_use(listing, survey, aliases, lines or ())
+    matcher = _build_matcher(wanted, aliases, lines)
+    for labels, drawn_as_line in ((survey.region_labels, False), (survey.line_labels, True)):
+        unknown = [label for label in labels if matcher.find(label, drawn_as_line=drawn_as_line) is None]
+        listing.problems += [check.unknown_label(label, labels[label], wanted) for label in unknown]
+    if listing.problems:
+        raise check.DatasetError(files.folder, listing.problems)
+    values = {matcher.find(label) for label in (*survey.region_labels, *survey.line_labels)}
+    if not values & set(range(1, len(wanted) + 1)):
+        raise InputError(folder, f"no frame is labelled with {' or '.join(wanted) or 'any class'}")
+
+    splits, notes = (public.split_public(spec, frames), []) if spec else split_frames(files, frames)
+    mask_classes = {value: matcher.find(name) or BACKGROUND for value, name in listing.mask_names.items()}
+    terms = spec["terms"] if spec else ""
+    return LabelledSet(
+        files.folder, listing.format, wanted, terms, listing.notes + notes, splits, matcher, mask_classes
+    )
+
+
+def _read_listing(files: DatasetFiles) -> Listing:
+    """Pick the reader by what the folder holds; outlines win over boxes."""
+    problems: list[InputError] = []
+    documents = {}
+    for path in files.with_suffix(".json"):
+        with collecting(problems, path):
+            documents[path] = read_json(path)
+    if found := {path: document for path, document in documents.items() if labelme.is_labelme(document)}:
+        listing = labelme.read_labelme(files, found)
+    elif found := {path: document for path, document in documents.items() if coco.is_coco(document)}:
+        listing = coco.read_coco(files, found)
+    elif masks.mask_files(files):
+        listing = masks.read_masks(files)
+    elif yolo.label_files(files):
+        listing = yolo.read_yolo(files)
+    else:
+        listing = voc.read_voc(files)
+    listing.problems = list({str(problem): problem for problem in problems + listing.problems}.values())
+    if not listing.frames and listing.problems:
+        raise check.DatasetError(files.folder, listing.problems)
+    if not listing.frames:
+        raise InputError(files.folder, "holds no labelme, COCO, YOLO or Pascal VOC labels, and no masks folder of PNGs")
+    if unlabelled := sorted(set(files.pictures) - {frame.image_path for frame in listing.frames}):
+        example = unlabelled[0].relative_to(files.folder)
+        listing.notes.append(f"{len(unlabelled)} pictures, such as {example}, have no labels and were left out.")
+    return listing
+
+
+def _class_list(classes: Sequence[str] | Mapping[str, int] | None) -> list[str]:
+    if isinstance(classes, Mapping):
+        classes = sorted(classes, key=classes.__getitem__)
+    elif isinstance(classes, str):
+        classes = classes.split(",")
+    names = [str(name).strip() for name in classes or () if match_key(str(name)) not in _RESERVED]
+    if len(set(map(match_key, names))) < len(names):
+        raise UsageError(f"classes names one class twice: {', '.join(names)}")
+    return names
+
+
+def _name_mask_values(listing: Listing, survey: check.Survey) -> None:
+    nameless = sorted(survey.mask_values.keys() - listing.mask_names.keys() - {BACKGROUND})
+    if nameless:
+        values = ", ".join(map(masks.describe_value, nameless[:8])) + (" and more" if len(nameless) > 8 else "")
+        cause = f'no class name for mask {values}; name each in labels.json, as in {{"tool": 1, "catheter": 2}}'
+        listing.problems.append(InputError(survey.mask_values[nameless[0]][0], cause))
+    for value in sorted(survey.mask_values.keys() & listing.mask_names.keys()):
+        survey.region_labels.setdefault(listing.mask_names[value], []).extend(survey.mask_values[value])
+
+
+def _classes_in_use(listing: Listing, survey: check.Survey, aliases: dict[str, str], lines: Sequence[str]) -> list[str]:
+    """The labels in use, each in its commonest spelling: in declared order, or else by the alphabet."""
+    used = survey.region_labels
+    if not listing.names:
+        listing.problems += check.find_misspellings({k: v for k, v in used.items() if match_key(k) not in aliases})
+    spellings = {}
+    for label in sorted(used, key=lambda label: len(used[label])):
+        name = aliases.get(match_key(label), label).strip()
+        spellings[match_key(name)] = name
+    for key in (*_RESERVED, *map(match_key, lines)):
+        spellings.pop(key, None)
+    declared = list(map(match_key, listing.names))
+    order = sorted(spellings, key=lambda key: (declared.index(key) if key in declared else len(declared), key))
+    return [spellings[key] for key in order]
+
+
+def _build_matcher(classes: list[str], aliases: dict[str, str], lines: Sequence[str] | None) -> ClassMatcher:
+    if len(classes) >= IGNORE:
+        raise UsageError(f"{len(classes)} classes are too many; at most {IGNORE - 1} fit a mask")
+    values = _RESERVED | dict.fromkeys(map(match_key, lines or ()), LINE)
+    values |= {match_key(name): value for value, name in enumerate(classes, 1)}
+    # An alias of a class that is not wanted is dropped, so that one table can serve several label sets.
+    renamed = {label: values[match_key(name)] for label, name in aliases.items() if match_key(name) in values}
+    return ClassMatcher(values | renamed, any_line=lines is None)

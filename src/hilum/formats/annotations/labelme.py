@@ -1,0 +1,68 @@
+"""labelme: one JSON file for each picture."""
+
+import base64
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from hilum.core.errors import InputError
+from hilum.formats.annotations.files import DatasetFiles, as_points, collecting
+from hilum.formats.annotations.records import LabelledFrame, Listing, Shape, ShapeKind
+
+# Each shape type, with the fewest points that describe it.
+_KINDS: dict[str, tuple[ShapeKind, int]] = {
+    "polygon": ("polygon", 3),
+    "oriented_rectangle": ("polygon", 4),
+    "rotation": ("polygon", 4),
+    "rectangle": ("rectangle", 2),
+    "circle": ("circle", 2),
+    "line": ("line", 2),
+    "linestrip": ("line", 2),
+    "point": ("point", 1),
+    "points": ("point", 1),
+    "mask": ("bitmap", 2),
+}
+
+
+def is_labelme(document: Any) -> bool:
+    return isinstance(document, dict) and "shapes" in document
+
+
+def read_labelme(files: DatasetFiles, documents: dict[Path, Any]) -> Listing:
+    listing = Listing("labelme")
+    for path, document in documents.items():
+        with collecting(listing.problems, path):
+            listing.frames.append(_read_frame(files, path, document))
+    return listing
+
+
+def _read_frame(files: DatasetFiles, path: Path, document: dict[str, Any]) -> LabelledFrame:
+    stated = document.get("imagePath") or f"{path.stem}.png"
+    embedded = None
+    try:
+        picture = files.find_picture(path, stated)
+    except InputError:
+        if not document.get("imageData"):
+            raise
+        picture, embedded = path.with_name(PureWindowsPath(stated).name), base64.b64decode(document["imageData"])
+    width, height = document.get("imageWidth"), document.get("imageHeight")
+    return LabelledFrame(
+        picture,
+        path,
+        tuple(_read_shape(shape) for shape in document["shapes"]),
+        flags=frozenset(flag for flag, ticked in (document.get("flags") or {}).items() if ticked),
+        stated_size=(int(width), int(height)) if width and height else None,
+        embedded=embedded,
+    )
+
+
+def _read_shape(shape: dict[str, Any]) -> Shape:
+    label, shape_type = str(shape["label"]), shape.get("shape_type") or "polygon"
+    if shape_type not in _KINDS:
+        raise ValueError(f"'{label}' has the unknown shape type '{shape_type}'")
+    kind, fewest = _KINDS[shape_type]
+    points = as_points(shape["points"])
+    if len(points) < fewest:
+        raise ValueError(f"the {shape_type} '{label}' has {len(points)} points and needs {fewest}")
+    group = shape.get("group_id")
+    encoded = base64.b64decode(shape["mask"]) if kind == "bitmap" else None
+    return Shape(label, kind, points, None if group is None else str(group), encoded=encoded)

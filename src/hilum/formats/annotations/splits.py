@@ -1,0 +1,114 @@
+"""Which video a frame is from, and which split a video is in.
+
+Neighbouring frames look alike, so a video that fed training says nothing as a test.
+"""
+
+import hashlib
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from hilum.core.errors import InputError
+from hilum.core.specs import read_json
+from hilum.formats.annotations.files import MASK_FOLDERS, PICTURE_FOLDERS, DatasetFiles
+from hilum.formats.annotations.records import LabelledFrame
+
+SPLITS = ("train", "validation", "test")
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_HELD_OUT_SHARE = {"test": 0.2, "validation": 0.15}
+_SPLIT_NAME = re.compile(rf"(?:^|_)({'|'.join(SPLIT_WORDS)})(?:\d{{4}}|_data)?$")
+_FRAME_NUMBER = re.compile(r"[\s_.-]*(?:frame|img|image)?[\s_.-]*\d+\D*$", re.IGNORECASE)
+_EXPORT_HASH = re.compile(r"\.rf\.[0-9a-f]+$")
+
+Splits = dict[str, list[LabelledFrame]]
+
+
+def split_named_by(name: str) -> str | None:
+    """The split in a name such as `val`, `train2017` or `instances_test`."""
+    found = _SPLIT_NAME.search(name.casefold())
+    return SPLIT_WORDS[found[1]] if found else None
+
+
+def assign_videos(files: DatasetFiles, frames: list[LabelledFrame]) -> list[LabelledFrame]:
+    """Name each frame's video: its folder, or else its name less the frame number. Returns natural order."""
+    homes = [_home_of(files, frame) for frame in frames]
+    by_folder = len({folder for folder, _ in homes}) > 1
+    placed = []
+    for frame, (folder, split) in zip(frames, homes, strict=True):
+        prefix = _FRAME_NUMBER.sub("", _EXPORT_HASH.sub("", frame.name))
+        video = frame.video or (folder if by_folder else "/".join(filter(None, (folder, prefix))))
+        placed.append(replace(frame, video=video or "frames", stated_split=frame.stated_split or split))
+    return sorted(placed, key=lambda frame: (_natural(frame.video), _natural(frame.name)))
+
+
+def split_frames(files: DatasetFiles, frames: list[LabelledFrame]) -> tuple[Splits, list[str]]:
+    """Split as splits.json or the dataset's layout says, and otherwise by video. Also returns notes for the user."""
+    notes = []
+    splits: Splits = {split: [] for split in SPLITS}
+    chosen = _read_chosen(files, {frame.video for frame in frames})
+    if chosen is None and (shared := _videos_in_several_splits(frames)):
+        if len({frame.video for frame in frames}) >= len(SPLITS):
+            notes.append(f"The dataset's own splits share video {shared[0]}, so it was split afresh by video.")
+            frames = [replace(frame, stated_split=None) for frame in frames]
+        else:
+            notes.append("The dataset's own splits were kept, but the file names do not show that they share no video.")
+    for frame in frames:
+        splits[(frame.stated_split if chosen is None else chosen.get(frame.video)) or "train"].append(frame)
+    missing = [split for split in _HELD_OUT_SHARE if not splits[split]]
+    if missing == ["test"]:
+        missing = []  # whoever set validation videos apart, and no others, meant the rest for training
+    for split in missing:
+        splits["train"], splits[split], whole_videos = _hold_out(splits["train"], _HELD_OUT_SHARE[split])
+        if not whole_videos:
+            notes.append(f"Too few videos: the {split} frames are the end of a training video, so scores will flatter.")
+    return splits, notes
+
+
+def _home_of(files: DatasetFiles, frame: LabelledFrame) -> tuple[str, str | None]:
+    inside = frame.image_path.parent.parts[len(files.folder.parts) :]
+    split = next(filter(None, map(split_named_by, inside)), None)
+    layout = PICTURE_FOLDERS | MASK_FOLDERS | {".."}
+    return "/".join(part for part in inside if part.casefold() not in layout and not split_named_by(part)), split
+
+
+def _natural(name: str) -> list[str | int]:
+    return [int(piece) if index % 2 else piece.casefold() for index, piece in enumerate(re.split(r"(\d+)", name))]
+
+
+def _read_chosen(files: DatasetFiles, videos: set[str]) -> dict[str, str] | None:
+    if (path := files.named("splits.json")) is None:
+        return None
+    document = read_json(path)
+    if not isinstance(document, dict) or not all(isinstance(names, list) for names in document.values()):
+        raise InputError(path, 'expected lists of videos, as in {"validation": ["case3"], "test": ["case7"]}')
+    chosen: dict[str, str] = {}
+    for word, names in document.items():
+        if (split := split_named_by(word.strip())) is None:
+            raise InputError(path, f"'{word}' is not one of {', '.join(SPLITS)}")
+        for name in map(str, names):
+            if name not in videos:
+                raise InputError(path, f"no video '{name}'; videos are named like '{min(videos)}'")
+            if chosen.setdefault(name, split) != split:
+                raise InputError(path, f"video '{name}' is in two splits")
+    return chosen
+
+
+def _videos_in_several_splits(frames: list[LabelledFrame]) -> list[str]:
+    seen = defaultdict(set)
+    for frame in frames:
+        seen[frame.video].add(frame.stated_split or "train")
+    return [video for video, splits in seen.items() if len(splits) > 1]
+
+
+def _hold_out(frames: list[LabelledFrame], share: float) -> tuple[list[LabelledFrame], list[LabelledFrame], bool]:
+    # Ordering by a hash is as good as a shuffle, and the same on every computer.
+    videos = sorted({frame.video for frame in frames}, key=lambda video: hashlib.sha256(video.encode()).digest())
+    if len(videos) < 2:
+        kept = max(1, len(frames) - max(1, round(share * len(frames))))
+        return frames[:kept], frames[kept:], False
+    held = set(videos[: max(1, round(share * len(videos)))])
+    return [f for f in frames if f.video not in held], [f for f in frames if f.video in held], True
