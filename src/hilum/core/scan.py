@@ -1,0 +1,118 @@
+"""A CT scan as read from a PACS export or a volume file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hilum.core.errors import RefusedError
+from hilum.core.volume import Volume
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+AIR_HU = -1024
+"""The floor of every scan; padding outside the field of view is set to it."""
+
+MAX_VOXELS = 2**30
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    """Refuses a grid beyond `MAX_VOXELS`, before any memory is taken for it."""
+    if np.prod(shape, dtype=float) > MAX_VOXELS:
+        raise RefusedError(f"{' x '.join(map(str, shape))} voxels are more than the limit of {MAX_VOXELS:,}")
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Slices missing in a row.
+
+    Attributes:
+        missing: How many.
+        between_mm: Where the slices on both sides lie, as the patient coordinate named by `axis`.
+        planes: The planes of the scan's grid from the one side to the other.
+    """
+
+    missing: int
+    axis: str
+    between_mm: tuple[float, float]
+    planes: range
+
+    def __str__(self) -> str:
+        low, high = sorted(self.between_mm)
+        count = "1 slice is" if self.missing == 1 else f"{self.missing} slices are"
+        return f"{count} missing between {self.axis} = {low:.1f} and {high:.1f} mm"
+
+
+@dataclass(frozen=True)
+class SourceSlice:
+    """One DICOM image, or one frame of it, and where its pixels lie in the scan's grid.
+
+    Attributes:
+        frame_number: From 1; None in a single-frame image.
+        position: Image Position (Patient), LPS millimetres.
+        corner: The index in the scan's grid that is nearest to the first pixel.
+    """
+
+    sop_class_uid: str
+    sop_instance_uid: str
+    frame_number: int | None
+    position: tuple[float, ...]
+    corner: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class DicomSource:
+    """What a SEG, SR or RTSTRUCT has to say about the images that it was made from.
+
+    Attributes:
+        header: Of the first image. It holds patient data: copy from it into DICOM outputs only.
+        orientation: Image Orientation (Patient).
+        pixel_spacing: Millimetres between rows, and between columns.
+        shape: Rows and columns.
+    """
+
+    header: Dataset = field(repr=False)
+    slices: tuple[SourceSlice, ...] = field(repr=False)
+    orientation: tuple[float, ...]
+    pixel_spacing: tuple[float, ...]
+    shape: tuple[int, int]
+
+    def window(self, source: SourceSlice) -> tuple[int, slice, slice]:
+        """The index of one source slice's pixels in an array on the scan's grid."""
+        plane, row, column = source.corner
+        return plane, slice(row, row + self.shape[0]), slice(column, column + self.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class CtScan:
+    """Hounsfield units on a regular, right-angled grid, and how they were acquired.
+
+    Attributes:
+        volume: int16, no lower than `AIR_HU`. Axis 0 runs through the slices.
+        slice_step_mm: The usual distance between the source's slices.
+        sharp_kernel: None when the kernel is not stated or not known.
+        contrast: None when the headers do not say; anonymisers often remove the contrast tags.
+        notes: What a reader of the results should know, one sentence each, without patient data.
+        gaps: Missing slices. They are interpolated in `volume`; see `refuse_gaps_in`.
+        source: None for a volume file.
+    """
+
+    volume: Volume
+    slice_step_mm: float
+    slice_thickness_mm: float | None = None
+    kernel: str = ""
+    sharp_kernel: bool | None = None
+    contrast: bool | None = None
+    notes: tuple[str, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    source: DicomSource | None = None
+
+    def refuse_gaps_in(self, lungs: Volume) -> None:
+        """Refuses a lung mask, on the scan's grid, that reaches two or more slices missing in a row."""
+        planes = lungs.oriented_like(self.volume.geometry).array
+        inside = [gap for gap in self.gaps if gap.missing > 1 and planes[gap.planes.start : gap.planes.stop].any()]
+        if inside:
+            raise RefusedError(f"{'; '.join(map(str, inside))}, inside the lungs: export the series again")

@@ -1,0 +1,178 @@
+"""Picks a study's best chest CT series from headers alone, and says why each other one was passed over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hilum.formats.dicom import protocol
+from hilum.formats.dicom.geometry import MAX_STEP_MM, slice_axes
+from hilum.formats.dicom.series import Series
+
+MIN_SLICES = 8
+MAX_AXIAL_DEGREES = 40
+CHEST_WIDTH_MM = 280
+CHEST_LENGTH_MM = 250
+LONGEST_CHEST_MM = 400
+
+_OTHER_UNITS = ("MGML", "Z_EFF", "ED", "EDW", "PCT", "OD")
+_REFORMATS = {"REFORMATTED", "MPR", "CSA MPR", "CSA MPR THICK", "AVERAGE"}
+
+
+class Rank(NamedTuple):
+    """The rules of choice in order; less is better."""
+
+    maybe_projection: bool
+    not_axial: bool
+    narrow: bool
+    body_part: int
+    short: bool
+    derived: bool
+    incomplete: bool
+    thickness: float
+    step: float
+    kernel: int
+    expiration: bool
+    contrast: bool
+
+
+_LOSES_BY = (
+    "described as a projection",
+    "not axial",
+    "narrower field of view",
+    "less likely to show the chest",
+    "covers less of the body",
+    "derived, not original",
+    "has missing or damaged slices",
+    "thicker slices",
+    "longer slice step",
+    "sharper or unknown kernel",
+    "expiration",
+    "with contrast",
+)
+
+
+class Verdict(NamedTuple):
+    """A series, and why it was or was not chosen."""
+
+    series: Series
+    usable: bool
+    reason: str
+
+
+def judge(found: Sequence[Series]) -> list[Verdict]:
+    """Every series of a study with its verdict, the best first."""
+    obstacles = {series: obstacle(series) or _unsuitable(series) for series in found}
+    usable = [series for series in found if not obstacles[series]]
+    ranks = _rank(usable)
+    usable.sort(key=ranks.__getitem__)
+    verdicts = [Verdict(series, True, _loses_by(ranks[series], ranks[usable[0]])) for series in usable]
+    if usable:
+        reason = "the only usable CT series" if len(usable) == 1 else f"the best of {len(usable)} usable CT series"
+        verdicts[0] = Verdict(usable[0], True, reason)
+    unusable = sorted(set(found) - set(usable), key=lambda series: (-len(series.images), found.index(series)))
+    return verdicts + [Verdict(series, False, obstacles[series]) for series in unusable]
+
+
+def obstacle(series: Series) -> str:
+    """Why a series cannot be read as a CT volume even if it is asked for; empty if it can."""
+    tags, count = series.tags, len(series.images)
+    if tags.modality not in ("CT", ""):
+        return f"{tags.modality}, not CT"
+    if "LOCALIZER" in tags.image_type:
+        return "a localizer"
+    if tags.samples != 1:
+        return "colour pictures"
+    if tags.rescale_type in _OTHER_UNITS or "/" in tags.rescale_type:
+        return f"values in {tags.rescale_type}, not Hounsfield units"
+    if not series.is_placed:
+        if series.damaged and tags.sop_class_uid.startswith("1.2.840.10008.5.1.4.1.1.2"):
+            return series.damaged[0]
+        return "no valid position, orientation or pixel spacing (a screenshot or report?)"
+    if count < MIN_SLICES:
+        return too_few(count)
+    if series.layout is None:
+        return "several images at one position, which their headers do not tell apart"
+    if series.layout.step_mm > MAX_STEP_MM:
+        return f"slices {series.layout.step_mm:g} mm apart (at most {MAX_STEP_MM:g} mm are accepted)"
+    return ""
+
+
+def too_few(count: int) -> str:
+    return f"{'a single slice' if count == 1 else f'only {count} slices'} (at least {MIN_SLICES} are needed)"
+
+
+def is_axial(series: Series) -> bool:
+    return bool(abs(slice_axes(series.tags.orientation)[0, 2]) >= np.cos(np.radians(MAX_AXIAL_DEGREES)))
+
+
+def is_incomplete(series: Series) -> bool:
+    return bool(series.damaged) or any(gap.missing > 1 for gap in (series.layout.gaps if series.layout else ()))
+
+
+def covered_share(series: Series, other: Series) -> float:
+    """How much of `other`'s length, from head to foot, `series` shows too."""
+    if series.tags.frame_of_reference_uid != other.tags.frame_of_reference_uid:
+        return 0.0
+    (low, high), (other_low, other_high) = _z_range(series), _z_range(other)
+    return max(min(high, other_high) - max(low, other_low), 0) / max(other_high - other_low, 1e-3)
+
+
+def _unsuitable(series: Series) -> str:
+    return "a projection (MIP or the like)" if protocol.is_projection(series.tags) else ""
+
+
+def _z_range(series: Series) -> tuple[float, float]:
+    assert series.layout
+    geometry = series.layout.geometry
+    centre = (np.array(geometry.shape) - 1) / 2
+    reach = np.abs(geometry.affine[2, :3]) * centre
+    middle = geometry.to_patient(centre)[2]
+    return middle - reach.max(), middle + reach.max()
+
+
+def _rank(usable: Sequence[Series]) -> dict[Series, Rank]:
+    widths = {series: float(max(np.multiply(series.tags.shape, series.tags.pixel_spacing))) for series in usable}
+    lengths = {series: float(np.ptp(_z_range(series))) for series in usable}
+    wide_enough = min(CHEST_WIDTH_MM, 0.8 * max(widths.values(), default=0))
+    chests = [series for series in usable if protocol.names_chest(series.tags)]
+
+    def body_part(series: Series) -> int:
+        if series in chests or any(covered_share(series, chest) >= 0.85 for chest in chests):
+            return 0
+        return 1 if protocol.names_chest(series.tags) is None else 2
+
+    # Length is judged among the series that the earlier rules leave level.
+    classes = {
+        series: (
+            protocol.describes_projection(series.tags),
+            not is_axial(series),
+            widths[series] < wide_enough,
+            body_part(series),
+        )
+        for series in usable
+    }
+    ranks = {}
+    for series in usable:
+        assert series.layout
+        tags, step = series.tags, series.layout.step_mm
+        longest = max(lengths[other] for other in usable if classes[other] == classes[series])
+        ranks[series] = Rank(
+            *classes[series],
+            short=lengths[series] < (0.85 * longest if longest <= LONGEST_CHEST_MM else CHEST_LENGTH_MM),
+            derived="DERIVED" in tags.image_type or not _REFORMATS.isdisjoint(tags.image_type),
+            incomplete=is_incomplete(series),
+            thickness=round(max(tags.thickness or 0, step), 2),
+            step=round(step, 2),
+            kernel={False: 0, None: 1, True: 2}[protocol.is_sharp(tags.kernel)],
+            expiration=protocol.is_expiration(tags),
+            contrast=bool(protocol.has_contrast(tags)),
+        )
+    return ranks
+
+
+def _loses_by(rank: Rank, best: Rank) -> str:
+    differences = (reason for reason, own, other in zip(_LOSES_BY, rank, best, strict=True) if own != other)
+    return next(differences, "as good, but later in the study")

@@ -1,0 +1,140 @@
+"""Reads a series' pixels onto its regular grid."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+from pydicom import dcmread, uid
+
+from hilum.core.errors import HilumError, InputError
+from hilum.core.scan import AIR_HU, CtScan, DicomSource, SourceSlice, check_size
+from hilum.core.volume import Volume
+from hilum.formats.dicom import protocol
+from hilum.formats.dicom.geometry import Layout
+from hilum.formats.dicom.headers import Image
+from hilum.formats.dicom.pixels import check_decodable, decode_into, read_frames
+from hilum.formats.dicom.series import Series, group_by
+from hilum.formats.export import Opener, describe_error
+
+_THREADS = min(os.cpu_count() or 1, 8)
+
+
+def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
+    """The scan that a stack of slices makes up; `notes` go before its own."""
+    layout, tags = series.layout, series.tags
+    assert layout, "only a series without an obstacle is read"
+    if series.damaged:
+        raise InputError(f"series {series.name}", summarise(series.damaged))
+    check_size(layout.geometry.shape)
+    with Opener() as opener:
+        array = _onto_grid(_read_slices(series, opener), layout)
+        with _naming(series.images[0]), opener.open(series.images[0].file) as stream, quiet_pydicom():
+            header = dcmread(stream, force=True, stop_before_pixels=True)
+    slices = tuple(
+        SourceSlice(
+            sop_class_uid=image.tags.sop_class_uid or uid.CTImageStorage,
+            sop_instance_uid=image.sop_uid or uid.generate_uid(entropy_srcs=[repr(image.file)]),
+            frame_number=image.frame + 1 if image.tags.frames > 1 else None,
+            position=image.position,
+            corner=(round(plane), *shift),
+        )
+        for image, plane, shift in zip(series.images, layout.planes.tolist(), layout.shifts.tolist(), strict=True)
+    )
+    notes += layout.notes
+    if layout.gaps:
+        notes += (f"{summarise(tuple(map(str, layout.gaps)))}; bridged by interpolation.",)
+    if tags.thickness and layout.step_mm > 1.5 * tags.thickness:
+        notes += (f"The slices are {tags.thickness:g} mm thick but {layout.step_mm:g} mm apart.",)
+    return CtScan(
+        volume=Volume(array, layout.geometry),
+        slice_step_mm=layout.step_mm,
+        slice_thickness_mm=tags.thickness,
+        kernel=tags.kernel,
+        sharp_kernel=protocol.is_sharp(tags.kernel),
+        contrast=protocol.has_contrast(tags),
+        notes=notes,
+        gaps=layout.gaps,
+        source=DicomSource(header, slices, tags.orientation, tags.pixel_spacing, tags.shape),
+    )
+
+
+def summarise(problems: tuple[str, ...], most: int = 5) -> str:
+    """The first few problems on one line."""
+    return "; ".join(problems[:most]) + (f"; and {len(problems) - most} more" if len(problems) > most else "")
+
+
+@contextmanager
+def quiet_pydicom() -> Iterator[None]:
+    """Silences pydicom's warnings about odd values, which quote them, patient names included."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pydicom")
+        yield
+
+
+@contextmanager
+def _naming(image: Image) -> Iterator[None]:
+    try:
+        yield
+    except (HilumError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # each codec has errors of its own
+        raise InputError(image.file_name, describe_error(error)) from None
+
+
+def _read_slices(series: Series, opener: Opener) -> np.ndarray:
+    images = series.images
+    slices = np.empty((len(images), *series.tags.shape), np.int16)
+
+    def decode(index: int, frame: bytes) -> None:
+        with _naming(images[index]):
+            decode_into(slices[index], frame, images[index])
+
+    def read(indices: list[int]) -> list[tuple[int, bytes]]:
+        first, wanted = images[indices[0]], {images[index].frame: index for index in indices}
+        check_decodable(first)
+        with _naming(first), opener.open(first.file) as stream:
+            frames = [(wanted[at], frame) for at, frame in enumerate(read_frames(first, stream)) if at in wanted]
+            if len(frames) < len(indices):
+                raise EOFError
+            if first.file.member:
+                stream.read()  # a zip member's checksum is tested at its end
+        return frames
+
+    def read_and_decode(share: list[list[int]]) -> None:
+        for indices in share:
+            for index, frame in read(indices):
+                decode(index, frame)
+
+    files = list(group_by(range(len(images)), lambda index: images[index].file).values())
+    with ThreadPoolExecutor(_THREADS) as pool:
+        if len(files) == 1:
+            list(pool.map(lambda pair: decode(*pair), read(files[0])))
+        else:
+            list(pool.map(read_and_decode, [files[start : start + 16] for start in range(0, len(files), 16)]))
+    return slices
+
+
+def _onto_grid(slices: np.ndarray, layout: Layout) -> np.ndarray:
+    """Shifts tilted slices into line, and interpolates linearly where a plane of the grid has no slice."""
+    shape, planes = layout.geometry.shape, layout.planes
+    if slices.shape == shape and np.array_equal(planes, np.arange(len(slices))):
+        return slices
+
+    def aligned(index: int) -> np.ndarray:
+        plane = np.full(shape[1:], AIR_HU, np.float32)
+        row, column = layout.shifts[index]
+        plane[row : row + slices.shape[1], column : column + slices.shape[2]] = slices[index]
+        return plane
+
+    array = np.empty(shape, np.int16)
+    for index, (below, above) in enumerate(pairwise(map(aligned, range(len(slices))))):
+        for plane in range(int(np.ceil(planes[index])), int(planes[index + 1]) + 1):
+            weight = float((plane - planes[index]) / (planes[index + 1] - planes[index]))
+            array[plane] = np.rint(below + weight * (above - below))
+    return array

@@ -1,0 +1,105 @@
+"""Writes label maps as an RT Structure Set on the source slices."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, uid
+from skimage.measure import find_contours
+
+from hilum.core.errors import RefusedError
+from hilum.core.scan import CtScan, DicomSource, SourceSlice
+from hilum.core.specs import Label
+from hilum.core.volume import bounding_box
+from hilum.formats.atomic import atomic_file
+from hilum.formats.dicom import derived
+from hilum.formats.dicom.derived import item, short_text
+from hilum.formats.dicom.geometry import slice_axes
+from hilum.formats.dicom.segmentation import LabelMaps, source_masks
+
+SERIES_NUMBER = 9003
+_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, but what planning systems expect in a study reference
+
+
+def write_rtstruct(
+    scan: CtScan, label_maps: LabelMaps, path: str | Path, *, description: str = "Hilum structures"
+) -> None:
+    """Writes each label that occurs as an unapproved region; takes what `write_segmentation` takes.
+
+    Contours run halfway between the pixel centres inside and outside. A hole is a contour of its own.
+    """
+    source = derived.source_of(scan)
+    regions: list[tuple[Label, list[Dataset]]] = []
+    for volume, labels in label_maps:
+        labels = tuple(labels)
+        contours = defaultdict(list)
+        for index, value, mask in source_masks(scan, volume, labels):
+            contours[value] += _contours(mask, source.slices[index], source)
+        regions += [(label, contours[label.value]) for label in labels if contours[label.value]]
+    if not regions:
+        raise RefusedError("the segmentation is empty")
+
+    dataset = derived.new_instance(source, uid.RTStructureSetStorage, "RTSTRUCT", description, SERIES_NUMBER)
+    frame_uid = derived.source_uid(source, "FrameOfReferenceUID")
+    series = item(
+        SeriesInstanceUID=derived.source_uid(source, "SeriesInstanceUID"),
+        ContourImageSequence=derived.instance_references(source),
+    )
+    study = item(
+        ReferencedSOPClassUID=_STUDY_CLASS,
+        ReferencedSOPInstanceUID=dataset.StudyInstanceUID,
+        RTReferencedSeriesSequence=[series],
+    )
+    numbered = list(enumerate(regions, start=1))
+    dataset.update(
+        item(
+            OperatorsName="",
+            FrameOfReferenceUID=frame_uid,
+            PositionReferenceIndicator="",
+            StructureSetLabel="Hilum",
+            StructureSetDate=dataset.SeriesDate,
+            StructureSetTime=dataset.SeriesTime,
+            ApprovalStatus="UNAPPROVED",
+            ReferencedFrameOfReferenceSequence=[item(FrameOfReferenceUID=frame_uid, RTReferencedStudySequence=[study])],
+            StructureSetROISequence=[
+                item(
+                    ROINumber=number,
+                    ReferencedFrameOfReferenceUID=frame_uid,
+                    ROIName=short_text(label.title),
+                    ROIGenerationAlgorithm="AUTOMATIC",
+                )
+                for number, (label, _) in numbered
+            ],
+            ROIContourSequence=[
+                item(ReferencedROINumber=number, ROIDisplayColor=list(label.colour), ContourSequence=outlines)
+                for number, (label, outlines) in numbered
+            ],
+            RTROIObservationsSequence=[
+                item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType="", ROIInterpreter="")
+                for number, _ in numbered
+            ],
+        )
+    )
+    with atomic_file(Path(path)) as draft, draft.open("wb") as stream:
+        # With explicit VR, a contour could be no longer than 64 kB.
+        derived.write_instance(dataset, stream, uid.ImplicitVRLittleEndian)
+
+
+def _contours(mask: np.ndarray, one: SourceSlice, source: DicomSource) -> Iterator[Dataset]:
+    _, rows, columns = bounding_box(mask[None])
+    steps = slice_axes(source.orientation)[1:] * np.array(source.pixel_spacing)[:, None]
+    image = derived.reference(one, with_frame=True)
+    for ring in find_contours(np.pad(mask[rows, columns], 1), 0.5):
+        ring = ring[:-1]
+        corners = ring[(ring - np.roll(ring, 1, axis=0) != np.roll(ring, -1, axis=0) - ring).any(axis=1)]
+        points = (corners + np.array([rows.start, columns.start]) - 1) @ steps + one.position
+        contour = item(
+            ContourImageSequence=[image], ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(points)
+        )
+        # Handed over as bytes, since pydicom would make an object of each number. The VR is not written.
+        text = "\\".join(map(repr, points.round(3).ravel().tolist()))
+        contour.add_new("ContourData", "OB", (text + " " * (len(text) % 2)).encode())
+        yield contour

@@ -1,0 +1,240 @@
+"""Writes label maps as one binary DICOM Segmentation on the source slices.
+
+A whole chest has thousands of frames. As pydicom datasets their functional groups would take ten seconds to
+build and write, so that one sequence, and the pixels, are encoded here and appended to what pydicom wrote.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.datadict import dictionary_VR, tag_for_keyword
+from pydicom.tag import Tag
+
+import hilum
+from hilum.core.errors import RefusedError
+from hilum.core.scan import CtScan, SourceSlice
+from hilum.core.specs import Code, Label
+from hilum.core.volume import Volume
+from hilum.formats.atomic import atomic_file
+from hilum.formats.dicom import derived
+from hilum.formats.dicom.derived import coded, decimals, item, short_text
+
+LabelMaps = Sequence[tuple[Volume, Iterable[Label]]]
+
+SERIES_NUMBER = 9001
+SIDES = {"right": Code("24028007", "Right"), "left": Code("7771000", "Left")}
+TISSUE = Code("85756007", "Tissue")
+NODULE = Code("27925004", "Nodule")
+
+_ANATOMY = Code("91723000", "Anatomical Structure")
+_ABNORMAL = Code("49755003", "Morphologically Abnormal Structure")
+_PURPOSE = Code("121322", "Source image for image processing operation", "DCM")
+_DERIVATION = Code("113076", "Segmentation", "DCM")
+_MAX_PIXEL_BYTES = 2**32 - 2
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """A written SEG, for a measurement report to refer to. Segment `n` is `labels[n - 1]`."""
+
+    sop_instance_uid: str
+    series_uid: str
+    labels: tuple[Label, ...]
+
+
+def write_segmentation(
+    scan: CtScan, label_maps: LabelMaps, path: str | Path, *, description: str = "Hilum segmentation"
+) -> Segmentation:
+    """Writes each label as a segment, numbered in order.
+
+    The first map's labels always become segments, so that their numbers never vary; later ones only if they occur.
+
+    Args:
+        scan: Read from DICOM.
+        label_maps: On the scan's grid, in any axis order. They may overlap.
+        path: The file, which appears whole or not at all.
+        description: The series description.
+    """
+    source = derived.source_of(scan)
+    segments: list[tuple[Label, dict[int, bytes]]] = []
+    for order, (volume, labels) in enumerate(label_maps):
+        labels = tuple(labels)
+        frames: dict[int, dict[int, bytes]] = {label.value: {} for label in labels}
+        for index, value, mask in source_masks(scan, volume, labels):
+            frames[value][index] = np.packbits(mask, bitorder="little").tobytes()
+        segments += [(label, frames[label.value]) for label in labels if order == 0 or frames[label.value]]
+    pixels = source.shape[0] * source.shape[1]
+    packed = [frame for _, own in segments for frame in own.values()]
+    size = -(-len(packed) * pixels // 8)
+    if not 0 < size <= _MAX_PIXEL_BYTES:
+        raise RefusedError("the segmentation is empty" if not size else "the segmentation exceeds DICOM's 4 GiB")
+
+    dataset = _header(scan, [label for label, _ in segments], description)
+    dataset.NumberOfFrames = len(packed)
+    dataset.SegmentsOverlap = "NO" if len(label_maps) == 1 else "UNDEFINED"
+    with atomic_file(Path(path)) as draft, draft.open("wb") as stream:
+        derived.write_instance(dataset, stream)
+        stream.write(_frame_groups(source.slices, [list(own) for _, own in segments]))
+        stream.write(struct.pack("<HH4sI", 0x7FE0, 0x0010, b"OB\0\0", size + size % 2))
+        stream.writelines(packed if pixels % 8 == 0 else _without_padding(packed, pixels))
+        stream.write(b"\0" * (size % 2))
+    return Segmentation(dataset.SOPInstanceUID, dataset.SeriesInstanceUID, tuple(label for label, _ in segments))
+
+
+def source_masks(scan: CtScan, volume: Volume, labels: Iterable[Label]) -> Iterator[tuple[int, int, np.ndarray]]:
+    """For each source slice and each label on it: the slice's index, the label's value and its pixels."""
+    source = derived.source_of(scan)
+    volume = volume.oriented_like(scan.volume.geometry)
+    if not volume.geometry.matches(scan.volume.geometry):
+        raise ValueError("expected a label map on the scan's grid")
+    values = [label.value for label in labels]
+    for index, one in enumerate(source.slices):
+        plane = np.ascontiguousarray(volume.array[source.window(one)])
+        highest = plane.max()
+        for value in values:
+            if 0 < value <= highest and (mask := plane == value).any():
+                yield index, value, mask
+
+
+def _header(scan: CtScan, labels: list[Label], description: str) -> Dataset:
+    source = derived.source_of(scan)
+    dataset = derived.new_instance(source, uid.SegmentationStorage, "SEG", description, SERIES_NUMBER)
+    organisation = derived.new_uid()
+    measures = item(
+        PixelSpacing=decimals(source.pixel_spacing),
+        SliceThickness=decimals([scan.slice_thickness_mm or scan.slice_step_mm]),
+    )
+    if len(source.slices) + sum(gap.missing for gap in scan.gaps) == scan.volume.geometry.shape[0]:
+        measures.SpacingBetweenSlices = decimals([round(scan.volume.geometry.spacing[0], 8)])
+    dimensions = [
+        ("ReferencedSegmentNumber", "SegmentIdentificationSequence"),
+        ("ImagePositionPatient", "PlanePositionSequence"),
+    ]
+    series = item(
+        SeriesInstanceUID=derived.source_uid(source, "SeriesInstanceUID"),
+        ReferencedInstanceSequence=derived.instance_references(source),
+    )
+    plane = item(ImageOrientationPatient=decimals(source.orientation))
+    dataset.update(
+        item(
+            ImageType=["DERIVED", "PRIMARY"],
+            ContentDate=dataset.SeriesDate,
+            ContentTime=dataset.SeriesTime,
+            ContentLabel="HILUM",
+            ContentDescription="Automatic segmentation; for research, not for diagnosis",
+            ContentCreatorName="",
+            FrameOfReferenceUID=derived.source_uid(source, "FrameOfReferenceUID"),
+            PositionReferenceIndicator="",
+            ReferencedSeriesSequence=[series],
+            SamplesPerPixel=1,
+            PhotometricInterpretation="MONOCHROME2",
+            Rows=source.shape[0],
+            Columns=source.shape[1],
+            BitsAllocated=1,
+            BitsStored=1,
+            HighBit=0,
+            PixelRepresentation=0,
+            # The standard asks for the source's history here, although a mask is stored exactly.
+            LossyImageCompression="01" if source.header.get("LossyImageCompression") == "01" else "00",
+            SegmentationType="BINARY",
+            SegmentSequence=[_segment(number, label) for number, label in enumerate(labels, start=1)],
+            DimensionOrganizationSequence=[item(DimensionOrganizationUID=organisation)],
+            DimensionIndexSequence=[
+                item(
+                    DimensionOrganizationUID=organisation,
+                    DimensionIndexPointer=Tag(keyword),
+                    FunctionalGroupPointer=Tag(group),
+                    DimensionDescriptionLabel=keyword,
+                )
+                for keyword, group in dimensions
+            ],
+            SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[plane])],
+        )
+    )
+    return dataset
+
+
+def _segment(number: int, label: Label) -> Dataset:
+    kind = coded(label.code or TISSUE)
+    if side := SIDES.get(label.properties.get("laterality", "")):
+        kind.SegmentedPropertyTypeModifierCodeSequence = [coded(side)]
+    category = TISSUE if label.code is None else _ABNORMAL if label.code.value == NODULE.value else _ANATOMY
+    return item(
+        SegmentNumber=number,
+        SegmentLabel=short_text(label.title),
+        SegmentAlgorithmType="AUTOMATIC",
+        SegmentAlgorithmName=f"Hilum {hilum.__version__}",
+        SegmentedPropertyCategoryCodeSequence=[coded(category)],
+        SegmentedPropertyTypeCodeSequence=[kind],
+        RecommendedDisplayCIELabValue=_cielab(label.colour),
+    )
+
+
+def _cielab(colour: tuple[int, int, int]) -> list[int]:
+    """sRGB to CIELab, scaled to 16 bits as DICOM stores it."""
+    import cv2
+
+    lightness, a, b = cv2.cvtColor(np.array([[colour]], np.float32) / 255, cv2.COLOR_RGB2Lab)[0, 0].tolist()
+    return [round(lightness * 655.35), round((a + 128) * 257), round((b + 128) * 257)]
+
+
+def _frame_groups(slices: Sequence[SourceSlice], frames_by_segment: list[list[int]]) -> bytes:
+    """The Per-Frame Functional Groups Sequence, from each segment's slice indices."""
+    used = sorted({index for indices in frames_by_segment for index in indices})
+    ordinals = {index: ordinal for ordinal, index in enumerate(used, start=1)}
+    derivations = {index: _derivation(slices[index]) for index in used}
+    positions = {
+        index: _sequence(
+            "PlanePositionSequence", _element("ImagePositionPatient", "\\".join(decimals(slices[index].position)))
+        )
+        for index in used
+    }
+    frames = []
+    for number, indices in enumerate(frames_by_segment, start=1):
+        segment = _element("ReferencedSegmentNumber", struct.pack("<H", number))
+        segment = _sequence("SegmentIdentificationSequence", segment)
+        for index in indices:
+            place = _element("DimensionIndexValues", struct.pack("<II", number, ordinals[index]))
+            frames.append(derivations[index] + _sequence("FrameContentSequence", place) + positions[index] + segment)
+    return _sequence("PerFrameFunctionalGroupsSequence", *frames)
+
+
+def _derivation(source: SourceSlice) -> bytes:
+    def code(keyword: str, concept: Code) -> bytes:
+        parts = {"CodeValue": concept.value, "CodingSchemeDesignator": concept.scheme, "CodeMeaning": concept.meaning}
+        return _sequence(keyword, b"".join(_element(*part) for part in parts.items()))
+
+    image = (
+        _element("ReferencedSOPClassUID", source.sop_class_uid)
+        + _element("ReferencedSOPInstanceUID", source.sop_instance_uid)
+        + (_element("ReferencedFrameNumber", str(source.frame_number)) if source.frame_number else b"")
+        + _element("SpatialLocationsPreserved", "YES")
+        + code("PurposeOfReferenceCodeSequence", _PURPOSE)
+    )
+    derivation = _sequence("SourceImageSequence", image) + code("DerivationCodeSequence", _DERIVATION)
+    return _sequence("DerivationImageSequence", derivation)
+
+
+def _element(keyword: str, value: str | bytes) -> bytes:
+    """One element in Explicit VR Little Endian."""
+    vr, data = dictionary_VR(keyword), value.encode("latin-1") if isinstance(value, str) else value
+    data += (b"\0" if vr == "UI" else b" ") * (len(data) % 2)
+    group, element = divmod(tag_for_keyword(keyword) or 0, 2**16)
+    return struct.pack("<HH2s2xI" if vr == "SQ" else "<HH2sH", group, element, vr.encode(), len(data)) + data
+
+
+def _sequence(keyword: str, *items: bytes) -> bytes:
+    return _element(keyword, b"".join(struct.pack("<HHI", 0xFFFE, 0xE000, len(one)) + one for one in items))
+
+
+def _without_padding(packed: list[bytes], pixels: int) -> Iterator[bytes]:
+    """Frames follow each other bit by bit; eight of them always fill whole bytes."""
+    for start in range(0, len(packed), 8):
+        frames = np.array([np.frombuffer(frame, np.uint8) for frame in packed[start : start + 8]])
+        yield np.packbits(np.unpackbits(frames, axis=1, count=pixels, bitorder="little"), bitorder="little").tobytes()

@@ -1,0 +1,226 @@
+"""Groups one study's images into stacks of slices, each from one acquisition."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hilum.formats.dicom.geometry import Layout, is_orientation, is_regular, lay_out, slice_axes
+from hilum.formats.dicom.headers import Image, Tags
+from hilum.formats.export import READ_ERRORS, Opener
+
+SAME_POSITION_MM = 0.02
+_SAME_PLANE_TOLERANCE = 1e-3  # on direction cosines, and on pixel spacing in millimetres
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+_ACQUISITION_MARKS: tuple[Callable[[Image], Any], ...] = (
+    lambda image: (image.phase, image.tags.kernel, image.tags.image_type, image.tags.description),
+    lambda image: image.acquisition or 0,
+    lambda image: image.tags.thickness or 0,
+    lambda image: image.time or 0,
+    lambda image: image.file.relative if image.tags.frames > 1 else "",
+    lambda image: (image.instance or 0, image.frame),
+    lambda image: image.file.folder,
+)
+"""What may tell acquisitions under one series UID apart, the most telling first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """A DICOM series, or one of the parts that it was split into.
+
+    Attributes:
+        images: Sorted along the normal, if they have positions.
+        part: From 1; None if the series was not split.
+        damaged: Files of the series that cannot be read, each with its cause.
+    """
+
+    images: tuple[Image, ...]
+    part: int | None = None
+    damaged: tuple[str, ...] = ()
+
+    @property
+    def tags(self) -> Tags:
+        return self.images[len(self.images) // 2].tags
+
+    @property
+    def name(self) -> str:
+        """What `--series` takes to choose it."""
+        return self.tags.series_uid + (f"/{self.part}" if self.part else "")
+
+    @property
+    def is_placed(self) -> bool:
+        return _is_placed(self.images[0])
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        """None unless the images form a stack."""
+        if len(self.images) < 2 or not self.is_placed or _repeats(_depths(self.images)):
+            return None
+        positions = [image.position for image in self.images]
+        return lay_out(positions, self.tags.orientation, self.tags.pixel_spacing, self.tags.shape)
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def group_series(images: Iterable[Image], opener: Opener) -> list[Series]:
+    """The series among one study's images, without duplicates, split where they hold several acquisitions."""
+    found = []
+    for members in group_by(images, lambda image: image.tags.series_uid or image.file.folder).values():
+        members = _without_copies(members)
+        stacks = [stack for alike in _by_plane(members) for stack in _by_acquisition(alike, opener)]
+        stacks.sort(key=lambda stack: not _is_placed(stack[0]))
+        # A file that breaks off before its position may belong to any part.
+        strays = [image for image in members if not _is_placed(image) and image.tags.modality == "CT"]
+        for part, stack in enumerate(stacks, start=1):
+            damaged = dict.fromkeys(f"{image.file_name} {image.damage}" for image in [*stack, *strays] if image.damage)
+            found.append(Series(tuple(stack), part if len(stacks) > 1 else None, tuple(damaged)))
+    return sorted(found, key=lambda series: (series.tags.number or 0, series.tags.series_uid, series.part or 0))
+
+
+def _is_placed(image: Image) -> bool:
+    return bool(image.position) and _has_plane(image.tags)
+
+
+@lru_cache(maxsize=256)
+def _has_plane(tags: Tags) -> bool:
+    return min(tags.pixel_spacing, default=0) > 0 and min(tags.shape) > 0 and is_orientation(tags.orientation)
+
+
+def _depths(images: Sequence[Image]) -> np.ndarray:
+    return np.array([image.position for image in images]) @ slice_axes(images[0].tags.orientation)[0]
+
+
+def _repeats(depths: np.ndarray) -> bool:
+    return bool((np.diff(np.sort(depths)) < SAME_POSITION_MM).any())
+
+
+def _without_copies(images: list[Image]) -> list[Image]:
+    """One of each instance: an intact one, and then the largest, which is the least compressed."""
+    copies = group_by(images, lambda image: (image.sop_uid or image.file, image.frame, image.position))
+    best = [min(same, key=lambda image: (bool(image.damage), -image.file.size)) for same in copies.values()]
+    intact = {image.sop_uid for image in best if not image.damage}
+    return [image for image in best if image.position or not image.damage or image.sop_uid not in intact]
+
+
+def _by_plane(images: list[Image]) -> list[list[Image]]:
+    """Groups of images that share their size, orientation, pixel spacing and frame of reference."""
+    groups: dict[Hashable, list[Image]] = defaultdict(list)
+    planes: list[np.ndarray] = []
+    for (tags, has_position), alike in group_by(images, lambda image: (image.tags, bool(image.position))).items():
+        if not (has_position and _has_plane(tags)):
+            groups[None] += alike
+            continue
+        plane = np.array([*tags.orientation, *tags.pixel_spacing])
+        near = np.flatnonzero(np.abs(np.reshape(planes, (-1, 8)) - plane).max(axis=1) <= _SAME_PLANE_TOLERANCE)
+        if not near.size:
+            planes.append(plane)
+        index = near[0] if near.size else len(planes) - 1
+        groups[index, tags.shape, tags.samples, "LOCALIZER" in tags.image_type] += alike
+    return [part for key, group in groups.items() for part in (_by_frame_of_reference(group) if key else [group])]
+
+
+def _by_frame_of_reference(images: list[Image]) -> list[list[Image]]:
+    parts = list(group_by(images, lambda image: image.tags.frame_of_reference_uid).values())
+    return parts if len(parts) < len(images) else [images]  # some anonymisers give each image a new one
+
+
+def _by_acquisition(images: list[Image], opener: Opener) -> list[list[Image]]:
+    if images[0].tags.modality not in ("CT", "") or not _is_placed(images[0]):
+        return [_sorted(images) if _is_placed(images[0]) else images]
+    images = _sorted(images)
+    if _repeats(_depths(images)):
+        images = _without_equal_pixels(images, opener)
+    return _split(images, _ACQUISITION_MARKS)
+
+
+def _sorted(images: list[Image]) -> list[Image]:
+    return [images[index] for index in np.argsort(_depths(images), kind="stable")]
+
+
+def _split(images: list[Image], marks: Sequence[Callable[[Image], Any]]) -> list[list[Image]]:
+    """Splits sorted images where acquisitions cover the same ground.
+
+    A mark alone is no reason: step-and-shoot scanners give every few slices a new acquisition number.
+    """
+    depths = _depths(images)
+    repeats = _repeats(depths)
+    if not repeats and is_regular(depths):
+        return [images]
+    positions = 1 + np.count_nonzero(np.diff(depths) >= SAME_POSITION_MM)
+    for index, mark in enumerate(marks):
+        pieces = group_by(range(len(images)), lambda at, mark=mark: mark(images[at]))  # type: ignore[misc]
+        sweeps = _sweeps([pieces[key] for key in sorted(pieces)], depths)
+        # Shuffled numbers or scattered files make many short sweeps, or sweeps with holes.
+        is_plausible = len(sweeps) <= 2 * len(images) / positions + 1 and (
+            repeats or all(len(sweep) > 2 and is_regular(depths[sweep]) for sweep in sweeps)
+        )
+        if len(sweeps) > 1 and is_plausible:
+            return [stack for sweep in sweeps for stack in _split([images[at] for at in sweep], marks[index + 1 :])]
+    return _by_turn(images, depths) if repeats else [images]
+
+
+def _sweeps(pieces: list[list[int]], depths: np.ndarray) -> list[list[int]]:
+    """Joins successive pieces, of ascending indices, for as long as the table moves on in one direction."""
+    sweeps, direction, last = [list(pieces[0])], 0, pieces[0]
+    for piece in pieces[1:]:
+        above = depths[piece[0]] - depths[last[-1]] >= SAME_POSITION_MM
+        below = depths[last[0]] - depths[piece[-1]] >= SAME_POSITION_MM
+        move = int(above) - int(below)
+        if move and move != -direction:
+            sweeps[-1] += piece
+            direction = move
+        else:
+            sweeps.append(list(piece))
+            direction = 0
+        last = piece
+    return [sorted(sweep) for sweep in sweeps]
+
+
+def _at_each_position(images: list[Image], depths: np.ndarray) -> list[list[Image]]:
+    starts = [0, *(np.flatnonzero(np.diff(depths) >= SAME_POSITION_MM) + 1)]
+    return [images[start:stop] for start, stop in zip(starts, [*starts[1:], len(images)], strict=True)]
+
+
+def _by_turn(images: list[Image], depths: np.ndarray) -> list[list[Image]]:
+    """Splits phases that take turns at each position, if every position has them all, in a stated order."""
+    columns = [
+        sorted(column, key=lambda image: (image.instance or 0, image.frame))
+        for column in _at_each_position(images, depths)
+    ]
+    turns = len(columns[0])
+    if all(len(column) == len({(image.instance, image.frame) for image in column}) == turns for column in columns):
+        return [list(phase) for phase in zip(*columns, strict=True)]
+    return [images]
+
+
+def _without_equal_pixels(images: list[Image], opener: Opener) -> list[Image]:
+    """Drops the copies that a second export or anonymiser gave new UIDs."""
+
+    def digest(image: Image) -> Hashable:
+        try:
+            with opener.open(image.file) as stream:
+                stream.seek(image.pixel_offset)
+                return hashlib.sha256(stream.read()).digest(), image.slope, image.intercept
+        except READ_ERRORS:
+            return image.file
+
+    kept = []
+    for column in _at_each_position(images, _depths(images)):
+        for alike in group_by(column, lambda image: (_ACQUISITION_MARKS[0](image), image.acquisition)).values():
+            is_doubtful = len(alike) > 1 and alike[0].tags.frames == 1
+            kept += [same[0] for same in group_by(alike, digest).values()] if is_doubtful else alike
+    return _sorted(kept)

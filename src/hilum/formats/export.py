@@ -1,0 +1,164 @@
+"""The files of an export: folders walked, and zip files read in place, so that nothing is ever unpacked beside them."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
+
+from hilum.core.errors import InputError
+
+MAX_FILES = 1_000_000
+MAX_UNZIPPED_BYTES = 200 * 2**30
+MAX_MEMBER_BYTES = 4 * 2**30
+
+READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError)
+"""What reading a damaged file or zip member raises."""
+
+
+class ExportFile(NamedTuple):
+    """A file on disk, or a member of a zip file.
+
+    Attributes:
+        relative: Its path within the input. Folder names often hold patient names: print `name` instead.
+        stamp: Changes with the content: the time of the last change, or a zip member's checksum.
+        problem: Why it cannot be opened, if that is known already.
+    """
+
+    path: str
+    member: str | None
+    relative: str
+    size: int
+    stamp: int
+    problem: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.relative.rpartition("/")[2]
+
+    @property
+    def folder(self) -> str:
+        return self.relative.rpartition("/")[0]
+
+
+class Opener:
+    """Opens `ExportFile`s from any thread, reading each zip file's table of contents once."""
+
+    def __init__(self) -> None:
+        self._archives: dict[str, zipfile.ZipFile] = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for archive in self._archives.values():
+            archive.close()
+
+    @contextmanager
+    def open(self, file: ExportFile) -> Iterator[BinaryIO]:
+        if file.member is None:
+            with open(file.path, "rb") as stream:
+                yield stream
+            return
+        with self._lock:
+            if file.path not in self._archives:
+                if len(self._archives) >= 32:  # an export of many zip files must not use up the file handles
+                    self._archives.pop(next(iter(self._archives))).close()
+                self._archives[file.path] = zipfile.ZipFile(file.path)
+            member = self._archives[file.path].open(file.member)
+        with io.BufferedReader(member) as stream:  # type: ignore[type-var]
+            yield stream
+
+
+def list_files(source: Path, exclude: Path | None = None) -> list[ExportFile]:
+    """Every file in a folder, a zip file or the folder of a DICOMDIR; or the one file given.
+
+    Hidden files, the folder `exclude` and Hilum's own result folders are passed over.
+    """
+    if not source.exists():
+        raise InputError(source, "no such file or folder")
+    source = source.absolute()
+    if source.is_file() and source.name.upper() == "DICOMDIR":
+        source = source.parent
+    found = _walk(source, exclude) if source.is_dir() else _expand(str(source), source.name)
+    files = []
+    for file in found:
+        files.append(file)
+        if len(files) > MAX_FILES:
+            raise InputError(source, f"holds more than the limit of {MAX_FILES:,} files: run it in parts")
+    return files
+
+
+def describe_error(error: BaseException) -> str:
+    """The cause alone: the error's own text may hold a path, and so a patient's name."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot be read ({error.strerror.lower()})"
+    return "is truncated or corrupt"
+
+
+def _walk(root: Path, exclude: Path | None) -> Iterator[ExportFile]:
+    seen = {os.path.realpath(exclude)} if exclude else set()
+    pending = [(str(root), "")]
+    seen.add(os.path.realpath(root))
+    while pending:
+        folder, prefix = pending.pop()
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            if not prefix:
+                raise InputError(root, describe_error(error)) from None
+            yield ExportFile(folder, None, f"{prefix}(a folder)", 0, 0, describe_error(error))
+            continue
+        if prefix and {"report.json", "lungs.nii.gz"} <= {entry.name for entry in entries}:
+            continue
+        for entry in entries:
+            if _is_hidden(entry.name):
+                continue
+            if not os.path.isdir(entry):
+                yield from _expand(entry.path, prefix + entry.name)
+            elif (real := os.path.realpath(entry)) not in seen:
+                seen.add(real)
+                pending.append((entry.path, f"{prefix}{entry.name}/"))
+
+
+def _expand(path: str, relative: str) -> Iterator[ExportFile]:
+    try:
+        status = os.stat(path)
+        if not os.path.isfile(path):  # opening a pipe would wait for ever
+            return
+        if path.lower().endswith(".zip"):
+            yield from _list_members(path, relative)
+        else:
+            yield ExportFile(path, None, relative, status.st_size, status.st_mtime_ns)
+    except READ_ERRORS as error:
+        yield ExportFile(path, None, relative, 0, 0, describe_error(error))
+
+
+def _list_members(path: str, relative: str) -> Iterator[ExportFile]:
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+    sizes = [member.file_size for member in members]
+    problem = ""
+    if sum(sizes) > MAX_UNZIPPED_BYTES or max(sizes, default=0) > MAX_MEMBER_BYTES:
+        problem = f"unzips to more than {MAX_UNZIPPED_BYTES >> 30} GiB, or {MAX_MEMBER_BYTES >> 30} GiB in one file"
+    elif any(member.flag_bits & 1 for member in members):
+        problem = "is protected by a password: unzip it first"
+    if problem:
+        yield ExportFile(path, None, relative, 0, 0, problem)
+        return
+    for member in members:
+        name = member.filename.replace("\\", "/")
+        if not any(map(_is_hidden, name.split("/"))):
+            problem = "is a zip file within a zip file: unzip the outer one" if name.lower().endswith(".zip") else ""
+            yield ExportFile(path, member.filename, f"{relative}/{name}", member.file_size, member.CRC, problem)
+
+
+def _is_hidden(name: str) -> bool:
+    return (name.startswith(".") and name not in (".", "..")) or name == "__MACOSX"

@@ -1,0 +1,290 @@
+"""From whatever a user points at to studies, by headers alone, and from a study to its scan."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
+from hilum.core.scan import AIR_HU, CtScan
+from hilum.core.volume import Geometry
+from hilum.formats import volumes
+from hilum.formats.dicom import choosing
+from hilum.formats.dicom.choosing import Verdict
+from hilum.formats.dicom.headers import Image, read_images
+from hilum.formats.dicom.privacy import redact
+from hilum.formats.dicom.reading import quiet_pydicom, read_series, summarise
+from hilum.formats.dicom.series import Series, group_by, group_series
+from hilum.formats.export import READ_ERRORS, ExportFile, Opener, describe_error, list_files
+
+Unreadable = tuple[ExportFile, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """One DICOM study, one volume file, or a folder's unreadable files. It holds no pixels, and can be pickled.
+
+    Attributes:
+        case: A name for its results that is the same in every run and holds no patient data.
+        series: The chosen series.
+        verdicts: Every series of the study, the chosen one first.
+        file: The volume file, and `geometry` its grid.
+        problem: Why there is nothing to read; `read_scan` raises it.
+    """
+
+    case: str
+    study_uid: str = ""
+    series: Series | None = field(default=None, repr=False)
+    verdicts: tuple[Verdict, ...] = field(default=(), repr=False)
+    file: ExportFile | None = field(default=None, repr=False)
+    geometry: Geometry | None = field(default=None, repr=False)
+    problem: HilumError | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def series_uid(self) -> str:
+        return self.series.tags.series_uid if self.series else ""
+
+    @property
+    def path(self) -> str:
+        """A volume file's path within the input."""
+        return self.file.relative if self.file else ""
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when another series is chosen, or any of its files changes."""
+        if self.file:
+            return _digest(self.file.size, self.file.stamp, *_detached_data(self.file))
+        images = self.series.images if self.series else ()
+        return _digest(*((image.sop_uid, image.frame, image.file.size, image.file.stamp) for image in images))
+
+    def alternatives(self) -> list[Study]:
+        """The study with its next best series that show other parts of the body.
+
+        Headers cannot always tell a chest from an abdomen: try these when the chosen series has no lungs.
+        """
+        tried = [self.series] if self.series else []
+        for series, usable, _ in self.verdicts:
+            if usable and not any(choosing.covered_share(other, series) > 0.85 for other in tried):
+                tried.append(series)
+        note = "The series that the headers favoured did not show the lungs, so another was taken."
+        return [replace(self, series=series, notes=(*self.notes, note)) for series in tried[1:]]
+
+
+def find_studies(
+    source: str | Path,
+    *,
+    series: str | int | Sequence[str | int] | None = None,
+    exclude: str | Path | None = None,
+    track: Callable[[Sequence[ExportFile]], Iterable[ExportFile]] = iter,
+) -> list[Study]:
+    """Every study in a folder, a zip file, a DICOMDIR or a single file, each with its best chest CT series.
+
+    Args:
+        source: The export.
+        series: Overrides the choice: series UIDs, which select their studies too, or series numbers.
+        exclude: A folder that is not input, such as the output folder.
+        track: Wraps the loop over files, for a progress bar.
+
+    Raises:
+        InputError: There is no such input, or it holds nothing that could be a scan.
+        UsageError: No series is the one asked for.
+    """
+    images: list[Image] = []
+    unreadable: list[Unreadable] = []
+    volume_studies = []
+    with Opener() as opener, quiet_pydicom():
+        for file in track(list_files(Path(source), Path(exclude) if exclude else None)):
+            if file.problem:
+                unreadable.append((file, file.problem))
+            elif volumes.is_volume_file(file.name):
+                volume_studies.append(_volume_study(file))
+            else:
+                try:
+                    images += read_images(file, opener)
+                except InputError as error:
+                    unreadable.append((file, error.cause))
+        studies = _dicom_studies(images, unreadable, opener) + sorted(volume_studies, key=lambda study: study.path)
+    if not studies:
+        raise InputError(source, "no DICOM, NIfTI, NRRD or MetaImage file found")
+    if series is None:
+        return studies
+    return _with_series(studies, [str(series)] if isinstance(series, str | int | float) else list(map(str, series)))
+
+
+def read_scan(study: Study) -> CtScan:
+    """Reads a study's pixels.
+
+    Raises:
+        RefusedError: It has no usable CT series.
+        InputError: A file is damaged.
+    """
+    if study.problem:
+        raise study.problem.with_traceback(None)
+    if study.series:
+        return read_series(study.series, study.notes)
+    assert study.file
+    with _on_disk(study.file) as path:
+        volume = volumes.read_volume(path)
+    highest = np.iinfo(np.int16).max
+    array = np.empty(volume.array.shape, np.int16)
+    for out, plane in zip(array, volume.array, strict=True):
+        if plane.dtype != np.int16:
+            plane = np.rint(np.nan_to_num(plane.astype(np.float32), nan=AIR_HU))
+        out[:] = plane.clip(AIR_HU, highest)
+    return CtScan(volume.with_array(array), slice_step_mm=round(float(volume.geometry.spacing.max()), 4))
+
+
+def read_only_scan(source: str | Path, *, series: str | int | None = None) -> CtScan:
+    """The scan of an input that holds one study."""
+    studies = find_studies(source, series=series)
+    readable = [study for study in studies if not study.problem]
+    if len(readable) > 1:
+        raise InputError(source, f"expected one study, found {len(readable)}")
+    return read_scan((readable or studies)[0])
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def _case(*parts: object) -> str:
+    return f"case-{_digest(*parts)[:12]}"
+
+
+def _dicom_studies(images: list[Image], unreadable: list[Unreadable], opener: Opener) -> list[Study]:
+    by_folder = group_by(unreadable, lambda entry: entry[0].folder)
+    claimed = set()
+    studies = []
+    for key, members in group_by(images, lambda image: image.tags.study_uid or _stand_in_uid(image)).items():
+        patients = group_by(members, lambda image: image.tags.patient_id)
+        # Some anonymisers give many patients one study UID, and others give each image a new patient ID.
+        if len(patients) > max(len(members) // choosing.MIN_SLICES, 1) + 1 or "" in patients:
+            patients = {"": members}
+        for own in patients.values():
+            case = _case(key) if len(patients) == 1 else _case(key, min(image.sop_uid for image in own))
+            folders = {image.file.folder for image in own} & by_folder.keys()
+            patterns = {pattern for tags in {image.tags for image in own} for pattern in tags.patient_patterns}
+            strays = _describe([entry for folder in sorted(folders) for entry in by_folder[folder]], patterns)
+            studies.append(_choose(case, own[0].tags.study_uid, group_series(own, opener), strays))
+            if studies[-1].series:
+                claimed |= {image.file.folder for image in studies[-1].series.images}
+    if by_folder.keys() - claimed:
+        patterns = {pattern for tags in {image.tags for image in images} for pattern in tags.patient_patterns}
+    for folder in sorted(by_folder.keys() - claimed):
+        problem = InputError("unreadable", _describe(by_folder[folder], patterns))
+        studies.append(Study(_case(*(file.relative for file, _ in by_folder[folder])), problem=problem))
+    return studies
+
+
+def _stand_in_uid(image: Image) -> str:
+    return image.tags.series_uid or image.file.folder
+
+
+def _describe(unreadable: list[Unreadable], patterns: set[str]) -> str:
+    return summarise(tuple(f"{redact(file.name, patterns)} {cause}" for file, cause in unreadable))
+
+
+def _choose(case: str, study_uid: str, found: list[Series], strays: str) -> Study:
+    verdicts = tuple(choosing.judge(found))
+    notes = [f"Left out, as unreadable: {strays}."] if strays else []
+    best = verdicts[0]
+    if not best.usable:
+        damaged = tuple(problem for series in found if series.tags.modality == "CT" for problem in series.damaged)
+        reasons = summarise(tuple(dict.fromkeys(verdict.reason for verdict in verdicts)))
+        problem = InputError("unreadable", summarise(damaged)) if damaged else None
+        return Study(
+            case, study_uid, None, verdicts, problem=problem or RefusedError(f"no usable CT series: {reasons}")
+        )
+    for series, _, reason in verdicts[1:]:
+        if series.tags.modality == "CT" and series.is_placed and choosing.is_incomplete(series):
+            details = (*series.damaged, *map(str, series.layout.gaps if series.layout else ()))
+            notes.append(f"Series {series.name} was passed over ({reason}): {summarise(details)}.")
+    if not choosing.is_axial(best.series):
+        notes.append("The study has no usable axial series, so one in another plane was taken.")
+    if best.series.part:
+        notes.append(f"The series holds several acquisitions or kinds of image; {best.series.name} was taken.")
+    return Study(case, study_uid, best.series, verdicts, notes=tuple(notes))
+
+
+def _with_series(studies: list[Study], wanted: list[str]) -> list[Study]:
+    def names(series: Series) -> set[str]:
+        number = str(series.tags.number)
+        return {series.name, series.tags.series_uid, number, f"{number}/{series.part}"}
+
+    known = {name for study in studies for verdict in study.verdicts for name in names(verdict.series)}
+    if unknown := [name for name in wanted if name not in known]:
+        raise UsageError(f"no series has the UID or number {', '.join(unknown)}; `hilum inspect` lists them")
+    selected = []
+    for study in studies:
+        match = next((verdict.series for verdict in study.verdicts if names(verdict.series) & set(wanted)), None)
+        if match is None:
+            if study.verdicts and not all("." in name for name in wanted):
+                problem = RefusedError(f"it has no series {', '.join(wanted)}")
+                selected.append(replace(study, series=None, problem=problem))
+            continue
+        # Marked unusable, the others are never tried as alternatives to the series that was asked for.
+        others = [Verdict(other, False, "not asked for") for other, _, _ in study.verdicts if other is not match]
+        obstacle = choosing.obstacle(match)
+        selected.append(
+            replace(
+                study,
+                series=None if obstacle else match,
+                verdicts=(Verdict(match, not obstacle, obstacle or "asked for"), *others),
+                problem=RefusedError(f"series {match.name} cannot be used: {obstacle}") if obstacle else None,
+                notes=study.notes if match is study.series else (),
+            )
+        )
+    return selected
+
+
+def _volume_study(file: ExportFile) -> Study:
+    try:
+        with _on_disk(file) as path:
+            geometry = volumes.read_geometry(path)
+    except InputError as error:
+        return Study(_case(file.relative), file=file, problem=error)
+    # With the grid in it, two patients' `ct.nii.gz` from separate runs do not share a result folder.
+    case = _case(file.relative, geometry.shape, (geometry.affine.round(2) + 0.0).tolist())
+    problem = None
+    if min(geometry.shape) < choosing.MIN_SLICES:
+        problem = RefusedError(choosing.too_few(min(geometry.shape)))
+    return Study(case, file=file, geometry=geometry, problem=problem)
+
+
+@contextmanager
+def _on_disk(file: ExportFile) -> Iterator[Path]:
+    """A path to a volume file, unpacked if need be. Errors name the file without its folders."""
+    name = redact(file.name, ())
+    try:
+        if file.member is None:
+            yield Path(file.path)
+            return
+        suffix = next(suffix for suffix in volumes.VOLUME_SUFFIXES if name.lower().endswith(suffix))
+        if suffix in (".mhd", ".nhdr"):
+            raise InputError(name, "keeps its voxels in another file: unzip it first")
+        with TemporaryDirectory() as folder, Opener() as opener, opener.open(file) as stream:
+            path = Path(folder, f"volume{suffix}")
+            with path.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+            yield path
+    except InputError as error:
+        raise InputError(name, error.cause) from None
+    except READ_ERRORS as error:
+        raise InputError(name, describe_error(error)) from None
+
+
+def _detached_data(file: ExportFile) -> list[tuple[int, int]]:
+    """The size and time of the data file that belongs to a `.mhd` or `.nhdr` header."""
+    header = Path(file.path)
+    if header.suffix.lower() not in (".mhd", ".nhdr"):
+        return []
+    beside = sorted(path for path in header.parent.iterdir() if path.name.startswith(f"{header.stem}."))
+    return [(path.stat().st_size, path.stat().st_mtime_ns) for path in beside]
