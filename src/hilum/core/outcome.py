@@ -22,6 +22,7 @@ class CaseResult:
         folder: Where its outputs are, if it has any.
         facts: Its other columns in summary.csv.
         error: What stopped it.
+        skipped: An earlier run had finished it.
     """
 
     case: str
@@ -30,6 +31,7 @@ class CaseResult:
     folder: Path | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     error: Exception | None = None
+    skipped: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Files and folders that appear whole or not at all."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from secrets import token_hex
 
@@ -27,13 +28,20 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yields a folder to fill, which takes `path`'s place if the block ends without an error."""
+def atomic_folder(path: Path, replacing: Iterable[str] | None = None) -> Iterator[Path]:
+    """Yields a folder to fill, which takes `path`'s place if the block ends without an error.
+
+    Args:
+        replacing: Patterns, such as `masks/*.png`, for an earlier run's files. If given, every other file in `path`
+            is the user's own, and is carried over.
+    """
     draft, replaced = _draft_of(path), _draft_of(path)
     draft.mkdir()
     try:
         yield draft
         if path.exists():
+            if replacing is not None:
+                _carry_over(path, draft, list(replacing))
             path.rename(replaced)
         draft.rename(path)
     finally:
@@ -41,6 +49,21 @@ def atomic_folder(path: Path) -> Iterator[Path]:
             replaced.rename(path)
         shutil.rmtree(draft, ignore_errors=True)
         shutil.rmtree(replaced, ignore_errors=True)
+
+
+def _carry_over(old: Path, new: Path, replaced: list[str]) -> None:
+    for file in old.rglob("*"):
+        name = file.relative_to(old).as_posix()
+        if not (file.is_dir() or (new / name).exists() or any(fnmatchcase(name, pattern) for pattern in replaced)):
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, new / name, follow_symlinks=False)
+
+
+def remove_drafts(folder: Path, names: Container[str]) -> None:
+    """Removes what a killed run left of the named sub-folders."""
+    for draft in folder.glob(f"{UNFINISHED_PREFIX}*"):
+        if draft.name.removeprefix(UNFINISHED_PREFIX).partition("-")[2] in names:
+            shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from hilum.core.errors import HilumError, RefusedError
 from hilum.core.outcome import CaseResult, Outcome, Status
+from hilum.formats.atomic import remove_drafts
 from hilum.formats.table import write_csv
 from hilum.workflows.console import describe_error, progress_bar, say, wants_tracebacks
 from hilum.workflows.recipe import Recipe
@@ -57,10 +58,14 @@ class CohortJob(ABC, Generic[Item]):
         status = Status.REFUSED if isinstance(error, RefusedError) else Status.FAILED
         # The traceback would keep the case's voxels or frames alive until the cohort ends.
         error.__traceback__ = error.__cause__ = error.__context__ = None
-        return CaseResult(self.identify(item)["case"], status, describe_error(error), error=error)
+        case, reason = self.identify(item)["case"], describe_error(error)
+        if (self.output_dir / case).exists():
+            reason += " (its folder is from an earlier run)"
+        return CaseResult(case, status, reason, error=error)
 
     def run(self) -> Outcome:
         self.output_dir.mkdir(parents=True, exist_ok=True)
+        remove_drafts(self.output_dir, {self.identify(item)["case"] for item in self.dataset})
         results: dict[int, CaseResult] = {}
         try:
             with progress_bar("Cases", len(self.dataset)) as bar:
@@ -91,5 +96,7 @@ class CohortJob(ABC, Generic[Item]):
 
 
 def _progress_line(result: CaseResult) -> str:
-    parts = [f"{result.case}: {result.status}", result.reason, str(result.folder or "")]
-    return ": ".join(part for part in parts if part)
+    status = "already done" if result.skipped else result.status
+    page = result.folder and result.folder / "report.html"
+    place = f" -> {page if page and page.exists() else result.folder}" if result.folder else ""
+    return f"{result.case}: {status}{f': {result.reason}' if result.reason else ''}{place}"
