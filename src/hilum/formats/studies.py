@@ -24,8 +24,6 @@ from hilum.formats.dicom.reading import quiet_pydicom, read_series, summarise
 from hilum.formats.dicom.series import Series, group_by, group_series
 from hilum.formats.export import READ_ERRORS, ExportFile, Opener, describe_error, list_files
 
-Unreadable = tuple[ExportFile, str]
-
 
 @dataclass(frozen=True, eq=False)
 class Study:
@@ -37,6 +35,7 @@ class Study:
         verdicts: Every series of the study, the chosen one first.
         file: The volume file, and `geometry` its grid.
         problem: Why there is nothing to read; `read_scan` raises it.
+        unreadable: The files in its folders whose headers cannot be read; `notes` or `problem` names them.
     """
 
     case: str
@@ -47,6 +46,7 @@ class Study:
     geometry: Geometry | None = field(default=None, repr=False)
     problem: HilumError | None = None
     notes: tuple[str, ...] = ()
+    unreadable: tuple[ExportFile, ...] = field(default=(), repr=False)
 
     @property
     def series_uid(self) -> str:
@@ -98,19 +98,19 @@ def find_studies(
         UsageError: No series is the one asked for.
     """
     images: list[Image] = []
-    unreadable: list[Unreadable] = []
+    unreadable: list[ExportFile] = []
     volume_studies = []
     with Opener() as opener, quiet_pydicom():
         for file in track(list_files(Path(source), Path(exclude) if exclude else None)):
             if file.problem:
-                unreadable.append((file, file.problem))
+                unreadable.append(file)
             elif volumes.is_volume_file(file.name):
                 volume_studies.append(_volume_study(file))
             else:
                 try:
                     images += read_images(file, opener)
                 except InputError as error:
-                    unreadable.append((file, error.cause))
+                    unreadable.append(file._replace(problem=error.cause))
         studies = _dicom_studies(images, unreadable, opener) + sorted(volume_studies, key=lambda study: study.path)
     if not studies:
         raise InputError(source, "no DICOM, NIfTI, NRRD or MetaImage file found")
@@ -159,8 +159,8 @@ def _case(*parts: object) -> str:
     return f"case-{_digest(*parts)[:12]}"
 
 
-def _dicom_studies(images: list[Image], unreadable: list[Unreadable], opener: Opener) -> list[Study]:
-    by_folder = group_by(unreadable, lambda entry: entry[0].folder)
+def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Opener) -> list[Study]:
+    by_folder = group_by(unreadable, lambda file: file.folder)
     claimed = set()
     studies = []
     for key, members in group_by(images, lambda image: image.tags.study_uid or _stand_in_uid(image)).items():
@@ -172,15 +172,17 @@ def _dicom_studies(images: list[Image], unreadable: list[Unreadable], opener: Op
             case = _case(key) if len(patients) == 1 else _case(key, min(image.sop_uid for image in own))
             folders = {image.file.folder for image in own} & by_folder.keys()
             patterns = {pattern for tags in {image.tags for image in own} for pattern in tags.patient_patterns}
-            strays = _describe([entry for folder in sorted(folders) for entry in by_folder[folder]], patterns)
-            studies.append(_choose(case, own[0].tags.study_uid, group_series(own, opener), strays))
-            if studies[-1].series:
-                claimed |= {image.file.folder for image in studies[-1].series.images}
+            strays = [file for folder in sorted(folders) for file in by_folder[folder]]
+            study = _choose(case, own[0].tags.study_uid, group_series(own, opener), _describe(strays, patterns))
+            studies.append(replace(study, unreadable=tuple(strays)))
+            if study.series:
+                claimed |= {image.file.folder for image in study.series.images}
     if by_folder.keys() - claimed:
         patterns = {pattern for tags in {image.tags for image in images} for pattern in tags.patient_patterns}
     for folder in sorted(by_folder.keys() - claimed):
-        problem = InputError("unreadable", _describe(by_folder[folder], patterns))
-        studies.append(Study(_case(*(file.relative for file, _ in by_folder[folder])), problem=problem))
+        strays = by_folder[folder]
+        problem = InputError("unreadable", _describe(strays, patterns))
+        studies.append(Study(_case(*(file.relative for file in strays)), problem=problem, unreadable=tuple(strays)))
     return studies
 
 
@@ -188,8 +190,8 @@ def _stand_in_uid(image: Image) -> str:
     return image.tags.series_uid or image.file.folder
 
 
-def _describe(unreadable: list[Unreadable], patterns: set[str]) -> str:
-    return summarise(tuple(f"{redact(file.name, patterns)} {cause}" for file, cause in unreadable))
+def _describe(unreadable: list[ExportFile], patterns: set[str]) -> str:
+    return summarise(tuple(f"{redact(file.name, patterns)} {file.problem}" for file in unreadable))
 
 
 def _choose(case: str, study_uid: str, found: list[Series], strays: str) -> Study:

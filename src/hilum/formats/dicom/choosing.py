@@ -78,7 +78,7 @@ def judge(found: Sequence[Series]) -> list[Verdict]:
 
 def obstacle(series: Series) -> str:
     """Why a series cannot be read as a CT volume even if it is asked for; empty if it can."""
-    tags, count = series.tags, len(series.images)
+    tags = series.tags
     if tags.modality not in ("CT", ""):
         return f"{tags.modality}, not CT"
     if "LOCALIZER" in tags.image_type:
@@ -91,8 +91,8 @@ def obstacle(series: Series) -> str:
         if series.damaged and tags.sop_class_uid.startswith("1.2.840.10008.5.1.4.1.1.2"):
             return series.damaged[0]
         return "no valid position, orientation or pixel spacing (a screenshot or report?)"
-    if count < MIN_SLICES:
-        return too_few(count)
+    if series.positions < MIN_SLICES:
+        return too_few(series.positions)
     if series.layout is None:
         return "several images at one position, which their headers do not tell apart"
     if series.layout.step_mm > MAX_STEP_MM:

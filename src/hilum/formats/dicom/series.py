@@ -60,6 +60,11 @@ class Series:
     def is_placed(self) -> bool:
         return _is_placed(self.images[0])
 
+    @property
+    def positions(self) -> int:
+        """At how many different positions its images lie."""
+        return _count_positions(_depths(self.images)) if self.is_placed else 0
+
     @cached_property
     def layout(self) -> Layout | None:
         """None unless the images form a stack."""
@@ -104,8 +109,12 @@ def _depths(images: Sequence[Image]) -> np.ndarray:
     return np.array([image.position for image in images]) @ slice_axes(images[0].tags.orientation)[0]
 
 
+def _count_positions(depths: np.ndarray) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(depths)) >= SAME_POSITION_MM))
+
+
 def _repeats(depths: np.ndarray) -> bool:
-    return bool((np.diff(np.sort(depths)) < SAME_POSITION_MM).any())
+    return _count_positions(depths) < len(depths)
 
 
 def _without_copies(images: list[Image]) -> list[Image]:
@@ -160,7 +169,7 @@ def _split(images: list[Image], marks: Sequence[Callable[[Image], Any]]) -> list
     repeats = _repeats(depths)
     if not repeats and is_regular(depths):
         return [images]
-    positions = 1 + np.count_nonzero(np.diff(depths) >= SAME_POSITION_MM)
+    positions = _count_positions(depths)
     for index, mark in enumerate(marks):
         pieces = group_by(range(len(images)), lambda at, mark=mark: mark(images[at]))  # type: ignore[misc]
         sweeps = _sweeps([pieces[key] for key in sorted(pieces)], depths)

@@ -167,13 +167,14 @@ def _contour_planes(dataset: Dataset, wanted: dict[int, str], geometry: Geometry
     for roi in dataset.ROIContourSequence:
         if int(roi.ReferencedROINumber) not in wanted:
             continue
-        # By their points, since some planning systems repeat contours, and a repeat would cancel the first.
+        # By their extent: some planning systems repeat a contour, slightly changed, which would cancel the first.
         rings: dict[int, dict[bytes, np.ndarray]] = defaultdict(dict)
         for contour in roi.get("ContourSequence", ()):
             if contour.ContourGeometricType.startswith("CLOSED"):
                 text = contour.get_item("ContourData").value.rstrip(b"\0 ")
                 indices = geometry.to_index(np.array(text.split(b"\\"), float).reshape(-1, 3))
-                rings[_plane_of(indices, geometry)][np.unique(indices, axis=0).tobytes()] = indices[:, 1:]
+                extent = np.round([indices.min(axis=0), indices.max(axis=0)], 1)
+                rings[_plane_of(indices, geometry)][extent[:, 1:].tobytes()] = indices[:, 1:]
         for plane, distinct in rings.items():
             yield wanted[int(roi.ReferencedROINumber)], plane, _fill(list(distinct.values()), geometry.shape[1:])
 

@@ -1,0 +1,35 @@
+"""`hilum inspect`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hilum.workflows.console import progress_bar
+
+
+def inspect(
+    export: Annotated[Path, typer.Argument(help="A folder, zip file, DICOMDIR or volume file.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    series: Annotated[list[str] | None, typer.Option(help="Choose this series UID or number. Repeatable.")] = None,
+    paths: Annotated[bool, typer.Option("--paths", help="Show folder names, which may hold patient names.")] = False,
+) -> None:
+    """List every series of an export, and which one `hilum lung` would take and why."""
+    from hilum.formats.dicom.privacy import redact
+    from hilum.formats.studies import find_studies
+    from hilum.reports.inspection import as_table, describe_studies
+
+    description = describe_studies(find_studies(export, series=series or None, track=_tracked), with_paths=paths)
+    if as_json:
+        typer.echo(json.dumps(description, indent=2))
+    else:
+        typer.echo("\n".join(redact(line, ()) for line in as_table(description)))
+
+
+def _tracked(files: Sequence[Any]) -> Iterator[Any]:
+    with progress_bar("Reading headers", len(files)) as bar:
+        for file in files:
+            yield file
+            bar.advance()
