@@ -1,6 +1,6 @@
 """What goes wrong with an endoscope's picture, painted onto whole batches on their own device.
 
-Every effect takes N x 3 x H x W pictures from 0 to 1 and N strengths from 0 (no change) to 1, and moves no pixel's label.
+Every effect takes N x 3 x H x W pictures from 0 to 1 and N strengths from 0 (no change) to 1.
 """
 
 import math
@@ -41,7 +41,7 @@ def change_light(images: Tensor, strength: Tensor) -> Tensor:
 
 
 def add_blood(images: Tensor, strength: Tensor) -> Tensor:
-    """Pools and smears of blood over up to about a third of the picture. They absorb light, so texture shows through."""
+    """Pools and smears of blood over up to a third of the picture. They absorb light, so texture shows through."""
     amount = _each(strength)
     field = smooth_noise(images, 5) + 0.35 * smooth_noise(images, 14) + 0.1 * smooth_noise(images, 40)
     depth = ((field - 1.5 + 1.15 * amount) * _uniform(images, 2, 8)).clamp(0, 1) * (4 * amount).clamp(max=1)

@@ -217,4 +217,4 @@ def _build_matcher(classes: list[str], aliases: dict[str, str], lines: Sequence[
     values |= {match_key(name): value for value, name in enumerate(classes, 1)}
     # An alias of a class that is not wanted is dropped, so that one table can serve several label sets.
     renamed = {label: values[match_key(name)] for label, name in aliases.items() if match_key(name) in values}
-    return ClassMatcher(values | renamed, any_line=lines is None)
+    return ClassMatcher(renamed | values, any_line=lines is None)

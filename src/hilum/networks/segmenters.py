@@ -1,0 +1,120 @@
+"""U-Net, SegNet and PSPNet, each on MobileNet, ResNet or VGG."""
+
+from collections.abc import Sequence
+
+import timm
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hilum.core.errors import UsageError
+
+ENCODERS = {"mobilenet": "mobilenetv2_100.ra_in1k", "resnet": "resnet18.a1_in1k", "vgg": "vgg16.tv_in1k"}
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def _unit(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def _resize(features: Tensor, like: Tensor, mode: str = "bilinear") -> Tensor:
+    return F.interpolate(features, like.shape[-2:], mode=mode)
+
+
+class UNetDecoder(nn.Module):
+    """Climbs from stride 32 to stride 4, joining the encoder's features at each step."""
+
+    widths = (128, 96, 48, 32)
+
+    def __init__(self, channels: Sequence[int]) -> None:
+        super().__init__()
+        self.bottom = _unit(channels[-1], self.widths[0])
+        self.steps = nn.ModuleList(
+            nn.Sequential(_unit(below + skip, width), _unit(width, width))
+            for below, skip, width in zip(self.widths, channels[-2::-1], self.widths[1:], strict=False)
+        )
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        climbed = self.bottom(features[-1])
+        for place, step in enumerate(self.steps):
+            skip = features[-2 - place]
+            climbed = step(torch.cat([_resize(climbed, skip, "nearest"), skip], 1))
+        return climbed
+
+
+class SegNetDecoder(nn.Module):
+    """Climbs from stride 16 with no skips. It repeats pixels, as MobileNet and ResNet leave no pooling indices."""
+
+    widths = (128, 64, 32)
+
+    def __init__(self, channels: Sequence[int]) -> None:
+        super().__init__()
+        self.bottom = _unit(channels[-1], self.widths[0])
+        self.steps = nn.ModuleList(
+            nn.Sequential(_unit(below, width), _unit(width, width))
+            for below, width in zip(self.widths, self.widths[1:], strict=False)
+        )
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        climbed = self.bottom(features[-1])
+        for place, step in enumerate(self.steps):
+            climbed = step(_resize(climbed, features[-2 - place], "nearest"))
+        return climbed
+
+
+class PyramidDecoder(nn.Module):
+    """PSPNet's head: the features at stride 16 beside their averages over grids of 1, 2, 3 and 6 cells a side."""
+
+    widths = (32, 128)
+    grids = (1, 2, 3, 6)
+
+    def __init__(self, channels: Sequence[int]) -> None:
+        super().__init__()
+        # No batch norm here: a batch of one frame has a single value in the coarsest grid.
+        self.pools = nn.ModuleList(
+            nn.Sequential(nn.AdaptiveAvgPool2d(grid), nn.Conv2d(channels[-1], self.widths[0], 1), nn.ReLU())
+            for grid in self.grids
+        )
+        self.fuse = _unit(channels[-1] + len(self.grids) * self.widths[0], self.widths[-1])
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        deepest = features[-1]
+        return self.fuse(torch.cat([deepest] + [_resize(pool(deepest), deepest) for pool in self.pools], 1))
+
+
+# Each decoder, and how many of the encoder's stages (strides 4, 8, 16, 32) it reads.
+ARCHITECTURES = {"unet": (UNetDecoder, 4), "segnet": (SegNetDecoder, 3), "pspnet": (PyramidDecoder, 3)}
+
+
+class Segmenter(nn.Module):
+    """B x 3 x H x W pictures from 0 to 1, to B x `classes` x H x W logits. Any size works.
+
+    Args:
+        architecture: `unet`, `segnet` or `pspnet`.
+        encoder: `mobilenet`, `resnet` or `vgg`.
+        classes: With the background.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, architecture: str = "unet", encoder: str = "mobilenet", classes: int = 3) -> None:
+        super().__init__()
+        for key, value, known in (("architecture", architecture, ARCHITECTURES), ("encoder", encoder, ENCODERS)):
+            if value not in known:
+                raise UsageError(f"{key} is {value!r}; expected one of {', '.join(known)}")
+        decoder, stages = ARCHITECTURES[architecture]
+        self.encoder = timm.create_model(ENCODERS[encoder], features_only=True, out_indices=range(-4, stages - 4))
+        self.decoder = decoder(self.encoder.feature_info.channels())
+        self.head = nn.Conv2d(decoder.widths[-1], classes, 1)
+        self.register_buffer("mean", torch.tensor(_IMAGENET_MEAN).view(3, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor(_IMAGENET_DEVIATION).view(3, 1, 1), persistent=False)
+
+    def coarse(self, images: Tensor) -> Tensor:
+        """Logits at the decoder's own stride: 4, or 16 for PSPNet."""
+        normalised = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        return self.head(self.decoder(self.encoder(normalised)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return _resize(self.coarse(images).float(), images)

@@ -1,0 +1,182 @@
+"""Scores any video bundle on labelled frames, through the same task that inference runs."""
+
+import heapq
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monai.engines import Evaluator
+
+from hilum.core.errors import InputError, UsageError
+from hilum.core.frame import FrameResult
+from hilum.evaluators.frame_metrics import FrameMetric, OverlapMetric, Prediction
+from hilum.formats.annotations.dataset import LabelledSet, fingerprint
+from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.records import Annotation, LabelledFrame
+from hilum.formats.video.picture import restore_source
+from hilum.reports.frame_evaluation import EvaluationReport, WorstFrame, write_evaluation
+from hilum.runtime.weights import read_card
+from hilum.workflows.console import progress_bar, say
+from hilum.workflows.evaluation_pictures import draw_comparison
+from hilum.workflows.video_task import VideoTask
+
+_HEADLINE_SCORES = 6
+
+
+class FrameEvaluation(Evaluator):
+    """Writes report.html, report.json and frames.csv into `output_dir`. Each of the engine's iterations is a video.
+
+    Args:
+        predictor: The bundle's task. It gets each video's frames cropped, in order, and `seconds_apart`.
+        metrics: The first one's leading figures head the report.
+        split: One of the dataset's, or `auto` for frames that the weights have not seen.
+        worst_by: The per-frame figure that picks the worst frames: the lowest, or with a leading `-` the highest.
+            By default, the first.
+        group_by: Names a frame's group, such as its occlusion state. Every metric is also given for each group.
+    """
+
+    def __init__(
+        self,
+        data: LabelledSet,
+        predictor: VideoTask,
+        metrics: Sequence[FrameMetric],
+        output_dir: str | Path,
+        weights: str | Path | None = None,
+        split: str = "auto",
+        title: str | None = None,
+        worst_by: str | None = None,
+        worst_count: int = 8,
+        group_by: Callable[[LabelledFrame, Annotation], str | None] | None = None,
+        seconds_apart: float = 1.0,
+        notices: Sequence[str] = (),
+    ) -> None:
+        if any(isinstance(metric, OverlapMetric) for metric in metrics):
+            data.require_outlines()
+        self.card = read_card(weights) if weights else None
+        seen = self.card.settings.get("seen") if self.card else None
+        self.split, frames, seen_count = choose_frames(data, split, seen)
+        videos = [list(group) for _, group in groupby(frames, key=lambda frame: frame.video)]
+        super().__init__("cpu", videos, epoch_length=len(videos), decollate=False)
+        self.logger.disabled = True
+        self.data, self.task, self.metrics, self.output_dir = data, predictor, metrics, Path(output_dir)
+        self.title = title or f"{predictor.title}: evaluation"
+        self.worst_by, self.worst_count, self.group_by = worst_by, worst_count, group_by
+        self.seconds_apart, self.frame_count = seconds_apart, len(frames)
+        self.notices = [*notices, *(data.notes if self.split != "all" else ())]
+        if seen_count:
+            self.notices.append(f"{seen_count} of these frames were used to make the weights, so the scores flatter.")
+        self._unused_metrics = deepcopy(metrics) if group_by else ()
+        self._groups: dict[str, Sequence[FrameMetric]] = {}
+        self._rows: list[dict[str, Any]] = []
+        self._worst: list[tuple[float, int, LabelledFrame, Prediction]] = []
+        self._seconds = 0.0
+
+    def run(self) -> EvaluationReport:
+        with progress_bar("Frames", self.frame_count) as self._bar:
+            super().run()
+        self.state.metrics = _summarise(self.metrics)
+        report = EvaluationReport(
+            title=self.title,
+            dataset=self.data.format,
+            split=self.split,
+            labels=self.data.labels,
+            weights_sha256=self.card.sha256 if self.card else None,
+            terms=self.card.terms if self.card else "",
+            frames_per_second=self.frame_count / self._seconds,
+            metrics=self.state.metrics,
+            groups={name: _summarise(metrics) for name, metrics in sorted(self._groups.items())},
+            notices=self.notices,
+            frames=self._rows,
+            worst=[self._describe_worst(*entry[1:]) for entry in sorted(self._worst, reverse=True)],
+        )
+        charts = {}
+        self.output_dir.mkdir(parents=True, exist_ok=True)
+        for metric in self.metrics:
+            charts |= getattr(metric, "charts", dict)()
+            if write := getattr(metric, "write", None):
+                write(self.output_dir)
+        write_evaluation(self.output_dir, report, charts)
+        for notice in self.notices:
+            say(notice)
+        headline = ", ".join(f"{name} {value:.3f}" for name, value in list(report.metrics.items())[:_HEADLINE_SCORES])
+        say(f"{self.frame_count} frames ({self.split}): {headline}. Report: {self.output_dir / 'report.html'}.")
+        return report
+
+    def _iteration(self, engine: Any, batchdata: list[LabelledFrame]) -> dict[str, Any]:
+        started = time.perf_counter()
+        results = self.task.process(read_pictures(batchdata, self.seconds_apart))
+        for frame, result in zip(batchdata, results, strict=True):
+            self._seconds += time.perf_counter() - started
+            self._score(frame, to_prediction(result, self.data.labels))
+            self._bar.advance()
+            started = time.perf_counter()
+        return {}
+
+    def _score(self, frame: LabelledFrame, prediction: Prediction) -> None:
+        truth = self.data.annotation(frame)
+        figures = {}
+        for metric in self.metrics:
+            figures |= dict(metric.update(prediction, truth, frame))
+        if self.group_by and (group := self.group_by(frame, truth)):
+            if group not in self._groups:
+                self._groups[group] = deepcopy(self._unused_metrics)
+            for metric in self._groups[group]:
+                metric.update(prediction, truth, frame)
+        self._rows.append({"video": frame.video, "frame": frame.name, **figures})
+        self.worst_by = self.worst_by or next(iter(figures), None)
+        figure = figures.get((self.worst_by or "").removeprefix("-"))
+        if self.worst_by and figure is not None and not math.isnan(figure):
+            badness = figure if self.worst_by.startswith("-") else -figure
+            heapq.heappush(self._worst, (badness, len(self._rows) - 1, frame, prediction))
+            if len(self._worst) > self.worst_count:
+                heapq.heappop(self._worst)
+
+    def _describe_worst(self, row: int, frame: LabelledFrame, prediction: Prediction) -> WorstFrame:
+        figure = (self.worst_by or "").removeprefix("-")
+        picture = draw_comparison(prediction, self.data.annotation(frame), self.data.labels)
+        return WorstFrame(frame.video, frame.name, figure, self._rows[row][figure], picture)
+
+
+def choose_frames(data: LabelledSet, split: str, seen: Sequence[str] | None) -> tuple[str, list[LabelledFrame], int]:
+    """The split's name, its frames, and how many of them are among those `seen` in making the weights."""
+    known = set(seen or ())
+    used = {frame for frame in data.split("all") if known and fingerprint(frame) in known}
+    if split == "auto":
+        test, used_videos = data.split("test"), {frame.video for frame in used}
+        # A public set keeps its published split. Other data that is new to the weights is all fit for testing.
+        is_new = seen is not None and not used and not data.terms
+        unseen = [frame for frame in data.split("all") if frame.video not in used_videos]
+        if test and not is_new and used.isdisjoint(test):
+            split = "test"
+        elif used and unseen:
+            return "unseen videos", unseen, 0
+        else:
+            split = "validation" if used and data.split("validation") else "all"
+    if not (frames := data.split(split)):
+        raise InputError(data.folder, f"has no {split} frames; set split to auto or all")
+    return split, frames, len(used.intersection(frames))
+
+
+def to_prediction(result: FrameResult, labels: Mapping[str, int]) -> Prediction:
+    """A task's result in source pixels. Objects of classes that the dataset lacks cannot be scored, and are refused."""
+    area, objects = result.frame.area, result.objects
+    if unknown := sorted({found.label for found in objects} - labels.keys()):
+        raise UsageError(f"the weights find {unknown[0]!r}, which is not one of the dataset's classes")
+    curve = result.record.get("curve")
+    return Prediction(
+        mask=None if result.mask is None else restore_source(result.mask, area),
+        boxes=area.to_source(np.reshape([found.box for found in objects], (-1, 2))).reshape(-1, 4).astype(np.float32),
+        labels=np.array([labels[found.label] for found in objects], np.int64),
+        scores=np.array([found.score for found in objects], np.float32),
+        lines=[] if curve is None else [np.asarray(curve, float)],
+        extra={**result.record, "result": result},
+    )
+
+
+def _summarise(metrics: Sequence[FrameMetric]) -> dict[str, float]:
+    return {name: math.nan if value is None else value for m in metrics for name, value in m.summary().items()}
