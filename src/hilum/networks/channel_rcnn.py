@@ -1,7 +1,7 @@
 """Channel R-CNN: one DenseNet feeding a Mask R-CNN detection head and a head for the rough cutting curve."""
 
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -165,3 +165,8 @@ class ChannelRCNN(nn.Module):
         """The logits of `forward`, at stride 4."""
         class_logits = self.detection.dense(features.fine)
         return torch.cat([class_logits, self.thorax(features, class_logits)], dim=1)
+
+    def parameter_groups(self, encoder_rate: float) -> list[dict[str, Any]]:
+        """For an optimiser: the pretrained encoder learns at its own, gentler rate."""
+        heads = [value for name, value in self.named_parameters() if not name.startswith("backbone.encoder.")]
+        return [{"params": list(self.backbone.encoder.parameters()), "lr": encoder_rate}, {"params": heads}]

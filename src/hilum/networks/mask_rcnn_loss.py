@@ -59,7 +59,7 @@ def detection_losses(head: DetectionHead, features: Features, objects: Objects) 
     regions, owner = _take(regions, picks), owner.gather(1, picks)
     labels = objects.labels.gather(1, owner) * positive
 
-    pooled = heads.box_roi_pool({"merged": features.merged}, list(regions), [features.size])
+    pooled = heads.box_roi_pool({"merged": features.merged.float()}, list(regions), [features.size])
     class_logits, deltas = heads.box_predictor(heads.box_head(pooled))
     class_loss = _mean(F.cross_entropy(class_logits.float(), labels.flatten(), reduction="none"), used)
     own_deltas = _of_class(deltas.float().unflatten(1, (-1, 4)), labels)
@@ -104,7 +104,7 @@ def _mask_loss(
     head: DetectionHead, features: Features, objects: Objects, regions: Tensor, owner: Tensor, labels: Tensor
 ) -> Tensor:
     heads = head.roi_heads
-    pooled = heads.mask_roi_pool({"merged": features.merged}, list(regions), [features.size])
+    pooled = heads.mask_roi_pool({"merged": features.merged.float()}, list(regions), [features.size])
     logits = _of_class(heads.mask_predictor(heads.mask_head(pooled)).float(), labels)
     count, slots = objects.labels.shape
     planes = owner + slots * torch.arange(count, device=owner.device)[:, None]

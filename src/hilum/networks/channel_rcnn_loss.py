@@ -1,0 +1,70 @@
+"""What Channel R-CNN learns from: detection + class + mask + cut, and the dense class map."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hilum.formats.annotations.records import IGNORE
+from hilum.networks.channel_rcnn import ChannelRCNN, resize
+from hilum.networks.mask_rcnn_loss import detection_losses, objects_from_maps
+
+
+def cut_loss(logits: Tensor, band: Tensor) -> Tensor:
+    """The paper's cutting loss, with soft counts so that it has a gradient.
+
+    The paper's term is minus the log of the share of the predicted curve that lies in the annotation's band. One
+    confident pixel would satisfy it, so the share of the band that is covered counts too, and a pixel-wise
+    cross-entropy keeps the evidence honest on frames without a curve.
+    """
+    logits, band = logits.float(), band.float()
+    curve = logits.sigmoid()
+    inside = (curve * band).sum() + 1
+    shares = torch.log(inside / (curve.sum() + 1)) + torch.log(inside / (band.sum() + 1))
+    return -0.5 * shares * band.amax() + 40 * F.binary_cross_entropy_with_logits(logits, band)
+
+
+def class_map_loss(logits: Tensor, classes: Tensor) -> Tensor:
+    """Cross-entropy, plus Dice over the whole batch so that small structures weigh as much as organs."""
+    logits, classes = logits.float(), classes.long()
+    known = classes != IGNORE
+    entropy = F.cross_entropy(logits, classes, ignore_index=IGNORE, reduction="none").mean()
+    found = logits.softmax(dim=1) * known[:, None]
+    wanted = classes[:, None] == torch.arange(logits.shape[1], device=logits.device).view(-1, 1, 1)
+    overlap, total = (found * wanted).sum(dim=(0, 2, 3)), (found + wanted).sum(dim=(0, 2, 3))
+    return entropy + 1 - ((2 * overlap + 1) / (total + 1))[1:].mean()
+
+
+class DetectionObjective:
+    """The first stage: the backbone and the detection head, from `label` and `instances`.
+
+    Args:
+        class_map_weight: Of the dense class map's loss, against Mask R-CNN's.
+        most_objects: In a frame; further ones are left to the class map.
+    """
+
+    def __init__(self, class_map_weight: float = 3.0, most_objects: int = 16) -> None:
+        self.class_map_weight = class_map_weight
+        self.most_objects = most_objects
+
+    def __call__(self, network: ChannelRCNN, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        features = network.backbone(batch["image"].contiguous(memory_format=torch.channels_last))
+        classes = batch["label"][:, 0]
+        objects = objects_from_maps(
+            classes.masked_fill(classes == IGNORE, 0), batch["instances"][:, 0], self.most_objects
+        )
+        logits = resize(network.detection.dense(features.fine).contiguous(), features.size)
+        class_map = self.class_map_weight * class_map_loss(logits, classes)
+        return detection_losses(network.detection, features, objects) | {"class_map": class_map}
+
+
+class CutObjective:
+    """The second stage: the curve head alone, on fixed features, from the band in `lines`."""
+
+    def __call__(self, network: ChannelRCNN, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        if network.backbone.training:
+            network.backbone.eval()  # fixed features include the normalisation statistics
+            network.detection.eval()
+        with torch.no_grad():
+            features = network.backbone(batch["image"].contiguous(memory_format=torch.channels_last))
+            class_logits = network.detection.dense(features.fine)
+        return {"cut": cut_loss(resize(network.thorax(features, class_logits), features.size), batch["lines"])}

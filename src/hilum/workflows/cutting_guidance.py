@@ -1,0 +1,173 @@
+"""The cutting guidance task: tissue and instruments outlined, and a curve that keeps off protected tissue."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hilum.core.errors import UsageError
+from hilum.core.frame import Detection, Frame, FrameResult
+from hilum.core.timeline import Timeline
+from hilum.guidance.canvas import AMBER, BLACK, GREEN, Canvas
+from hilum.guidance.cutting_path import CurveStatus, CuttingPlan, CuttingPlanner
+from hilum.guidance.instance_masks import FoundInstances
+from hilum.guidance.label_maps import enlarge_labels
+from hilum.guidance.scene_memory import SceneMemory
+from hilum.guidance.tissue_roles import RoleNames, TissueRoles
+from hilum.inferers.channel_inferer import Channels
+from hilum.inferers.frame_model import FrameModel
+from hilum.reports.video import TaskReport
+from hilum.transforms.cutting_data import CurveSource
+from hilum.workflows.video_task import VideoTask
+
+DEMONSTRATION_CAPTION = "This curve demonstrates the method. It was not learnt from surgeons."
+DEMONSTRATION_NOTICE = (
+    "The cutting curve demonstrates the method and was not learnt from surgeons: "
+    "its training curves are model-labelled, derived from tissue masks by a rule."
+)
+NEVER_A_CURVE = {
+    CurveStatus.NOT_LEARNT: "These weights were trained without cutting curves, so none is drawn.",
+    CurveStatus.NOTHING_PROTECTED: "None of these weights' classes is marked as protected, so no curve is drawn. "
+    "Name the classes to keep off with --protect.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Guidance:
+    """A frame's `detail`: what the network saw, and the plan made of it.
+
+    Attributes:
+        maps: (classes + 1, height, width): this frame's class probabilities, then its curve evidence.
+        instances: Every object, however low its score.
+    """
+
+    maps: np.ndarray
+    mask: np.ndarray
+    instances: FoundInstances
+    plan: CuttingPlan = CuttingPlan(CurveStatus.WEAK_EVIDENCE)
+
+
+class CuttingGuidance(VideoTask):
+    """Segments each frame and plans its cutting curve.
+
+    Args:
+        model: Gives `Channels` for each frame.
+        labels: Class name to value, from the weights.
+        roles: Which classes are protected, and so on.
+        curve_source: Where the weights' training curves came from.
+        planner: Refines the rough curve.
+        min_score: Objects below it are not listed.
+        instance_weight: Share of Mask R-CNN's masks in the label map; the rest is the dense class map.
+        steady_s: Time constant over which the curve is steadied.
+        hold_s: How long the curve carries on behind an instrument.
+    """
+
+    title = "Cutting guidance"
+
+    def __init__(
+        self,
+        model: FrameModel,
+        labels: Mapping[str, int],
+        roles: RoleNames,
+        curve_source: str,
+        planner: CuttingPlanner,
+        min_score: float = 0.5,
+        instance_weight: float = 0.3,
+        steady_s: float = 0.15,
+        hold_s: float = 2.0,
+    ) -> None:
+        if not (0 <= min_score <= 1 and 0 <= instance_weight <= 1):
+            raise UsageError("min_score and instance_weight must be from 0 to 1")
+        if steady_s < 0 or hold_s < 0:
+            raise UsageError("steady_s and hold_s cannot be negative")
+        self.model = model
+        self.labels = labels
+        self.role_names = roles
+        self.roles = TissueRoles.from_names(labels, roles)
+        self.curve_source = curve_source
+        self.planner = planner
+        self.min_score = min_score
+        self.instance_weight = instance_weight
+        self.steady_s = steady_s
+        self.hold_s = hold_s
+        self._names = {value: name for name, value in labels.items()}
+        self._statuses = Timeline()
+
+    @property
+    def _standing_refusal(self) -> CurveStatus | None:
+        """Why no frame at all can have a curve, if so."""
+        if self.curve_source == CurveSource.NONE:
+            return CurveStatus.NOT_LEARNT
+        return None if self.roles.protected else CurveStatus.NOTHING_PROTECTED
+
+    def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
+        self._statuses = Timeline()
+        memory = SceneMemory(self.roles.instruments, self.steady_s, self.hold_s)
+        plan = CuttingPlan(self._standing_refusal or CurveStatus.WEAK_EVIDENCE)
+        for frame, seen in self.model.stream(frames, live, then=self._segment):
+            if self._standing_refusal is None:
+                maps = memory.update(frame.image, seen.maps, frame.time_s)
+                previous = plan.curve if memory.continued else None
+                plan = self.planner.plan(seen.mask, maps[:-1], maps[-1], self.roles, previous)
+            self._statuses.add(frame.time_s, [plan.status.value])
+            yield self._result(frame, replace(seen, plan=plan))
+
+    def _segment(self, frame: Frame, output: Channels) -> Guidance:
+        instances = FoundInstances(**{key: values.numpy() for key, values in output.objects.items()})
+        maps = output.maps.numpy().copy()
+        maps[:-1] = instances.blended_into(maps[:-1], self.instance_weight)
+        return Guidance(maps, enlarge_labels(maps[:-1], frame.shape), instances)
+
+    def _result(self, frame: Frame, guidance: Guidance) -> FrameResult:
+        found, plan = guidance.instances, guidance.plan
+        objects = [
+            Detection(self._names[label], float(score), tuple((box * (frame.shape[::-1] * 2)).tolist()))
+            for label, score, box in zip(found.labels, found.scores, found.boxes, strict=True)
+            if score >= self.min_score
+        ]
+        record = {
+            "curve": None if plan.curve is None else frame.area.to_source(plan.curve).round(1).tolist(),
+            "curve_status": plan.status.value,
+            "curve_evidence": round(plan.evidence, 3),
+        }
+        interest = len(objects) / 100 + (0 if plan.curve is None else 1 + plan.evidence)
+        return FrameResult(frame, objects, guidance.mask, record, guidance, interest)
+
+    def draw(self, canvas: Canvas, result: FrameResult) -> None:
+        guidance: Guidance = result.detail
+        protected = self.role_names["protected"]
+        canvas.mask(guidance.mask, 0.15, [name for name in self.labels if name not in protected])
+        canvas.mask(guidance.mask, 0.4, protected)
+        if guidance.plan.curve is None:
+            canvas.caption(f"No curve: {guidance.plan.status.value}", AMBER)
+        else:
+            canvas.line(guidance.plan.curve, BLACK, weight=3.5)
+            canvas.line(guidance.plan.curve, GREEN, weight=2)
+            canvas.caption("Cutting curve", GREEN)
+        # Names stand in a legend, because tags on the objects would hide the very place to cut.
+        for name, value in self.labels.items():
+            if value and (guidance.mask[::4, ::4] == value).any():
+                canvas.caption(f"{name} (protected)" if name in protected else name, canvas.colours[name])
+        if self.curve_source == CurveSource.RULE:
+            canvas.caption(DEMONSTRATION_CAPTION, bottom=True)
+
+    def report(self) -> TaskReport:
+        counts = self._statuses.frames
+        notices = [DEMONSTRATION_NOTICE] if self.curve_source == CurveSource.RULE else []
+        if self._standing_refusal is not None:
+            notices.append(NEVER_A_CURVE[self._standing_refusal])
+        facts = {
+            "source": self.curve_source,
+            "protected": self.role_names["protected"],
+            "margin": self.planner.margin,
+            "frames": counts,
+        }
+        drawn = counts.get(CurveStatus.DRAWN, 0) / max(sum(counts.values()), 1)
+        return TaskReport(
+            facts={"curve": facts},
+            figures={"Frames with a curve": f"{drawn:.0%}"},
+            notices=notices,
+            timelines={"Cutting curve": self._statuses},
+            template="cutting.html",
+            context=facts,
+        )
