@@ -19,7 +19,7 @@ from hilum.core.streams import in_background
 from hilum.formats.atomic import atomic_folder
 from hilum.formats.video.footage import Footage
 from hilum.formats.video.reader import read_frames
-from hilum.formats.video.results import ResultWriter
+from hilum.formats.video.results import MASKS, OVERLAY, RECORDS, ResultWriter
 from hilum.formats.video.sources import VideoSource
 from hilum.guidance.canvas import Canvas
 from hilum.guidance.colours import label_colours
@@ -30,6 +30,7 @@ from hilum.workflows.console import progress_bar, say
 from hilum.workflows.video_stills import StillPicker
 from hilum.workflows.video_task import VideoTask
 
+OUTPUTS = (OVERLAY, RECORDS, f"{MASKS}/*.png", "report.html", "report.json")
 FRAMES_IN_HAND = 4
 CORES_PER_CODEC_THREAD = 4
 
@@ -88,7 +89,10 @@ class VideoJob(CohortJob[VideoSource]):
     def process(self, item: VideoSource) -> CaseResult:
         started = time.perf_counter()
         folder = self._folder(item)
-        with closing(item.open(self.fps, _codec_threads())) as footage, atomic_folder(folder) as draft:
+        with (
+            closing(item.open(self.fps, _codec_threads())) as footage,
+            atomic_folder(folder, replacing=OUTPUTS) as draft,
+        ):
             summary = VideoSummary(folder.name, self.task.title, item.fingerprint, footage, dict(self.task.labels))
             picker = StillPicker()
             writer = ResultWriter(draft, footage, summary.labels, self.save_masks, _codec_threads())

@@ -95,6 +95,11 @@ def crop_picture(image: np.ndarray, area: PictureArea) -> np.ndarray:
     return cv2.copyTo(picture, area.visible, np.zeros(picture.shape, np.uint8))
 
 
+def crop_labels(mask: np.ndarray, area: PictureArea) -> np.ndarray:
+    """A label map of the source frame in picture pixels."""
+    return np.ascontiguousarray(_resized(mask[area.window], area.shape, cv2.INTER_NEAREST_EXACT))
+
+
 def restore_source(picture: np.ndarray, area: PictureArea) -> np.ndarray:
     """A picture (RGB) or label map (2D) of any size back on the source grid, with zeros for the borders."""
     x0, y0, x1, y1 = area.box

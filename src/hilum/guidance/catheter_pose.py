@@ -1,0 +1,197 @@
+"""A catheter's pose from its mask, after Tanzi et al. (2021): contour, convex hull, anchor, centroid, two areas."""
+
+import math
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from hilum.core.errors import UsageError
+from hilum.core.frame import Shape
+from hilum.core.pose import FIELD_OF_VIEW_DEGREES, Pose, focal_length
+
+CATHETER_NAMES = ("catheter", "tube")
+TOOL_NAMES = ("tool", "instrument")
+
+LEAST_AREA = 0.001
+"""Share of the picture; less is a speck."""
+
+EDGE = 0.015
+"""Share of the picture's shorter side within which a mask touches the edge."""
+
+SLICES = 100
+CAP = 0.2
+"""Share of the length whose middle line locates the tip from side to side."""
+
+
+class NoPose(StrEnum):
+    """Why a frame has no pose."""
+
+    NO_CATHETER = "no catheter"
+    TIP_OUT_OF_VIEW = "tip out of view"
+    TIP_HIDDEN = "tip behind a tool"
+
+
+class PoseFinder:
+    """Finds the pose in a label map.
+
+    Args:
+        labels: Name to mask value. One name must hold the word catheter or tube; tool or instrument marks a tool.
+        field_of_view_degrees: The scope's, across the picture's diagonal. It turns taper into tilt.
+    """
+
+    def __init__(self, labels: Mapping[str, int], field_of_view_degrees: float = FIELD_OF_VIEW_DEGREES) -> None:
+        names = [name for word in CATHETER_NAMES for name in labels if word in name.lower()]
+        if not names:
+            raise UsageError(f"no label is called catheter or tube; these weights know {', '.join(labels)}")
+        if not 1 <= field_of_view_degrees <= 170:
+            raise UsageError(f"field_of_view_degrees must be from 1 to 170, got {field_of_view_degrees}")
+        self.name = names[0]
+        self.value = labels[self.name]
+        self.tool_values = [value for name, value in labels.items() if any(w in name.lower() for w in TOOL_NAMES)]
+        self.field_of_view_degrees = field_of_view_degrees
+
+    def __call__(self, mask: np.ndarray, visible: np.ndarray | None = None) -> Pose | NoPose:
+        """The pose in a uint8 label map with square pixels; `visible` is zero outside the scope's outline."""
+        hull = catheter_hull(mask == self.value)
+        if hull is None:
+            return NoPose.NO_CATHETER
+        outline = _evenly_spaced(hull)
+        shaft = _free_shaft(outline, _on_edge(outline, mask.shape[:2], visible))
+        if shaft is None:
+            return NoPose.TIP_OUT_OF_VIEW
+        pose = _fit(shaft, focal_length(mask.shape[:2], self.field_of_view_degrees))
+        return NoPose.TIP_HIDDEN if self._ends_at_tool(mask, pose) else pose
+
+    def tools(self, mask: np.ndarray) -> np.ndarray:
+        """Where a label map shows tools."""
+        found = np.zeros(mask.shape, bool)
+        for value in self.tool_values:
+            found |= mask == value
+        return found
+
+    def _ends_at_tool(self, mask: np.ndarray, pose: Pose) -> bool:
+        """A catheter that ends squarely at a tool goes on behind it, to a tip that cannot be placed."""
+        along, across = pose.direction, pose.direction[::-1] * (1, -1)
+        probes = [pose.anchor + pose.width * (side * across - 0.15 * along) for side in np.linspace(-0.4, 0.4, 5)]
+        return bool(self.tools(_values_at(mask, np.array(probes))).all())
+
+
+def catheter_hull(inside: np.ndarray) -> np.ndarray | None:
+    """The convex hull (n, 2) of the largest region, and of others in line with it, as when a tool lies across."""
+    contours, _ = cv2.findContours(inside.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    pieces = sorted(contours, key=cv2.contourArea, reverse=True)
+    if not pieces or (area := cv2.contourArea(pieces[0])) < LEAST_AREA * inside.size:
+        return None
+    hull = cv2.convexHull(pieces[0])
+    for piece in pieces[1:4]:
+        joined, added = cv2.convexHull(np.concatenate([hull, piece])), cv2.contourArea(piece)
+        if added > 0.05 * area and cv2.contourArea(joined) < 1.6 * (cv2.contourArea(hull) + added):
+            hull = joined
+    corners = hull + np.array([[0, 0], [1, 0], [0, 1], [1, 1]], np.int32)  # A contour runs through pixels, not round.
+    return cv2.convexHull(corners.reshape(-1, 2))[:, 0].astype(float)
+
+
+class _Shaft(NamedTuple):
+    """A convex outline, roughly the way it runs from the tip, and the two points where it meets the picture's edge."""
+
+    outline: np.ndarray
+    direction: np.ndarray
+    exits: np.ndarray | None
+
+
+class _Profile(NamedTuple):
+    """A shaft in equal slices from the tip on: their distances from it, their middles (n, 2) and their widths."""
+
+    distances: np.ndarray
+    middles: np.ndarray
+    widths: np.ndarray
+
+    def centroid(self, part: np.ndarray) -> np.ndarray:
+        return np.average(self.middles[part], axis=0, weights=self.widths[part] + 1e-9)
+
+
+def _evenly_spaced(polygon: np.ndarray, count: int = 256) -> np.ndarray:
+    closed = np.concatenate([polygon, polygon[:1]])
+    travelled = np.concatenate([[0], np.linalg.norm(np.diff(closed, axis=0), axis=1).cumsum()])
+    stops = np.linspace(0, travelled[-1], count, endpoint=False)
+    return np.column_stack([np.interp(stops, travelled, column) for column in closed.T])
+
+
+def _values_at(image: np.ndarray, points: np.ndarray) -> np.ndarray:
+    columns, rows = np.moveaxis(points.clip(0, np.subtract(image.shape[::-1], 1)).astype(int), -1, 0)
+    return image[rows, columns]
+
+
+def _on_edge(points: np.ndarray, shape: Shape, visible: np.ndarray | None) -> np.ndarray:
+    around = points[:, None] + EDGE * min(shape) * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
+    outside = ((around < 0) | (around > shape[::-1])).any(axis=2)
+    if visible is not None:
+        outside |= _values_at(visible, around) == 0
+    return outside.any(axis=1)
+
+
+def _free_shaft(outline: np.ndarray, on_edge: np.ndarray) -> _Shaft | None:
+    """Tells the tip's end from the other: it is the end in view, or the upper one if both are. None if neither is."""
+    touches = np.flatnonzero(on_edge)
+    if not touches.size:
+        moments = cv2.moments(outline.astype(np.float32))
+        # A round blob has no long axis, so lean towards upright.
+        upright = 0.15 * (moments["mu20"] + moments["mu02"])
+        angle = math.atan2(2 * moments["mu11"], moments["mu02"] - moments["mu20"] + upright) / 2
+        return _Shaft(outline, np.array([math.sin(angle), math.cos(angle)]), None)
+    gaps = np.diff(touches, append=touches[0] + len(outline))
+    longest, *others = np.sort(gaps)[::-1]
+    if longest < len(outline) / 4 or (others and others[0] > longest / 2):
+        return None
+    arc = np.roll(outline, -touches[gaps.argmax()], axis=0)[: longest + 1]
+    moments = cv2.moments(arc.astype(np.float32))
+    if moments["m00"] < 1:
+        return None
+    exits = arc[[0, -1]]
+    direction = exits.mean(axis=0) - np.array([moments["m10"], moments["m01"]]) / moments["m00"]
+    return _Shaft(arc, direction / np.linalg.norm(direction), exits)
+
+
+def _profile(outline: np.ndarray, direction: np.ndarray) -> _Profile:
+    across = direction[::-1] * (1, -1)
+    along, side = outline @ direction, outline @ across
+    stops = along.min() + np.ptp(along) * (np.arange(SLICES) + 0.5) / SLICES
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shares = (stops[:, None] - along) / (np.roll(along, -1) - along)
+        crossings = np.where((shares >= 0) & (shares <= 1), side + shares * (np.roll(side, -1) - side), np.nan)
+    left, right = np.fmin.reduce(crossings, axis=1), np.fmax.reduce(crossings, axis=1)
+    return _Profile(
+        stops - along.min(), np.outer(stops, direction) + np.outer((left + right) / 2, across), right - left
+    )
+
+
+def _fit(shaft: _Shaft, focal: float) -> Pose:
+    direction = shaft.direction
+    for _ in range(2):  # The second pass slices along the first one's answer.
+        profile = _profile(shaft.outline, direction)
+        distances, length = profile.distances, profile.distances[-1]
+        cap = profile.centroid(distances < CAP * length)
+        anchor = cap - direction * (cap @ direction - (shaft.outline @ direction).min())
+        # Neither the rounded end nor a slanting cut by the picture's edge says anything about the shaft.
+        start = min(profile.widths[SLICES // 5] / 2, 0.3 * length)
+        end = length - start if shaft.exits is None else ((shaft.exits - anchor) @ direction).min()
+        body = (distances >= start) & (distances <= max(end, 0.7 * length))
+        centroid = profile.centroid(body)
+        centroid_distance = (centroid - anchor) @ direction
+        direction = (centroid - anchor) / np.linalg.norm(centroid - anchor)
+    width, taper = _taper(profile, body & (distances <= centroid_distance), body & (distances > centroid_distance))
+    # A cylinder's image widens by tan(tilt) / focal length of its width with each pixel along it.
+    return Pose(tuple(anchor.tolist()), width, math.atan(focal * taper / width), math.atan2(*direction))
+
+
+def _taper(profile: _Profile, upper: np.ndarray, lower: np.ndarray) -> tuple[float, float]:
+    """Width at the tip, and its growth per pixel, of the trapezoid that has these two parts' areas."""
+    (near, narrow), (far, wide) = (
+        (profile.distances[part].mean(), profile.widths[part].mean()) for part in (upper, lower)
+    )
+    taper = (wide - narrow) / (far - near)
+    # Tissue that closes over the catheter leaves a wedge, whose point is not the catheter's width.
+    return float(max(narrow - taper * near, narrow / 2)), float(taper)

@@ -1,0 +1,122 @@
+"""The patient's model, shaded and see-through, laid over a picture at a catheter's pose."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from hilum.core.pose import Pose
+from hilum.core.surface import Surface
+from hilum.guidance.rasteriser import rasterise
+
+SPRITE_PIXELS = 384
+TILT_STEP = 0.025
+"""Radians. A point 20 mm from the anchor is drawn at most a quarter of a millimetre from its place."""
+
+KEPT_SPRITES = 24
+LESION_OPACITY = 0.8
+AMBIENT = 0.3
+TOWARDS_HEAD = (0.0, 0.0, 1.0)
+
+
+class ModelOverlay:
+    """Draws surfaces in parallel projection, lit from the camera as an endoscope lights its scene.
+
+    Seen so, the anchor, scale and Z rotation only move a flat picture. The mesh is rasterised again only for a new
+    X rotation, and recent pictures are kept.
+
+    Args:
+        surfaces: In LPS millimetres. Those whose label has the property `lesion` show through the others.
+        anchor: The point that sits on the catheter's tip; by default the middle of the organ's first end along `axis`.
+        axis: The way the catheter runs from its tip; by default towards the head, as from a prostate's apex.
+        opacity: Of the organ, from 0 to 1.
+    """
+
+    def __init__(
+        self,
+        surfaces: Sequence[Surface],
+        anchor: Sequence[float] | None = None,
+        axis: Sequence[float] | None = None,
+        opacity: float = 0.45,
+    ) -> None:
+        self.surfaces = surfaces
+        self.opacity = opacity
+        self._to_view = _view_axes(np.array(TOWARDS_HEAD if axis is None else axis, float))
+        self.axis = self._to_view[1]
+        self._organ = [surface for surface in surfaces if not surface.label.properties.get("lesion")]
+        self._lesions = [surface for surface in surfaces if surface.label.properties.get("lesion")]
+        self.anchor = _first_end(self._organ or surfaces, self.axis) if anchor is None else np.array(anchor, float)
+        vertices = np.concatenate([surface.vertices for surface in surfaces])
+        self.centre = (vertices.min(axis=0) + vertices.max(axis=0)) / 2
+        self.radius_mm = float(np.linalg.norm(vertices - self.centre, axis=1).max())
+        self._pixels_per_mm = (SPRITE_PIXELS / 2 - 2) / self.radius_mm
+        self._sprite = lru_cache(KEPT_SPRITES)(self._render)
+
+    def draw(self, image: np.ndarray, pose: Pose, diameter_mm: float, in_front: np.ndarray | None = None) -> None:
+        """Blends the model into an RGB picture, except where the boolean `in_front` is set."""
+        sprite, anchor_in_sprite = self._sprite(round(pose.rotation_x / TILT_STEP))
+        sine, cosine = pose.direction
+        linear = pose.width / diameter_mm / self._pixels_per_mm * np.array([[cosine, sine], [-sine, cosine]])
+        corners = (np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * sprite.shape[1::-1] - anchor_in_sprite) @ linear.T
+        bounds = [np.floor(corners.min(axis=0) + pose.anchor), np.ceil(corners.max(axis=0) + pose.anchor)]
+        (x0, y0), (x1, y1) = np.clip(bounds, 0, image.shape[1::-1]).astype(int).tolist()
+        if x0 == x1 or y0 == y1:
+            return
+        # OpenCV counts from pixel centres.
+        shift = linear @ (0.5 - anchor_in_sprite) + pose.anchor - (x0 + 0.5, y0 + 0.5)
+        layer = cv2.warpAffine(sprite, np.column_stack([linear, shift]), (x1 - x0, y1 - y0))
+        picture = image[y0:y1, x0:x1]
+        clearness = cv2.cvtColor(cv2.bitwise_not(cv2.extractChannel(layer, 3)), cv2.COLOR_GRAY2RGB)
+        blended = cv2.add(cv2.multiply(picture, clearness, scale=1 / 255), cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB))
+        cv2.copyTo(blended, None if in_front is None else (~in_front[y0:y1, x0:x1]).view(np.uint8), picture)
+
+    def _render(self, tilt_steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The model at one X rotation as premultiplied RGBA, cut to its outline, and the anchor's place in that."""
+        sine, cosine = math.sin(tilt_steps * TILT_STEP), math.cos(tilt_steps * TILT_STEP)
+        rotation = np.array([[1, 0, 0], [0, cosine, sine], [0, -sine, cosine]]) @ self._to_view
+        sprite = self._layer(self._organ, rotation, self.opacity)
+        if self._lesions:
+            lesions = self._layer(self._lesions, rotation, max(LESION_OPACITY, self.opacity))
+            sprite = cv2.add(lesions, cv2.multiply(sprite, cv2.merge([~lesions[..., 3]] * 4), scale=1 / 255))
+        sprite = cv2.GaussianBlur(sprite, (3, 3), 0.6)
+        x, y, width, height = cv2.boundingRect(cv2.extractChannel(sprite, 3))
+        anchor = self._project(self.anchor, rotation)[:2] - (x, y)
+        return sprite[y : y + max(height, 1), x : x + max(width, 1)].copy(), anchor
+
+    def _layer(self, surfaces: Sequence[Surface], rotation: np.ndarray, opacity: float) -> np.ndarray:
+        """Parts show through one another, the nearer more strongly, and together have `opacity`."""
+        sums = np.zeros((4, SPRITE_PIXELS**2), np.float32)
+        for surface in surfaces:
+            shades = AMBIENT + (1 - AMBIENT) * np.abs(surface.normals @ rotation[2])
+            points = self._project(surface.vertices, rotation)
+            covered, nearness, shade = rasterise(points, shades, surface.faces, SPRITE_PIXELS)
+            weight = np.exp(6 * nearness)
+            for channel, level in zip(sums, surface.label.colour, strict=False):
+                channel[covered] += weight * shade * level
+            sums[3, covered] += weight * 255
+        layer = sums * (255 * opacity / np.maximum(sums[3], 1))
+        return cv2.merge(list(layer.astype(np.uint8).reshape(4, SPRITE_PIXELS, SPRITE_PIXELS)))
+
+    def _project(self, points: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+        """LPS points to x and y in the uncut sprite, and nearness."""
+        scale = np.array([self._pixels_per_mm, self._pixels_per_mm, -0.5 / self.radius_mm])
+        return (points - self.centre) @ (rotation.T * scale) + (SPRITE_PIXELS / 2, SPRITE_PIXELS / 2, 0.5)
+
+
+def _view_axes(axis: np.ndarray) -> np.ndarray:
+    """Rows: right, down and away from the camera at zero rotation. The patient's front faces the camera if it can."""
+    down = axis / np.linalg.norm(axis)
+    behind = np.array([0.0, 1, 0] if abs(down[1]) < 0.95 else [0.0, 0, -np.sign(down[1])])
+    right = np.cross(down, behind)
+    right /= np.linalg.norm(right)
+    return np.array([right, down, np.cross(right, down)])
+
+
+def _first_end(surfaces: Sequence[Surface], axis: np.ndarray) -> np.ndarray:
+    vertices = np.concatenate([surface.vertices for surface in surfaces])
+    along = vertices @ axis
+    end = vertices[along <= along.min() + 0.1 * np.ptp(along)]
+    middle = (end.min(axis=0) + end.max(axis=0)) / 2
+    return middle + (along.min() - middle @ axis) * axis

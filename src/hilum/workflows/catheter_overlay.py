@@ -1,0 +1,173 @@
+"""The catheter overlay bundle's work on a video."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hilum.core.errors import UsageError
+from hilum.core.frame import Frame, FrameResult
+from hilum.core.pose import FIELD_OF_VIEW_DEGREES, Pose
+from hilum.core.timeline import Timeline
+from hilum.evaluators.pose_metrics import Jitter
+from hilum.guidance.canvas import AMBER, WHITE, Canvas
+from hilum.guidance.catheter_pose import LEAST_AREA, NoPose, PoseFinder
+from hilum.guidance.label_maps import enlarge_labels, find_objects
+from hilum.guidance.model_overlay import ModelOverlay
+from hilum.guidance.pose_smoothing import PoseSmoother
+from hilum.inferers.frame_model import FrameModel
+from hilum.reports.page import format_number
+from hilum.reports.video import TaskReport
+from hilum.workflows.video_task import VideoTask
+
+Triple = str | Sequence[float] | None
+FOUND = "found"
+
+
+class CatheterOverlay(VideoTask):
+    """Segments the catheter and tools, finds the catheter's pose, and lays the patient's model over it.
+
+    Args:
+        model: Gives a logit for each label.
+        labels: Name to mask value.
+        mesh: The patient's model, as one path or several. Without it the pose alone is drawn.
+        anchor: The model's point that sits on the catheter's tip, in LPS millimetres.
+        axis: The way the catheter runs through the model from its tip, in LPS.
+        lesions: Names or label values of the model's parts that are lesions.
+        diameter_mm: The catheter's, which sets the model's scale.
+        field_of_view_degrees: The scope's, across the picture's diagonal.
+        opacity: Of the organ, from 0 to 1.
+        least_score: A region with a lower mean probability is dropped.
+        smoothing: Whether to steady the pose over time.
+    """
+
+    title = "Catheter overlay"
+
+    def __init__(
+        self,
+        model: FrameModel,
+        labels: Mapping[str, int],
+        mesh: str | Path | Sequence[str | Path] | None = None,
+        anchor: Triple = None,
+        axis: Triple = None,
+        lesions: str | int | Sequence[str | int] = (),
+        diameter_mm: float = 6.0,
+        field_of_view_degrees: float = FIELD_OF_VIEW_DEGREES,
+        opacity: float = 0.45,
+        least_score: float = 0.6,
+        smoothing: bool = True,
+    ) -> None:
+        if not 0.3 <= diameter_mm <= 30:
+            raise UsageError(f"diameter_mm must be from 0.3 to 30 (a French size is 3 times it), got {diameter_mm}")
+        if not 0 < opacity <= 1:
+            raise UsageError(f"opacity must be above 0 and at most 1, got {opacity}")
+        if mesh is None and (anchor is not None or axis is not None or lesions):
+            raise UsageError("anchor, axis and lesions describe a mesh, but none was given")
+        self.model = model
+        self.labels = labels
+        self.find_pose = PoseFinder(labels, field_of_view_degrees)
+        self.overlay = None if mesh is None else _load_overlay(mesh, anchor, axis, lesions, opacity)
+        self.diameter_mm = diameter_mm
+        self.least_score = least_score
+        self.smoothing = smoothing
+
+    def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
+        smooth = PoseSmoother()
+        self._statuses, self._jitter = Timeline(), Jitter()
+        for frame, result in self.model.stream(frames, live, self._interpret):
+            status, pose = (FOUND, result.detail) if isinstance(result.detail, Pose) else (result.detail.value, None)
+            if self.smoothing:
+                pose = smooth(pose, frame.time_s, frame.shape)
+            self._statuses.add(frame.time_s, [status])
+            self._jitter.add(pose)
+            result.record = {"pose": pose and self._pose_record(pose, frame), "pose_status": status}
+            result.detail, result.interest = pose, len(result.objects) + 100 * bool(pose)
+            yield result
+
+    def draw(self, canvas: Canvas, result: FrameResult) -> None:
+        pose, mask = result.detail, result.mask
+        if mask is None or result.record["pose_status"] == NoPose.NO_CATHETER:
+            return
+        if pose is None:
+            canvas.caption(f"No overlay: {result.record['pose_status']}", AMBER)
+            return
+        if self.overlay:
+            self.overlay.draw(canvas.image, pose, self.diameter_mm, self.find_pose.tools(mask))
+        else:
+            canvas.mask(mask, opacity=0.2)
+            canvas.line([pose.anchor, pose.anchor + 1.5 * pose.width * pose.direction], WHITE)
+        canvas.dot(pose.anchor, WHITE)
+
+    def report(self) -> TaskReport:
+        counts, jitter = self._statuses.frames, self._jitter.summary()
+        model = self.overlay and {
+            "anchor_mm": self.overlay.anchor.round(2),
+            "axis": self.overlay.axis.round(4),
+            "parts": [
+                {"name": label.name, "colour": label.hex_colour, "lesion": label.properties["lesion"]}
+                for label in (surface.label for surface in self.overlay.surfaces)
+            ],
+        }
+        facts = {"pose": {"frames": counts, **jitter, "diameter_mm": self.diameter_mm}, "model": model}
+        return TaskReport(
+            facts,
+            figures={
+                "Frames with a pose": format_number(100 * counts.get(FOUND, 0) / sum(counts.values()), 0, " %"),
+                "Anchor jitter": format_number(jitter.get("anchor_jitter_px"), 1, " px"),
+            },
+            notices=[] if FOUND in counts else [f"No {self.find_pose.name} tip was seen, so nothing is overlaid."],
+            timelines={"Pose": self._statuses},
+            template="catheter_overlay.html",
+            context=facts,
+        )
+
+    def _interpret(self, frame: Frame, logits: torch.Tensor) -> FrameResult:
+        probabilities = logits.contiguous().softmax(0).numpy()
+        mask = enlarge_labels(probabilities, frame.shape)
+        if frame.area.visible is not None:
+            mask &= frame.area.visible
+        objects = find_objects(mask, probabilities, self.labels, LEAST_AREA / 2, self.least_score)
+        return FrameResult(frame, objects, mask, detail=self.find_pose(mask, frame.area.visible))
+
+    def _pose_record(self, pose: Pose, frame: Frame) -> dict[str, Any]:
+        return {
+            "anchor": frame.area.to_source(pose.anchor).round(2).tolist(),
+            "pixels_per_mm": round(pose.width / self.diameter_mm, 3),
+            "rotation_x": round(pose.rotation_x, 4),
+            "rotation_z": round(pose.rotation_z, 4),
+        }
+
+
+def _load_overlay(mesh: Any, anchor: Triple, axis: Triple, lesions: Any, opacity: float) -> ModelOverlay:
+    from hilum.formats.patient_model import read_patient_model  # trimesh is slow to import.
+
+    point, direction = _three_numbers(anchor, "anchor"), _three_numbers(axis, "axis")
+    if direction is not None and not any(direction):
+        raise UsageError("axis must have a direction, but is 0,0,0")
+    surfaces = read_patient_model([Path(str(path)) for path in _listed(mesh)], _listed(lesions))
+    overlay = ModelOverlay(surfaces, point, direction, opacity)
+    if np.linalg.norm(overlay.anchor - overlay.centre) > 2 * overlay.radius_mm:
+        centre = ",".join(f"{part:.0f}" for part in overlay.centre)
+        raise UsageError(f"anchor lies far outside the model, whose middle is at {centre} (LPS millimetres)")
+    return overlay
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _three_numbers(value: Triple, key: str) -> list[float] | None:
+    if value is None:
+        return None
+    try:
+        parts = re.split(r"[,;\s]+", value.strip("()[] ")) if isinstance(value, str) else value
+        numbers = [float(part) for part in parts]
+    except (TypeError, ValueError):
+        numbers = []
+    if len(numbers) != 3 or not all(map(math.isfinite, numbers)):
+        raise UsageError(f"{key} must be three numbers, x,y,z; got {value!r}")
+    return numbers
