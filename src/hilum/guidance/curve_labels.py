@@ -9,6 +9,7 @@ import numpy as np
 from hilum.guidance.cutting_cost import distance_to
 from hilum.guidance.polylines import arc_lengths, densify, smooth, values_at
 
+BAND_HALF_WIDTH = 0.016  # share of the height: the paper's confidence interval round a curve
 TOUCH = 0.012  # share of the height: masks drawn side by side leave a gap about this wide
 
 

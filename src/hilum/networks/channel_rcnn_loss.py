@@ -7,6 +7,7 @@ from torch import Tensor
 from hilum.formats.annotations.records import IGNORE
 from hilum.networks.channel_rcnn import ChannelRCNN, resize
 from hilum.networks.mask_rcnn_loss import detection_losses, objects_from_maps
+from hilum.networks.segmentation_loss import SegmentationLoss
 
 
 def cut_loss(logits: Tensor, band: Tensor) -> Tensor:
@@ -23,17 +24,6 @@ def cut_loss(logits: Tensor, band: Tensor) -> Tensor:
     return -0.5 * shares * band.amax() + 40 * F.binary_cross_entropy_with_logits(logits, band)
 
 
-def class_map_loss(logits: Tensor, classes: Tensor) -> Tensor:
-    """Cross-entropy, plus Dice over the whole batch so that small structures weigh as much as organs."""
-    logits, classes = logits.float(), classes.long()
-    known = classes != IGNORE
-    entropy = F.cross_entropy(logits, classes, ignore_index=IGNORE, reduction="none").mean()
-    found = logits.softmax(dim=1) * known[:, None]
-    wanted = classes[:, None] == torch.arange(logits.shape[1], device=logits.device).view(-1, 1, 1)
-    overlap, total = (found * wanted).sum(dim=(0, 2, 3)), (found + wanted).sum(dim=(0, 2, 3))
-    return entropy + 1 - ((2 * overlap + 1) / (total + 1))[1:].mean()
-
-
 class DetectionObjective:
     """The first stage: the backbone and the detection head, from `label` and `instances`.
 
@@ -45,6 +35,7 @@ class DetectionObjective:
     def __init__(self, class_map_weight: float = 3.0, most_objects: int = 16) -> None:
         self.class_map_weight = class_map_weight
         self.most_objects = most_objects
+        self.class_map_loss = SegmentationLoss()
 
     def __call__(self, network: ChannelRCNN, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         features = network.backbone(batch["image"].contiguous(memory_format=torch.channels_last))
@@ -53,7 +44,7 @@ class DetectionObjective:
             classes.masked_fill(classes == IGNORE, 0), batch["instances"][:, 0], self.most_objects
         )
         logits = resize(network.detection.dense(features.fine).contiguous(), features.size)
-        class_map = self.class_map_weight * class_map_loss(logits, classes)
+        class_map = self.class_map_weight * self.class_map_loss(logits, batch["label"])
         return detection_losses(network.detection, features, objects) | {"class_map": class_map}
 
 

@@ -11,13 +11,11 @@ import torch
 from hilum.formats.annotations.dataset import LabelledSet
 from hilum.formats.annotations.raster import LINE
 from hilum.formats.annotations.records import Annotation
-from hilum.guidance.curve_labels import BorderRule
+from hilum.guidance.curve_labels import BAND_HALF_WIDTH, BorderRule
 from hilum.guidance.polylines import band
 from hilum.guidance.tissue_roles import RoleNames, TissueRoles
 from hilum.transforms.frame_augment import FrameAugment
 from hilum.transforms.frame_dataset import FrameDataset
-
-BAND_HALF_WIDTH = 0.016  # share of the picture's height: the paper's confidence interval round a curve
 
 
 class CurveSource(StrEnum):
@@ -42,6 +40,13 @@ class CurveLabels:
         self.source = str(
             CurveSource.DRAWN if _has_lines(data) else CurveSource.RULE if derivable else CurveSource.NONE
         )
+
+    @property
+    def notices(self) -> list[str]:
+        """What an evaluation against these curves must say about them."""
+        if self.source == CurveSource.RULE:
+            return ["The reference curves are model-labelled: derived from masks by a rule, not drawn by surgeons."]
+        return ["The dataset has no cutting curves to compare with."] if self.source == CurveSource.NONE else []
 
     def __call__(self, annotation: Annotation) -> list[np.ndarray]:
         """A frame's curves as (n, 2) x, y in source pixels."""

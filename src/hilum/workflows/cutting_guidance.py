@@ -1,15 +1,14 @@
 """The cutting guidance task: tissue and instruments outlined, and a curve that keeps off protected tissue."""
 
+import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-
-import numpy as np
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import Detection, Frame, FrameResult
 from hilum.core.timeline import Timeline
 from hilum.guidance.canvas import AMBER, BLACK, GREEN, Canvas
 from hilum.guidance.cutting_path import CurveStatus, CuttingPlan, CuttingPlanner
+from hilum.guidance.cutting_result import Guidance, Segmentation
 from hilum.guidance.instance_masks import FoundInstances
 from hilum.guidance.label_maps import enlarge_labels
 from hilum.guidance.scene_memory import SceneMemory
@@ -30,21 +29,6 @@ NEVER_A_CURVE = {
     CurveStatus.NOTHING_PROTECTED: "None of these weights' classes is marked as protected, so no curve is drawn. "
     "Name the classes to keep off with --protect.",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Guidance:
-    """A frame's `detail`: what the network saw, and the plan made of it.
-
-    Attributes:
-        maps: (classes + 1, height, width): this frame's class probabilities, then its curve evidence.
-        instances: Every object, however low its score.
-    """
-
-    maps: np.ndarray
-    mask: np.ndarray
-    instances: FoundInstances
-    plan: CuttingPlan = CuttingPlan(CurveStatus.WEAK_EVIDENCE)
 
 
 class CuttingGuidance(VideoTask):
@@ -104,22 +88,24 @@ class CuttingGuidance(VideoTask):
         self._statuses = Timeline()
         memory = SceneMemory(self.roles.instruments, self.steady_s, self.hold_s)
         plan = CuttingPlan(self._standing_refusal or CurveStatus.WEAK_EVIDENCE)
+        started = time.perf_counter()
         for frame, seen in self.model.stream(frames, live, then=self._segment):
             if self._standing_refusal is None:
                 maps = memory.update(frame.image, seen.maps, frame.time_s)
                 previous = plan.curve if memory.continued else None
                 plan = self.planner.plan(seen.mask, maps[:-1], maps[-1], self.roles, previous)
             self._statuses.add(frame.time_s, [plan.status.value])
-            yield self._result(frame, replace(seen, plan=plan))
+            yield self._result(frame, Guidance(seen, plan, time.perf_counter() - started))
+            started = time.perf_counter()
 
-    def _segment(self, frame: Frame, output: Channels) -> Guidance:
+    def _segment(self, frame: Frame, output: Channels) -> Segmentation:
         instances = FoundInstances(**{key: values.numpy() for key, values in output.objects.items()})
         maps = output.maps.numpy().copy()
         maps[:-1] = instances.blended_into(maps[:-1], self.instance_weight)
-        return Guidance(maps, enlarge_labels(maps[:-1], frame.shape), instances)
+        return Segmentation(maps, enlarge_labels(maps[:-1], frame.shape), instances)
 
     def _result(self, frame: Frame, guidance: Guidance) -> FrameResult:
-        found, plan = guidance.instances, guidance.plan
+        found, plan = guidance.seen.instances, guidance.plan
         objects = [
             Detection(self._names[label], float(score), tuple((box * (frame.shape[::-1] * 2)).tolist()))
             for label, score, box in zip(found.labels, found.scores, found.boxes, strict=True)
@@ -131,13 +117,13 @@ class CuttingGuidance(VideoTask):
             "curve_evidence": round(plan.evidence, 3),
         }
         interest = len(objects) / 100 + (0 if plan.curve is None else 1 + plan.evidence)
-        return FrameResult(frame, objects, guidance.mask, record, guidance, interest)
+        return FrameResult(frame, objects, guidance.seen.mask, record, guidance, interest)
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
         guidance: Guidance = result.detail
         protected = self.role_names["protected"]
-        canvas.mask(guidance.mask, 0.15, [name for name in self.labels if name not in protected])
-        canvas.mask(guidance.mask, 0.4, protected)
+        canvas.mask(guidance.seen.mask, 0.15, [name for name in self.labels if name not in protected])
+        canvas.mask(guidance.seen.mask, 0.4, protected)
         if guidance.plan.curve is None:
             canvas.caption(f"No curve: {guidance.plan.status.value}", AMBER)
         else:
@@ -146,7 +132,7 @@ class CuttingGuidance(VideoTask):
             canvas.caption("Cutting curve", GREEN)
         # Names stand in a legend, because tags on the objects would hide the very place to cut.
         for name, value in self.labels.items():
-            if value and (guidance.mask[::4, ::4] == value).any():
+            if value and (guidance.seen.mask[::4, ::4] == value).any():
                 canvas.caption(f"{name} (protected)" if name in protected else name, canvas.colours[name])
         if self.curve_source == CurveSource.RULE:
             canvas.caption(DEMONSTRATION_CAPTION, bottom=True)
