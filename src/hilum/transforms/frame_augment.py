@@ -55,7 +55,9 @@ class FrameAugment:
     motion: float = 0.0
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        batch = self.move_camera(batch)
+        return self.spoil_batch(self.move_camera(batch))
+
+    def spoil_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"image": self.spoil(batch["image"])}
 
     def move_camera(self, batch: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from hilum.formats.annotations.dataset import LabelledSet
 from hilum.formats.annotations.pictures import read_pictures
 from hilum.formats.annotations.records import Annotation
 from hilum.formats.video.picture import shrink
+from hilum.transforms.frame_augment import to_unit_range
 
 _LINE_PIXELS = 3
 _MEMORY_SHARE = 0.7
@@ -104,6 +105,7 @@ class FrameBatches:
     Args:
         shuffle: Draws full batches at random. Otherwise every frame comes once, in order.
         balance: From 0, where every frame is as likely, to 1, where every video is.
+        unit_range: Gives images as floats from 0 to 1, for batches that no augmentation will convert.
     """
 
     def __init__(
@@ -113,7 +115,9 @@ class FrameBatches:
         device: str | torch.device = "cpu",
         shuffle: bool = False,
         balance: float = 0.0,
+        unit_range: bool = False,
     ) -> None:
+        self.unit_range = unit_range
         self.tensors = {key: stack.to(device) for key, stack in dataset.tensors.items()}
         self.count, self.batch_size, self.shuffle, self.device = len(dataset), batch_size, shuffle, device
         _, video, lengths = np.unique(
@@ -129,4 +133,5 @@ class FrameBatches:
         if self.shuffle:
             order = torch.multinomial(self._chances, len(self) * self.batch_size, replacement=True)
         for chosen in order.to(self.device).split(self.batch_size):
-            yield {key: stack[chosen] for key, stack in self.tensors.items()}
+            batch = {key: stack[chosen] for key, stack in self.tensors.items()}
+            yield batch | {"image": to_unit_range(batch["image"])} if self.unit_range else batch

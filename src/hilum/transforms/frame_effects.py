@@ -24,19 +24,19 @@ def shift_colour(images: Tensor, strength: Tensor) -> Tensor:
     is_colour = chroma.abs().mean((1, 2, 3), keepdim=True) > 0.01
     # Rolling the channels both ways gives the direction at right angles to the hue.
     across = (chroma.roll(1, 1) - chroma.roll(-1, 1)) / math.sqrt(3)
-    turn = amount * _uniform(images, -0.3, 0.3)
-    chroma = (chroma * turn.cos() + across * turn.sin()) * (amount * _uniform(images, -0.8, 0.4)).exp()
-    balance = (amount * is_colour * _uniform(images, -0.15, 0.15, channels=3)).exp()
+    turn = amount * uniform(images, -0.3, 0.3)
+    chroma = (chroma * turn.cos() + across * turn.sin()) * (amount * uniform(images, -0.8, 0.4)).exp()
+    balance = (amount * is_colour * uniform(images, -0.15, 0.15, channels=3)).exp()
     mean = grey.mean((2, 3), keepdim=True)
-    contrast = (amount * _uniform(images, -0.4, 0.3)).exp()
-    shifted = ((grey + chroma - mean) * contrast + mean) * balance * (amount * _uniform(images, -0.3, 0.3)).exp()
-    return shifted.clamp(0, 1) ** (amount * _uniform(images, -0.4, 0.4)).exp()
+    contrast = (amount * uniform(images, -0.4, 0.3)).exp()
+    shifted = ((grey + chroma - mean) * contrast + mean) * balance * (amount * uniform(images, -0.3, 0.3)).exp()
+    return shifted.clamp(0, 1) ** (amount * uniform(images, -0.4, 0.4)).exp()
 
 
 def change_light(images: Tensor, strength: Tensor) -> Tensor:
     """A sudden flash or dimming, of up to three times, that falls unevenly."""
-    sign = _uniform(images, -1, 1).sign()
-    exposure = sign * _uniform(images, 0.5, 1.1) + 0.35 * smooth_noise(images, 3)
+    sign = uniform(images, -1, 1).sign()
+    exposure = sign * uniform(images, 0.5, 1.1) + 0.35 * smooth_noise(images, 3)
     return (images * (_each(strength) * exposure).exp()).clamp(0, 1)
 
 
@@ -44,12 +44,12 @@ def add_blood(images: Tensor, strength: Tensor) -> Tensor:
     """Pools and smears of blood over up to a third of the picture. They absorb light, so texture shows through."""
     amount = _each(strength)
     field = smooth_noise(images, 5) + 0.35 * smooth_noise(images, 14) + 0.1 * smooth_noise(images, 40)
-    depth = ((field - 1.5 + 1.15 * amount) * _uniform(images, 2, 8)).clamp(0, 1) * (4 * amount).clamp(max=1)
-    red, others = _uniform(images, 0.45, 0.9), _uniform(images, 0.05, 0.2)
-    tint = torch.cat([red, others, others * _uniform(images, 0.9, 1.3)], 1)
+    depth = ((field - 1.5 + 1.15 * amount) * uniform(images, 2, 8)).clamp(0, 1) * (4 * amount).clamp(max=1)
+    red, others = uniform(images, 0.45, 0.9), uniform(images, 0.05, 0.2)
+    tint = torch.cat([red, others, others * uniform(images, 0.9, 1.3)], 1)
     # Blood scatters a little light of its own, so it also shows on dark things.
     blood = tint * (0.25 + 0.75 * images.amax(1, keepdim=True))
-    return torch.lerp(images, blood, depth * _uniform(images, 0.7, 1.0))
+    return torch.lerp(images, blood, depth * uniform(images, 0.7, 1.0))
 
 
 def blur(images: Tensor, strength: Tensor) -> Tensor:
@@ -57,10 +57,10 @@ def blur(images: Tensor, strength: Tensor) -> Tensor:
     count, channels, height, width = images.shape
     taps = torch.arange(_BLUR_TAPS, device=images.device).view(1, -1, 1, 1)
     radius, phase = ((taps + 0.5) / _BLUR_TAPS).sqrt(), taps * math.pi * (3 - math.sqrt(5))  # a sunflower's seeds
-    along, across = radius * phase.cos(), radius * phase.sin() * _uniform(images, 0, 1)
-    angle, reach = _uniform(images, 0, math.pi), _each(strength) * _WIDEST_BLUR
+    along, across = radius * phase.cos(), radius * phase.sin() * uniform(images, 0, 1)
+    angle, reach = uniform(images, 0, math.pi), _each(strength) * _WIDEST_BLUR
     along, across = (reach * (offset - offset.mean(1, keepdim=True)) for offset in (along, across))
-    x, y = _coordinates(images)
+    x, y = coordinates(images)
     x, y = x + along * angle.cos() - across * angle.sin(), y + along * angle.sin() + across * angle.cos()
     grid = torch.stack(torch.broadcast_tensors(x, y), -1).flatten(1, 2)
     shifted = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
@@ -70,14 +70,14 @@ def blur(images: Tensor, strength: Tensor) -> Tensor:
 def add_smoke(images: Tensor, strength: Tensor) -> Tensor:
     """A pale, uneven veil."""
     density = (0.55 + 0.25 * smooth_noise(images, 3) + 0.1 * smooth_noise(images, 9)).clamp(0, 0.9)
-    return torch.lerp(images, _uniform(images, 0.55, 0.9).expand_as(images), _each(strength) * density)
+    return torch.lerp(images, uniform(images, 0.55, 0.9).expand_as(images), _each(strength) * density)
 
 
 def add_glare(images: Tensor, strength: Tensor) -> Tensor:
     """A burnt-out patch with a halo, and small highlights as on wet tissue."""
     amount = _each(strength)
-    x, y = _coordinates(images)
-    x, y = ((axis - _uniform(images, -0.9, 0.9)) / _uniform(images, 0.1, 0.45) for axis in (x, y))
+    x, y = coordinates(images)
+    x, y = ((axis - uniform(images, -0.9, 0.9)) / uniform(images, 0.1, 0.45) for axis in (x, y))
     patch = 1.3 * amount * (-x.square() - y.square()).exp()
     sparkle = (4 * (smooth_noise(images, 48) + 0.7 * smooth_noise(images, 4) - 3.2 + amount)).clamp(0, 1)
     return images + (1 - images) * (patch + sparkle * (4 * amount).clamp(max=1)).clamp(max=1)
@@ -98,11 +98,12 @@ def _each(strength: Tensor) -> Tensor:
     return strength.view(-1, 1, 1, 1)
 
 
-def _uniform(images: Tensor, low: float, high: float, channels: int = 1) -> Tensor:
+def uniform(images: Tensor, low: float, high: float, channels: int = 1) -> Tensor:
+    """A random value for each picture, shaped to broadcast."""
     return images.new_empty(len(images), channels, 1, 1).uniform_(low, high)
 
 
-def _coordinates(images: Tensor) -> tuple[Tensor, Tensor]:
+def coordinates(images: Tensor) -> tuple[Tensor, Tensor]:
     """x and y of the pixels' centres, from -1 to 1, shaped to broadcast."""
     y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in images.shape[-2:])
     return x.view(1, 1, 1, -1), y.view(1, 1, -1, 1)

@@ -99,7 +99,7 @@ def open_dataset(
         folder: Holds the pictures and their labels, at any depth.
         classes: The classes in order, or a weights card's labels. By default, those that the dataset uses.
         aliases: Other names for classes. `background` drops a label, and `ignore` leaves its pixels unscored.
-        lines: Labels that are curves. By default, every line whose label is not a class.
+        lines: Labels that are curves. `*`, the default, stands for every drawn line whose label is not a class.
 
     Raises:
         InputError: The folder holds no dataset, or (as `DatasetError`) it fails the check.
@@ -217,4 +217,4 @@ def _build_matcher(classes: list[str], aliases: dict[str, str], lines: Sequence[
     values |= {match_key(name): value for value, name in enumerate(classes, 1)}
     # An alias of a class that is not wanted is dropped, so that one table can serve several label sets.
     renamed = {label: values[match_key(name)] for label, name in aliases.items() if match_key(name) in values}
-    return ClassMatcher(renamed | values, any_line=lines is None)
+    return ClassMatcher(renamed | values, any_line=lines is None or "*" in lines)
