@@ -60,7 +60,9 @@ class TaskAlignedAssigner:
     least_side: float = 16.0
 
     @torch.no_grad()
-    def __call__(self, scores: Tensor, boxes: Tensor, centres: Tensor, true_boxes: Tensor, labels: Tensor) -> Assignment:
+    def __call__(
+        self, scores: Tensor, boxes: Tensor, centres: Tensor, true_boxes: Tensor, labels: Tensor
+    ) -> Assignment:
         """Assign objects to cells.
 
         Args:

@@ -1,0 +1,48 @@
+"""From the detector's dense output to a short list of boxes."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+from monai.config import KeysCollection
+from monai.transforms import MapTransform
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from hilum.core.errors import UsageError
+
+_MOST_CANDIDATES = 3000
+
+
+def best_boxes(dense: Tensor, least_score: float, most_overlap: float = 0.5, most_boxes: int = 100) -> Tensor:
+    """Suppress weaker boxes of a class that overlap a stronger one.
+
+    Args:
+        dense: (4 + classes, cells), as the detector returns it for one picture.
+        least_score: Boxes under it are dropped.
+        most_overlap: The IoU above which the weaker box goes.
+
+    Returns:
+        (boxes, 6), best first: x0, y0, x1, y1, score, and the class counted from 1.
+    """
+    classes, cells = (dense[4:] >= least_score).nonzero().T
+    scores, order = dense[4 + classes, cells].topk(min(len(cells), _MOST_CANDIDATES))
+    boxes, classes = dense[:4, cells[order]].T, classes[order]
+    kept = batched_nms(boxes, scores, classes, most_overlap)[:most_boxes]
+    return torch.column_stack([boxes, scores, classes + 1])[kept]
+
+
+class BestBoxesd(MapTransform):
+    """`best_boxes` as a config's postprocessing."""
+
+    def __init__(self, keys: KeysCollection, least_score: float, most_overlap: float = 0.5) -> None:
+        super().__init__(keys)
+        if not (0 < least_score <= 1 and 0 <= most_overlap <= 1):
+            raise UsageError(f"a score and an overlap lie between 0 and 1; got {least_score} and {most_overlap}")
+        self.least_score, self.most_overlap = least_score, most_overlap
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        kept = dict(data)
+        for key in self.key_iterator(kept):
+            kept[key] = best_boxes(kept[key], self.least_score, self.most_overlap)
+        return kept

@@ -1,0 +1,96 @@
+"""Turns a batch of labelled frames into what the detector trains on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from hilum.transforms.frame_augment import FrameAugment
+from hilum.transforms.mosaic import mosaic
+from hilum.transforms.simulated_examples import NEEDLE, Examples, chart_pool, join, phantom_pool, with_needles
+
+
+class DetectorAugment:
+    """Moves the camera, makes mosaics, and adds simulated examples. Also list it among the trainer's handlers.
+
+    Args:
+        frames: The shared augmentation, whose geometric half comes first and photometric half last.
+        labels: Name to value, simulated labels included.
+        size: Width and height of the frames.
+        simulate: Any of `needles`, `phantoms` and `patterns`.
+        mosaic_share: Of the frames that become mosaics.
+        plain_epochs: Mosaic is off for this many epochs at the end, however the run is bounded.
+        needle_share: Of the pictures that get a needle.
+        simulated_share: Phantoms, and charts, added for each frame.
+        pool_size: Charts made in advance; there are a quarter as many phantoms.
+    """
+
+    def __init__(
+        self,
+        frames: FrameAugment,
+        labels: Mapping[str, int],
+        size: Sequence[int],
+        simulate: Sequence[str] = (),
+        mosaic_share: float = 0.75,
+        plain_epochs: int = 10,
+        needle_share: float = 0.4,
+        simulated_share: float = 0.125,
+        pool_size: int = 1200,
+    ) -> None:
+        self.frames, self.size, self.simulate, self.pool_size = frames, size, simulate, pool_size
+        self.labels = {name.casefold(): value for name, value in labels.items()}
+        self.mosaic_share, self.plain_epochs = mosaic_share, plain_epochs
+        self.needle_share, self.simulated_share = needle_share, simulated_share
+        self._trainer: Any = None
+        self._device = torch.device("cpu")
+
+    def attach(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    @property
+    def uses_mosaic(self) -> bool:
+        if self._trainer is None:
+            return True
+        state, progress = self._trainer.state, self._trainer.progress
+        epochs_done = (state.iteration - 1) / state.epoch_length
+        # Under a time limit, the pace so far says how many epochs there will be; the first ones are too slow to tell.
+        epochs_in_all = min(state.max_epochs, epochs_done / progress) if progress > 0.25 else state.max_epochs
+        return bool(epochs_in_all - epochs_done > self.plain_epochs + 1e-6)
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        moved = self.frames.move_camera(batch)
+        examples = Examples(moved["image"], moved["boxes"], moved["box_labels"])
+        self._device = examples.images.device
+        extra = math.ceil(self.simulated_share * len(examples.images))
+        if self.uses_mosaic and (count := round(self.mosaic_share * len(examples.images))):
+            examples = join(examples.take(slice(count, None)), Examples(*mosaic(*examples.take(slice(count)))))
+        if "phantoms" in self.simulate:
+            examples = join(examples, self._phantoms.draw(extra))
+        if "needles" in self.simulate:
+            examples = examples.take(torch.randperm(len(examples.images), device=self._device))
+            count = math.ceil(self.needle_share * len(examples.images))
+            painted = with_needles(examples.take(slice(count)), self.labels[NEEDLE])
+            examples = join(painted, examples.take(slice(count, None)))
+        examples = examples._replace(images=self.frames.spoil(examples.images))
+        if "patterns" in self.simulate:
+            examples = join(examples, self._charts.draw(extra))
+        return {"image": examples.images, "boxes": examples.boxes, "box_labels": examples.labels}
+
+    @cached_property
+    def _phantoms(self) -> Examples:
+        return self._on_device(phantom_pool(math.ceil(self.pool_size / 4), self.size, self.labels["vessel"], _rng()))
+
+    @cached_property
+    def _charts(self) -> Examples:
+        return self._on_device(chart_pool(self.pool_size, self.size, self.labels, _rng()))
+
+    def _on_device(self, pool: Examples) -> Examples:
+        return Examples(*(tensor.to(self._device) for tensor in pool))
+
+
+def _rng() -> np.random.Generator:
+    """Follows the run's seed."""
+    return np.random.default_rng(int(torch.randint(2**31, ())))
