@@ -118,16 +118,24 @@ class CuttingPlanner:
         if strength < leniency * self.min_evidence or arc_lengths(rough)[-1] < shortest:
             return CuttingPlan(CurveStatus.WEAK_EVIDENCE, strength)
 
-        risk = cv2.resize(probabilities[list(roles.protected)].sum(axis=0), size)
-        protected = _covering(mask, roles.protected, size) | (risk >= self.risk_threshold)
+        (left, top), window = self._window(rough)
+        risk = cv2.resize(probabilities[list(roles.protected)].sum(axis=0), size)[window]
+        protected = _covering(mask, roles.protected, size)[window] | (risk >= self.risk_threshold)
         slack = distance_to(protected) - (self.margin * GRID_HEIGHT + GRID_ERROR)
-        cost = cost_map(
-            evidence, self._off_border(enlarge_labels(probabilities, size[::-1]), roles), risk, self.factors
-        )
-        curve = self._refine(rough, cost, slack, shortest)
+        off_border = self._off_border(enlarge_labels(probabilities, size[::-1])[window], roles)
+        cost = cost_map(evidence[window], off_border, risk, self.factors)
+        curve = self._refine(rough - (left, top), cost, slack, shortest)
         if curve is None:
             return CuttingPlan(CurveStatus.BLOCKED, strength, (rough + 0.5) * scale)
-        return CuttingPlan(CurveStatus.DRAWN, strength, (rough + 0.5) * scale, (curve + 0.5) * scale)
+        return CuttingPlan(
+            CurveStatus.DRAWN, strength, (rough + 0.5) * scale, (curve + (left + 0.5, top + 0.5)) * scale
+        )
+
+    def _window(self, rough: np.ndarray) -> tuple[np.ndarray, tuple[slice, slice]]:
+        """The corner and slices of the part of the grid that can bear on a path in the corridor."""
+        reach = (self.corridor + max(self.margin, self.border_reach)) * GRID_HEIGHT + 4 * GRID_ERROR
+        corner, far = np.clip([rough.min(axis=0) - reach, rough.max(axis=0) + reach], 0, None).astype(int)
+        return corner, np.s_[corner[1] : far[1], corner[0] : far[0]]
 
     def _refine(self, rough: np.ndarray, cost: np.ndarray, slack: np.ndarray, shortest: float) -> np.ndarray | None:
         # A curve that runs up to protected tissue stops short of it; one that runs across it must go round.
