@@ -21,6 +21,8 @@ MOST_PARTS = 64
 MOST_FACES = 8_000
 """Of each part, once simplified: finer than the overlay can show."""
 
+SHADING_SMOOTHNESS = 12
+
 
 @dataclass
 class _Part:
@@ -30,7 +32,7 @@ class _Part:
 
 
 def read_patient_model(paths: Sequence[Path], lesions: Collection[str | int] = ()) -> list[Surface]:
-    """The parts of a model in LPS millimetres, each with a colour and, in its label's properties, `lesion`.
+    """The parts of a model in LPS millimetres, each with a colour and the label properties `lesion` and `closed`.
 
     Args:
         paths: Mesh files, label maps, or folders of mesh files.
@@ -52,7 +54,8 @@ def read_patient_model(paths: Sequence[Path], lesions: Collection[str | int] = (
     for value, part in enumerate(parts, start=1):
         lesion = part.name.casefold() in wanted or bool(LESION_NAME.search(part.name))
         colour = palette["lesion"].colour if lesion else next(organ_colours)
-        surfaces.append(_surface(Label(value, part.name, colour, None, {"lesion": lesion}), part.mesh))
+        properties = {"lesion": lesion, "closed": part.mesh.is_volume}
+        surfaces.append(_surface(Label(value, part.name, colour, None, properties), part.mesh))
     return surfaces
 
 
@@ -130,6 +133,12 @@ def _label_parts(file: Path) -> list[_Part]:
 
 
 def _surface(label: Label, mesh: trimesh.Trimesh) -> Surface:
-    if len(mesh.faces) > MOST_FACES:
+    dense = len(mesh.faces) > MOST_FACES
+    if dense:
         mesh = mesh.simplify_quadric_decimation(face_count=MOST_FACES)
-    return Surface(label, np.asarray(mesh.vertices), np.asarray(mesh.faces), np.asarray(mesh.vertex_normals))
+    normals = np.asarray(mesh.vertex_normals)
+    if dense:  # Such meshes come from scans, and would show the slices as terraces. The shape stays as it is.
+        neighbours = mesh.edges_sparse.tocsr()
+        for _ in range(SHADING_SMOOTHNESS):
+            normals = trimesh.unitize(normals + neighbours @ normals)
+    return Surface(label, np.asarray(mesh.vertices), np.asarray(mesh.faces), normals)

@@ -22,7 +22,7 @@ EDGE = 0.015
 """Share of the picture's shorter side within which a mask touches the edge."""
 
 SLICES = 100
-CAP = 0.2
+CAP = 0.3
 """Share of the length whose middle line locates the tip from side to side."""
 
 
@@ -170,21 +170,20 @@ def _profile(outline: np.ndarray, direction: np.ndarray) -> _Profile:
 
 def _fit(shaft: _Shaft, focal: float) -> Pose:
     direction = shaft.direction
-    for _ in range(2):  # The second pass slices along the first one's answer.
-        profile = _profile(shaft.outline, direction)
-        distances, length = profile.distances, profile.distances[-1]
-        cap = profile.centroid(distances < CAP * length)
-        anchor = cap - direction * (cap @ direction - (shaft.outline @ direction).min())
-        # Neither the rounded end nor a slanting cut by the picture's edge says anything about the shaft.
-        start = min(profile.widths[SLICES // 5] / 2, 0.3 * length)
-        end = length - start if shaft.exits is None else ((shaft.exits - anchor) @ direction).min()
-        body = (distances >= start) & (distances <= max(end, 0.7 * length))
-        centroid = profile.centroid(body)
-        centroid_distance = (centroid - anchor) @ direction
-        direction = (centroid - anchor) / np.linalg.norm(centroid - anchor)
-    width, taper = _taper(profile, body & (distances <= centroid_distance), body & (distances > centroid_distance))
+    profile = _profile(shaft.outline, direction)
+    distances, length = profile.distances, profile.distances[-1]
+    cap = profile.centroid(distances < CAP * length)
+    anchor = cap - direction * (cap @ direction - (shaft.outline @ direction).min())
+
+    # Neither the rounded end nor a slanting cut by the picture's edge says anything about the shaft.
+    start = min(profile.widths[SLICES // 5] / 2, length / 4)
+    end = length - start if shaft.exits is None else ((shaft.exits - anchor) @ direction).min()
+    body = (distances >= start) & (distances <= max(end, distances[profile.widths.argmax()], length / 2))
+    to_centroid = profile.centroid(body) - anchor
+    upper = distances <= np.clip(to_centroid @ direction, *np.quantile(distances[body], [0.25, 0.75]))
+    width, taper = _taper(profile, body & upper, body & ~upper)
     # A cylinder's image widens by tan(tilt) / focal length of its width with each pixel along it.
-    return Pose(tuple(anchor.tolist()), width, math.atan(focal * taper / width), math.atan2(*direction))
+    return Pose(tuple(anchor.tolist()), width, math.atan(focal * taper / width), math.atan2(*to_centroid))
 
 
 def _taper(profile: _Profile, upper: np.ndarray, lower: np.ndarray) -> tuple[float, float]:

@@ -11,13 +11,13 @@ from hilum.core.pose import Pose
 from hilum.core.surface import Surface
 from hilum.guidance.rasteriser import rasterise
 
-SPRITE_PIXELS = 384
+SPRITE_PIXELS = 352
 TILT_STEP = 0.025
 """Radians. A point 20 mm from the anchor is drawn at most a quarter of a millimetre from its place."""
 
-KEPT_SPRITES = 24
+KEPT_SPRITES = 48
 LESION_OPACITY = 0.8
-AMBIENT = 0.3
+AMBIENT = 0.25
 TOWARDS_HEAD = (0.0, 0.0, 1.0)
 
 
@@ -39,7 +39,7 @@ class ModelOverlay:
         surfaces: Sequence[Surface],
         anchor: Sequence[float] | None = None,
         axis: Sequence[float] | None = None,
-        opacity: float = 0.45,
+        opacity: float = 0.55,
     ) -> None:
         self.surfaces = surfaces
         self.opacity = opacity
@@ -87,22 +87,41 @@ class ModelOverlay:
 
     def _layer(self, surfaces: Sequence[Surface], rotation: np.ndarray, opacity: float) -> np.ndarray:
         """Parts show through one another, the nearer more strongly, and together have `opacity`."""
+        outlines = []
         sums = np.zeros((4, SPRITE_PIXELS**2), np.float32)
         for surface in surfaces:
             shades = AMBIENT + (1 - AMBIENT) * np.abs(surface.normals @ rotation[2])
             points = self._project(surface.vertices, rotation)
-            covered, nearness, shade = rasterise(points, shades, surface.faces, SPRITE_PIXELS)
+            covered, nearness, shade = rasterise(points, shades, _faces_in_sight(surface, points), SPRITE_PIXELS)
             weight = np.exp(6 * nearness)
             for channel, level in zip(sums, surface.label.colour, strict=False):
                 channel[covered] += weight * shade * level
-            sums[3, covered] += weight * 255
+            sums[3][covered] += weight * 255
+            outlines.append(_outline(covered))
         layer = sums * (255 * opacity / np.maximum(sums[3], 1))
-        return cv2.merge(list(layer.astype(np.uint8).reshape(4, SPRITE_PIXELS, SPRITE_PIXELS)))
+        layer = cv2.merge(list(layer.astype(np.uint8).reshape(4, SPRITE_PIXELS, SPRITE_PIXELS)))
+        for surface, outline in zip(surfaces, outlines, strict=True):
+            cv2.polylines(layer, outline, True, (*surface.label.colour, 255))
+        return layer
 
     def _project(self, points: np.ndarray, rotation: np.ndarray) -> np.ndarray:
         """LPS points to x and y in the uncut sprite, and nearness."""
         scale = np.array([self._pixels_per_mm, self._pixels_per_mm, -0.5 / self.radius_mm])
         return (points - self.centre) @ (rotation.T * scale) + (SPRITE_PIXELS / 2, SPRITE_PIXELS / 2, 0.5)
+
+
+def _faces_in_sight(surface: Surface, points: np.ndarray) -> np.ndarray:
+    """A closed surface hides its own far side, which halves the work."""
+    if not surface.label.properties.get("closed"):
+        return surface.faces
+    x, y = (points[:, axis][surface.faces.T] for axis in (0, 1))
+    return surface.faces[(x[1] - x[0]) * (y[2] - y[0]) < (x[2] - x[0]) * (y[1] - y[0])]
+
+
+def _outline(covered: np.ndarray) -> Sequence[np.ndarray]:
+    inside = np.zeros(SPRITE_PIXELS**2, np.uint8)
+    inside[covered] = 1
+    return cv2.findContours(inside.reshape(SPRITE_PIXELS, -1), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
 
 
 def _view_axes(axis: np.ndarray) -> np.ndarray:

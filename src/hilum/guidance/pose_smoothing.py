@@ -10,13 +10,13 @@ from hilum.core.pose import Pose
 SETTLING_S = 0.2
 
 # Changes well under these are taken for noise and averaged; changes of this size are motion, and followed at once.
-ANCHOR_MOTION = 0.01
+ANCHOR_MOTION = 0.007
 """Share of the picture's diagonal."""
 LOG_WIDTH_MOTION = 0.3
 ROTATION_X_MOTION = 0.4
 ROTATION_Z_MOTION = 0.15
 
-JUMP = 3
+JUMP = 4
 """This many times `ANCHOR_MOTION` in one frame is another view, of which the past says nothing."""
 
 

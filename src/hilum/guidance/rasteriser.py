@@ -2,7 +2,7 @@
 
 import numpy as np
 
-DEPTH_LEVELS = 1 << 22
+_DEPTH_LEVELS = 1 << 22
 _SHADE_BITS = 8
 
 
@@ -20,40 +20,50 @@ def rasterise(
     Returns:
         The flat indices of the covered pixels, and their nearness and shade.
     """
-    vertices = np.column_stack([points, shades]).astype(np.float32)
-    by_height = np.take_along_axis(faces, vertices[faces, 1].argsort(axis=1), axis=1)
-    top, middle, bottom = (vertices[corner] for corner in by_height.T)
+    corners = np.take_along_axis(faces, points[faces, 1].argsort(axis=1), axis=1).T  # Top, middle, bottom.
+    x, y, nearness, shade = (values.astype(np.float32)[corners] for values in (*points.T, shades))
 
     # Each triangle is cut into rows, and each row into pixels.
-    face, row = _centres_between(top[:, 1], bottom[:, 1], size)
-    top, middle, bottom = top[face], middle[face], bottom[face]
-    upper = (row + 0.5 < middle[:, 1])[:, None]
-    long_side = _at_row(top, bottom, row)
-    short_side = _at_row(np.where(upper, top, middle), np.where(upper, middle, bottom), row)
-    leftmost = (long_side[:, 0] < short_side[:, 0])[:, None]
-    left, right = np.where(leftmost, long_side, short_side), np.where(leftmost, short_side, long_side)
-    span, column = _centres_between(left[:, 0], right[:, 0], size)
-    slope = (right - left) / np.maximum(right[:, :1] - left[:, :1], 1e-6)
-    run = column.astype(np.float32) + 0.5 - left[span, 0]
-    nearness, shade = ((left[span, part] + run * slope[span, part]).clip(0, 1) for part in (2, 3))
+    rows_of_face, row = _centres_between(y[0], y[2], size)
+
+    def at_rows(of_faces: np.ndarray) -> np.ndarray:
+        return np.repeat(of_faces, rows_of_face)
+
+    def edge(start: int, end: int) -> np.ndarray:
+        slope = (x[end] - x[start]) / np.maximum(y[end] - y[start], 1e-6)
+        return at_rows(x[start]) + (row - at_rows(y[start])) * at_rows(slope)
+
+    long_side, short_side = edge(0, 2), np.where(row < at_rows(y[1]), edge(0, 1), edge(1, 2))
+    pixels_of_row, column = _centres_between(np.minimum(long_side, short_side), np.maximum(long_side, short_side), size)
+    run = column - np.repeat(at_rows(x[0]), pixels_of_row)
+
+    def levels(values: np.ndarray, count: int) -> np.ndarray:
+        along_x, along_y = _gradient(x, y, values)
+        base = at_rows(values[0]) + (row - at_rows(y[0])) * at_rows(along_y)
+        exact = np.repeat(base, pixels_of_row) + run * np.repeat(at_rows(along_x), pixels_of_row)
+        return (exact.clip(0, 1) * (count - 1)).astype(np.int32)
 
     # With the shade in the low bits, one maximum both tests depth and keeps the winner's shade.
-    packed = (nearness * (DEPTH_LEVELS - 1) + 1).astype(np.int32) << _SHADE_BITS | (shade * 255).astype(np.int32)
+    packed = (levels(nearness, _DEPTH_LEVELS) + 1) << _SHADE_BITS | levels(shade, 1 << _SHADE_BITS)
     buffer = np.zeros(size * size, np.int32)
-    np.maximum.at(buffer, row[span] * size + column, packed)
+    np.maximum.at(buffer, np.repeat(row.astype(np.intp) * size, pixels_of_row) + column.astype(np.intp), packed)
     covered = np.flatnonzero(buffer)
     winners = buffer[covered]
-    return covered, (winners >> _SHADE_BITS).astype(np.float32) / DEPTH_LEVELS, (winners & 255).astype(np.float32) / 255
+    depth_levels, shade_levels = (part.astype(np.float32) for part in (winners >> _SHADE_BITS, winners & 255))
+    return covered, depth_levels / _DEPTH_LEVELS, shade_levels / 255
 
 
 def _centres_between(low: np.ndarray, high: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel whose centre lies in each interval: the interval's index, and the pixel's."""
-    first, beyond = (np.ceil(edge - 0.5).clip(0, size).astype(np.intp) for edge in (low, high))
+    """How many pixel centres lie in each interval, and all those centres."""
+    first, beyond = (np.ceil(edge - 0.5).clip(0, size).astype(np.int32) for edge in (low, high))
     counts = beyond - first
-    interval = np.repeat(np.arange(len(counts)), counts)
-    return interval, np.arange(len(interval)) + (first + counts - counts.cumsum())[interval]
+    pixels = np.arange(counts.sum(), dtype=np.int32) + np.repeat(beyond - counts.cumsum(dtype=np.int32), counts)
+    return counts, pixels.astype(np.float32) + 0.5
 
 
-def _at_row(start: np.ndarray, end: np.ndarray, row: np.ndarray) -> np.ndarray:
-    share = (row.astype(np.float32) + 0.5 - start[:, 1]) / np.maximum(end[:, 1] - start[:, 1], 1e-6)
-    return start + share[:, None] * (end - start)
+def _gradient(x: np.ndarray, y: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How values given at each triangle's corners (3, n) change along x and along y."""
+    dx, dy, change = x[1:] - x[0], y[1:] - y[0], values[1:] - values[0]
+    area = dx[0] * dy[1] - dx[1] * dy[0]
+    area[np.abs(area) < 1e-9] = np.inf
+    return (change[0] * dy[1] - change[1] * dy[0]) / area, (change[1] * dx[0] - change[0] * dx[1]) / area

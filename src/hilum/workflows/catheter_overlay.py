@@ -57,7 +57,7 @@ class CatheterOverlay(VideoTask):
         lesions: str | int | Sequence[str | int] = (),
         diameter_mm: float = 6.0,
         field_of_view_degrees: float = FIELD_OF_VIEW_DEGREES,
-        opacity: float = 0.45,
+        opacity: float = 0.55,
         least_score: float = 0.6,
         smoothing: bool = True,
     ) -> None:

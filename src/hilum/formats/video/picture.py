@@ -142,7 +142,7 @@ def _trim(inside: np.ndarray, images: Sequence[np.ndarray], slack: int) -> tuple
     for image in images[1:]:
         peak = np.maximum(peak, image)
     level = np.maximum.reduce(cv2.split(peak))
-    lit = (level > _border_level(level) + LIT_ABOVE_BORDER)[y : y + height, x : x + width]
+    lit = (inside & (level > _border_level(level) + LIT_ABOVE_BORDER))[y : y + height, x : x + width]
     reach = min(2 * slack, (min(lit.shape) - 1) // 2)
     left, top, right, bottom = (
         int(np.argmax([*lines[:reach].any(axis=1), True])) for lines in (lit.T, lit, lit.T[::-1], lit[::-1])

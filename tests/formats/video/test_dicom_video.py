@@ -1,0 +1,70 @@
+import numpy as np
+import pydicom
+import pytest
+from pydicom import examples
+from pydicom.encaps import encapsulate
+from pydicom.uid import MPEG4HP41, UltrasoundMultiFrameImageStorage, generate_uid
+
+from hilum.core.errors import InputError
+
+
+def cine(pixels, photometric="MONOCHROME2", bits=8, **tags):
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.Modality = (
+        UltrasoundMultiFrameImageStorage,
+        generate_uid(),
+        "US",
+    )
+    dataset.set_pixel_data(pixels, photometric, bits)
+    dataset.update(tags)
+    return dataset
+
+
+def test_a_real_ultrasound_cine(read):
+    frames, footage = read(examples.get_path("ybr_color"))
+    assert np.array_equal([frame.image for frame in frames], examples.ybr_color.pixel_array)
+    assert frames[1].time_s == pytest.approx(examples.ybr_color.FrameTime / 1000)
+    assert footage.damage is None
+
+
+def test_a_palette_is_applied(read):
+    (frame,), _ = read(examples.get_path("palette_color"))
+    assert frame.image.max() > 200
+    assert (frame.image[..., 0] != frame.image[..., 2]).any()
+
+
+def test_depth_inversion_uneven_times_and_pixel_aspect(tmp_path, read):
+    pixels = np.full((3, 32, 32), 1024, np.uint16)
+    tags = {"FrameTimeVector": [0, 20, 80], "PixelAspectRatio": [1, 2]}
+    cine(pixels, "MONOCHROME1", 12, **tags).save_as(tmp_path / "IM0001", enforce_file_format=True)
+    frames, _ = read(tmp_path)
+    assert [frame.time_s for frame in frames] == pytest.approx([0, 0.02, 0.1])
+    assert frames[0].shape == (32, 64)
+    assert (frames[0].image == 191).all()
+
+
+def test_a_cut_off_cine_gives_its_start(tmp_path, read):
+    path = tmp_path / "a.dcm"
+    cine(np.ones((10, 32, 32), np.uint8), CineRate=10).save_as(path, enforce_file_format=True)
+    path.write_bytes(path.read_bytes()[: -3 * 1024 - 9])
+    frames, footage = read(path, crop=True)
+    assert len(frames) == 6
+    assert footage.damage.startswith("damaged at frame 6 (0.60 s)")
+
+
+@pytest.mark.parametrize(("name", "fragments"), [("a.mp4", 1), ("a.ts", 3)])
+def test_wrapped_h264(tmp_path, make_video, read, name, fragments):
+    video = make_video(tmp_path / name, "-c:v", "libx264", "-pix_fmt", "yuv420p")
+    dataset = cine(np.zeros((10, 64, 96, 3), np.uint8), "RGB")
+    dataset.file_meta.TransferSyntaxUID = MPEG4HP41
+    dataset.PixelData = encapsulate([video.read_bytes()], fragments)
+    dataset["PixelData"].is_undefined_length = True
+    dataset.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    frames, footage = read(tmp_path / "a.dcm")
+    assert np.array_equal([frame.image for frame in frames], [frame.image for frame in read(video)[0]])
+    assert footage.damage is None
+
+
+def test_ct_is_not_video(read):
+    with pytest.raises(InputError, match="is a DICOM CT, not a video"):
+        read(examples.get_path("ct"))
