@@ -32,5 +32,5 @@ def test_every_source_adds_protection_and_none_lifts_it(tmp_path):
 
 
 def test_a_misspelt_protection_stops_the_run():
-    with pytest.raises(UsageError, match="cannot protect 'uretr'.*Ureter"):
+    with pytest.raises(UsageError, match=r"cannot protect 'uretr'.*Ureter"):
         name_roles(SITE, protect=["uretr"])

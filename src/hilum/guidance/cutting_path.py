@@ -118,18 +118,16 @@ class CuttingPlanner:
         if strength < leniency * self.min_evidence or arc_lengths(rough)[-1] < shortest:
             return CuttingPlan(CurveStatus.WEAK_EVIDENCE, strength)
 
-        (left, top), window = self._window(rough)
+        corner, window = self._window(rough)
         risk = cv2.resize(probabilities[list(roles.protected)].sum(axis=0), size)[window]
         protected = _covering(mask, roles.protected, size)[window] | (risk >= self.risk_threshold)
         slack = distance_to(protected) - (self.margin * GRID_HEIGHT + GRID_ERROR)
         off_border = self._off_border(enlarge_labels(probabilities, size[::-1])[window], roles)
         cost = cost_map(evidence[window], off_border, risk, self.factors)
-        curve = self._refine(rough - (left, top), cost, slack, shortest)
+        curve = self._refine(rough - corner, cost, slack, shortest)
         if curve is None:
             return CuttingPlan(CurveStatus.BLOCKED, strength, (rough + 0.5) * scale)
-        return CuttingPlan(
-            CurveStatus.DRAWN, strength, (rough + 0.5) * scale, (curve + (left + 0.5, top + 0.5)) * scale
-        )
+        return CuttingPlan(CurveStatus.DRAWN, strength, (rough + 0.5) * scale, (curve + corner + 0.5) * scale)
 
     def _window(self, rough: np.ndarray) -> tuple[np.ndarray, tuple[slice, slice]]:
         """The corner and slices of the part of the grid that can bear on a path in the corridor."""
