@@ -1,6 +1,7 @@
 """Video-Trans-U-HRNet: segments each frame of a clip with the help of its neighbours."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import timm
 import torch
@@ -9,12 +10,16 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
+from hilum.core.errors import UsageError
 from hilum.core.frame_window import neighbour_places
 from hilum.networks.region_conv import RegionAwareSkip
 from hilum.networks.temporal_context import TemporalContext, blend
 from hilum.networks.uhrnet import PlainDecoder, UHRNetDecoder, conv_norm
 
+DROP_PATH = 0.1
 HEAD_CHANNELS = 64
+FINEST_STRIDE = 4
+SIDE_MULTIPLE = 32
 
 Features = list[Tensor]
 """A batch of frames as `encode` leaves them: maps from fine to coarse."""
@@ -55,7 +60,9 @@ class VideoTransUHRNet(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.tensor(IMAGENET_DEFAULT_MEAN).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_DEFAULT_STD).view(3, 1, 1), persistent=False)
-        self.encoder = timm.create_model(encoder, features_only=True, out_indices=range(-4, len(widths) - 4))
+        self.encoder = timm.create_model(
+            encoder, features_only=True, out_indices=range(-4, len(widths) - 4), drop_path_rate=DROP_PATH
+        )
         *fine, coarsest = self.encoder.feature_info.channels()
         self.skips = nn.ModuleList(
             nn.Sequential(conv_norm(channels, width, 1), RegionAwareSkip(width, regions) if regions else nn.ReLU())
@@ -68,19 +75,33 @@ class VideoTransUHRNet(nn.Module):
         self.decoder = UHRNetDecoder(widths, blocks) if uhrnet else PlainDecoder(widths)
         self.head = nn.Conv2d(widths[0], classes, 3, padding=1)
 
+    def parameter_groups(self, encoder_rate: float) -> list[dict[str, Any]]:
+        """For an optimiser. The pretrained CNN gets a learning rate of its own, and only kernels decay."""
+        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+        for name, parameter in self.named_parameters():
+            groups.setdefault((name.startswith("encoder."), parameter.ndim > 1), []).append(parameter)
+        return [
+            {"params": group} | ({"lr": encoder_rate} if is_cnn else {}) | ({} if is_kernel else {"weight_decay": 0.0})
+            for (is_cnn, is_kernel), group in groups.items()
+        ]
+
     def encode(self, frames: Tensor) -> Features:
         """Features of (batch, 3, height, width), RGB from 0 to 1."""
+        height, width = frames.shape[2:]
+        if height % SIDE_MULTIPLE or width % SIDE_MULTIPLE:
+            raise UsageError(f"size is {width} x {height}; both sides must be multiples of {SIDE_MULTIPLE}")
         *fine, coarsest = self.encoder(((frames - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
         return [*(skip(features) for skip, features in zip(self.skips, fine, strict=True)), self.embed(coarsest)]
 
     def decode(self, current: Features, neighbours: Sequence[Features]) -> Tensor:
-        """Logits of the current frames at stride 4, as (batch, classes, height, width)."""
+        """Logits of the current frames, as (batch, classes, height, width)."""
         *skips, coarsest = current
         if self.context is not None:
             *skip_windows, window = (list(level) for level in zip(current, *neighbours, strict=True))
             coarsest, weights = self.context(window)
             skips = [blend(level, weights) for level in skip_windows]
-        return self.head(self.decoder([*skips, self.narrow(self.transformer(coarsest))]))
+        logits = self.head(self.decoder([*skips, self.narrow(self.transformer(coarsest))]))
+        return F.interpolate(logits.float().contiguous(), scale_factor=FINEST_STRIDE, mode="bilinear")
 
     def forward(self, clips: Tensor, neighbours: Tensor | None = None) -> Tensor:
         """Segment every frame of whole clips.
@@ -100,8 +121,7 @@ class VideoTransUHRNet(nn.Module):
         starts = torch.arange(batch, device=clips.device).view(-1, 1, 1) * length
         features = self.encode(clips.transpose(1, 2).flatten(0, 1))
         around = [[level[rows] for level in features] for rows in (starts + neighbours).flatten(0, 1).unbind(1)]
-        logits = F.interpolate(self.decode(features, around), clips.shape[3:], mode="bilinear")
-        return logits.unflatten(0, (batch, length)).transpose(1, 2)
+        return self.decode(features, around).unflatten(0, (batch, length)).transpose(1, 2)
 
 
 class _Transformer(nn.Module):

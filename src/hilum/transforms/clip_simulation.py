@@ -1,0 +1,156 @@
+"""Clips to train on, from labelled frames that may be far apart in time and may all hold a target.
+
+Clips are B x T x 3 x H x W and their labels B x T x 1 x H x W. Everything runs on the clips' own device.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hilum.formats.annotations.records import BACKGROUND
+from hilum.transforms.blinding import blind_some, draw_tool
+from hilum.transforms.frame_augment import FrameAugment, to_unit_range
+from hilum.transforms.frame_dataset import FrameBatches, FrameDataset
+from hilum.transforms.frame_effects import smooth_noise
+
+WINDOW_TRIES = 48
+WINDOW_SIDES = (0.35, 0.8)
+"""Of a cropped view, as a share of the picture."""
+
+
+class ClipBatches(FrameBatches):
+    """Batches of three-frame clips around each labelled frame.
+
+    Args:
+        real: The share of clips that hold the frame's real neighbours. The others repeat it, for `SimulateClips`.
+    """
+
+    def __init__(self, dataset: FrameDataset, batch_size: int, real: float = 1.0, **options: Any) -> None:
+        super().__init__(dataset, batch_size, **options)
+        self.real = real
+        self._stacks = {key: self.tensors.pop(key) for key in ("image", "label")}
+        windows = [dataset.neighbours(index, (-1, 0, 1)) for index in range(len(dataset))]
+        self.tensors["window"] = torch.tensor(windows, device=self.device)
+
+    def __iter__(self) -> Iterator[dict[str, Tensor]]:
+        for batch in super().__iter__():
+            is_real = torch.rand(len(batch["index"]), 1, device=self.device) < self.real
+            window = torch.where(is_real, batch["window"], batch["index"][:, None])
+            yield {key: stack[window] for key, stack in self._stacks.items()}
+
+
+@dataclass
+class SimulateClips:
+    """Turns a batch of clips, real or of repeated stills, into video as a scope would have filmed it.
+
+    Every number is a probability, for a clip or (`blinded`) a frame.
+
+    Attributes:
+        camera: Moves the view from frame to frame, and varies colour and light.
+        target_free: A cropped view that avoids the targets, so that the network learns to find nothing.
+        close_up: A view cropped alike at any place, so that magnification says nothing about targets.
+        graft: Another clip's target blended in, so that a target is not known by its surroundings.
+        warp: Tissue bent out of shape.
+        tool: A tool that stays in view; what it covers becomes background.
+        blinded: Blur, smoke, glare or a passing tool hides the frame. Its label stays, to be found from neighbours.
+    """
+
+    camera: FrameAugment
+    target_free: float = 0.15
+    close_up: float = 0.1
+    graft: float = 0.25
+    warp: float = 0.4
+    tool: float = 0.08
+    blinded: float = 0.2
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Also adds `blinded`, B x T."""
+        clips, labels = to_unit_range(batch["image"]).clone(), batch["label"].clone()
+        for change, chance in (
+            (crop_target_free, self.target_free),
+            (crop_anywhere, self.close_up),
+            (warp_tissue, self.warp),
+        ):
+            if len(chosen := _some(clips, chance)):
+                clips[chosen], labels[chosen] = change(clips[chosen], labels[chosen])
+        if len(chosen := _some(clips, self.graft)):
+            donors = (chosen + 1) % len(clips)
+            clips[chosen], labels[chosen] = graft(clips[chosen], labels[chosen], clips[donors], labels[donors])
+        if len(chosen := _some(clips, self.tool)):
+            colours, opacity = (part[:, None] for part in draw_tool(clips[chosen, 0], widths=(0.08, 0.3)))
+            clips[chosen] = torch.lerp(clips[chosen], colours, opacity)
+            labels[chosen] = labels[chosen].masked_fill(opacity > 0.5, BACKGROUND)
+        filmed = self.camera({"image": clips, "label": labels})
+        frames = filmed["image"].flatten(0, 1)
+        blinded = blind_some(frames, self.blinded).view(clips.shape[:2])
+        return batch | {"image": frames.unflatten(0, clips.shape[:2]), "label": filmed["label"], "blinded": blinded}
+
+
+def crop_target_free(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The largest of many random windows that misses every target, or else the one that holds least of them."""
+    sides, centres = _random_windows(clips, WINDOW_TRIES)
+    occupied = F.adaptive_max_pool2d((labels != BACKGROUND).any(1).float(), 32)
+    cells = (torch.arange(32, device=clips.device) + 0.5) / 16 - 1
+    columns, rows = ((cells - centres[..., None]).abs() < sides[..., None] + 1 / 16).unbind(2)
+    covered = (occupied * rows[..., None] * columns[..., None, :]).sum((2, 3))
+    best = torch.arange(len(clips), device=clips.device), (covered - sides[..., 0]).argmin(1)
+    return _resample(clips, labels, _grid(clips, sides[best], centres[best]))
+
+
+def crop_anywhere(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """A random window, enlarged to the whole picture."""
+    sides, centres = _random_windows(clips, 1)
+    return _resample(clips, labels, _grid(clips, sides[:, 0], centres[:, 0]))
+
+
+def warp_tissue(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """A smooth deformation, the same in all frames of a clip."""
+    bend = torch.cat([smooth_noise(clips[:, 0], 5) for _ in "xy"], 1).permute(0, 2, 3, 1)
+    return _resample(clips, labels, _grid(clips, clips.new_ones(1, 1), clips.new_zeros(1, 2)) + 0.06 * bend)
+
+
+def graft(clips: Tensor, labels: Tensor, donors: Tensor, donor_labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The donors' targets with a rim of their tissue, shrunk, moved and lit like the place where they land."""
+    count, length = clips.shape[:2]
+    shrink, shift = clips.new_empty(count, 1).uniform_(1, 2.2), clips.new_empty(count, 2).uniform_(-0.7, 0.7)
+    donors, donor_labels = _resample(donors, donor_labels, _grid(clips, shrink, shift))
+    hosts, donors, inside = (part.flatten(0, 1) for part in (clips, donors, (donor_labels != BACKGROUND).float()))
+    opacity = torch.maximum((3 * _spread(inside, 8)).clamp(max=1), inside) * (donors.amax(1, keepdim=True) > 0.04)
+    rim = opacity - inside * opacity
+    host_light, donor_light = ((part * rim).sum((2, 3), keepdim=True) + 1 for part in (hosts, donors))
+    # The dark beyond the scope's outline takes no graft.
+    opacity = opacity * (12 * _spread(hosts.amax(1, keepdim=True), 4) - 0.6).clamp(0, 1)
+    blended = torch.lerp(hosts, (donors * (host_light / donor_light).clamp(0.4, 2.5)).clamp(max=1), opacity)
+    return blended.view_as(clips), torch.where(opacity.unflatten(0, (count, length)) > 0.5, donor_labels, labels)
+
+
+def _some(clips: Tensor, chance: float) -> Tensor:
+    """Indices drawn on the host, so that nothing waits for the device."""
+    return (torch.rand(len(clips)) < chance).nonzero()[:, 0].to(clips.device, non_blocking=True)
+
+
+def _random_windows(clips: Tensor, tries: int) -> tuple[Tensor, Tensor]:
+    """Half sides (B, tries, 1) and centres (B, tries, 2), where the picture spans -1 to 1."""
+    sides = clips.new_empty(len(clips), tries, 1).uniform_(*WINDOW_SIDES)
+    return sides, (1 - sides) * clips.new_empty(len(clips), tries, 2).uniform_(-1, 1)
+
+
+def _grid(clips: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
+    y, x = ((2 * torch.arange(side, device=clips.device) + 1) / side - 1 for side in clips.shape[-2:])
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1) * sides[:, None, None] + centres[:, None, None]
+
+
+def _resample(clips: Tensor, labels: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
+    moved = F.grid_sample(clips.flatten(1, 2), grid, "bilinear", align_corners=False)
+    moved_labels = F.grid_sample(labels.flatten(1, 2).float(), grid, "nearest", align_corners=False)
+    return moved.reshape(clips.shape), moved_labels.reshape(labels.shape).to(labels.dtype)
+
+
+def _spread(images: Tensor, cell: int) -> Tensor:
+    """A blur about three cells wide."""
+    coarse = F.avg_pool2d(F.avg_pool2d(images, cell), 3, stride=1, padding=1, count_include_pad=False)
+    return F.interpolate(coarse, images.shape[-2:], mode="bilinear")
