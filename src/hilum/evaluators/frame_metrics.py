@@ -66,27 +66,8 @@ def overlap_scores(confusion: np.ndarray, labels: Mapping[str, int]) -> dict[str
     }
 
 
-class OverlapMetric:
-    """IoU and Dice per class and mean, and accuracy, over the pooled pixels of all frames."""
-
-    def __init__(self, labels: Mapping[str, int]) -> None:
-        self.labels = labels
-        self.confusion = np.zeros((max(labels.values()) + 1,) * 2, np.int64)
-
-    def update(self, prediction: Prediction, truth: Annotation, frame: LabelledFrame) -> dict[str, float]:
-        if prediction.mask is None:
-            return {}
-        counts = count_confusion(torch.from_numpy(prediction.mask), torch.from_numpy(truth.mask), len(self.confusion))
-        self.confusion += counts.numpy()
-        scores = overlap_scores(counts.numpy(), self.labels)
-        return {name: score for name, score in scores.items() if "IoU" in name and "background" not in name}
-
-    def summary(self) -> dict[str, float]:
-        return overlap_scores(self.confusion, self.labels)
-
-
-class OverlapScorer:
-    """The same IoU for a trainer's validation, from logits and `batch["label"]`. The mean picks the best weights."""
+class _PooledOverlap:
+    """Pixel counts pooled over frames."""
 
     def __init__(self, labels: Mapping[str, int]) -> None:
         self.labels = labels
@@ -95,14 +76,36 @@ class OverlapScorer:
     def reset(self) -> None:
         self.confusion = np.zeros((max(self.labels.values()) + 1,) * 2, np.int64)
 
+    def summary(self) -> dict[str, float]:
+        return overlap_scores(self.confusion, self.labels)
+
+    def _add(self, predicted: torch.Tensor, labelled: torch.Tensor) -> np.ndarray:
+        counts = count_confusion(predicted, labelled, len(self.confusion)).cpu().numpy()
+        self.confusion += counts
+        return counts
+
+    def _class_ious(self, confusion: np.ndarray) -> dict[str, float]:
+        scores = overlap_scores(confusion, self.labels)
+        return {name: score for name, score in scores.items() if "IoU" in name and "background" not in name}
+
+
+class OverlapMetric(_PooledOverlap):
+    """IoU and Dice per class and mean, and accuracy, over the pooled pixels of all frames."""
+
+    def update(self, prediction: Prediction, truth: Annotation, frame: LabelledFrame) -> dict[str, float]:
+        if prediction.mask is None:
+            return {}
+        return self._class_ious(self._add(torch.from_numpy(prediction.mask), torch.from_numpy(truth.mask)))
+
+
+class OverlapScorer(_PooledOverlap):
+    """The same IoU for a trainer's validation, from logits and `batch["label"]`. The mean picks the best weights."""
+
     def update(self, prediction: torch.Tensor, batch: dict[str, Any]) -> None:
-        self.confusion += count_confusion(prediction.argmax(1), batch["label"], len(self.confusion)).cpu().numpy()
+        self._add(prediction.max(1).indices, batch["label"])  # On a CPU, argmax is many times slower.
 
     def compute(self) -> dict[str, float]:
-        scores = overlap_scores(self.confusion, self.labels)
-        return {
-            name: np.nan_to_num(score) for name, score in scores.items() if "IoU" in name and "background" not in name
-        }
+        return self._class_ious(self.confusion)
 
 
 def count_confusion(predicted: torch.Tensor, labelled: torch.Tensor, classes: int) -> torch.Tensor:

@@ -20,20 +20,22 @@ MAX_COORDINATE = 1e6
 
 
 class DatasetFiles:
-    """Every file under a folder, but for hidden ones and those that archivers leave behind."""
+    """Every file under a folder, but for hidden ones and those that archivers leave behind.
+
+    Attributes:
+        pictures: Those that are not masks.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.paths = sorted(_walk(folder))
-        self._pictures_by_stem: dict[str, list[Path]] = defaultdict(list)
-        for path in self.with_suffix(*PICTURE_SUFFIXES):
-            if not MASK_FOLDERS & set(self.folders_of(path)):
-                self._pictures_by_stem[path.stem.casefold()].append(path)
-
-    @property
-    def pictures(self) -> list[Path]:
-        """Pictures that are not masks."""
-        return sorted(path for paths in self._pictures_by_stem.values() for path in paths)
+        self.folder = Path(os.path.abspath(folder))
+        self.paths = sorted(_walk(self.folder))
+        images = self.with_suffix(*PICTURE_SUFFIXES)
+        self.pictures = [path for path in images if MASK_FOLDERS.isdisjoint(self.folders_of(path))]
+        # Pictures by stem, under each folder that they are in and under "" for any.
+        self._index: dict[str, dict[str, set[Path]]] = defaultdict(lambda: defaultdict(set))
+        for path in self.pictures:
+            for name in ("", *self.folders_of(path)):
+                self._index[name][path.stem.casefold()].add(path)
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for path in self.paths if path.suffix.lower() in suffixes]
@@ -44,7 +46,7 @@ class DatasetFiles:
         return min(found, key=lambda path: len(path.parts), default=None)
 
     def folders_of(self, path: Path) -> list[str]:
-        return [part.casefold() for part in path.parent.parts[len(self.folder.parts) :]]
+        return [part.casefold() for part in path.parts[len(self.folder.parts) : -1]]
 
     def find_picture(self, source: Path, stated: str) -> Path:
         """The picture that a label file means, wherever the folder has since been moved.
@@ -56,12 +58,16 @@ class DatasetFiles:
             InputError: There is no such picture, or several fit equally well.
         """
         wanted = PureWindowsPath(stated)  # takes both kinds of slash
-        namesakes = self._pictures_by_stem.get(wanted.stem.casefold(), [])
-        namesakes = [path for path in namesakes if path.name == wanted.name] or namesakes
+        beside = Path(os.path.normpath(source.parent.joinpath(*wanted.parts)))
+        if wanted.suffix.lower() in PICTURE_SUFFIXES and beside != source and os.path.isfile(beside):
+            return beside
+        # Videos share frame names, so labels kept under a video's name belong to that video's pictures only.
+        homes = [name for name in self.folders_of(source) if name in self._index and name not in PICTURE_FOLDERS]
+        found = set.intersection(
+            *sorted((self._index[name][wanted.stem.casefold()] for name in homes or [""]), key=len)
+        )
+        namesakes = [path for path in sorted(found) if path.name == wanted.name] or sorted(found)
         if not namesakes:
-            beside = source.parent.joinpath(*wanted.parts)
-            if wanted.suffix.lower() in PICTURE_SUFFIXES and beside != source and os.path.isfile(beside):
-                return beside
             raise InputError(source, f"its picture {wanted.name} is missing")
         hints = {part.casefold() for part in wanted.parts} | set(self.folders_of(source))
         hints |= set(re.split(r"[_.]", source.stem.casefold()))

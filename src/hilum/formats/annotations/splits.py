@@ -4,9 +4,11 @@ Neighbouring frames look alike, so a video that fed training says nothing as a t
 """
 
 import hashlib
+import os
 import re
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 from hilum.core.errors import InputError
 from hilum.core.specs import read_json
@@ -69,7 +71,7 @@ def split_frames(files: DatasetFiles, frames: list[LabelledFrame]) -> tuple[Spli
 
 
 def _home_of(files: DatasetFiles, frame: LabelledFrame) -> tuple[str, str | None]:
-    inside = frame.image_path.parent.parts[len(files.folder.parts) :]
+    inside = Path(os.path.relpath(frame.image_path.parent, files.folder)).parts
     split = next(filter(None, map(split_named_by, inside)), None)
     layout = PICTURE_FOLDERS | MASK_FOLDERS | {".."}
     return "/".join(part for part in inside if part.casefold() not in layout and not split_named_by(part)), split
