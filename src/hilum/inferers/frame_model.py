@@ -9,6 +9,7 @@ from monai.inferers import Inferer, SimpleInferer
 
 from hilum.core.frame import Frame
 from hilum.runtime.compute import Compute
+from hilum.runtime.folding import fold_batch_norms
 from hilum.runtime.frame_workers import map_frames
 
 DictTransform = Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -18,7 +19,7 @@ class FrameModel:
     """A config's preprocessing, inferer, network and postprocessing, run on frames one by one or in batches.
 
     Args:
-        network: With its weights, on `compute`'s device.
+        network: With its weights. A copy is kept, made cheaper for inference.
         preprocessing: Turns `image` from an RGB picture into a tensor.
         postprocessing: Changes `pred`, the network's output for one frame.
         gpu_batch: Frames in a batch on a GPU. The CPU and live video take one at a time.
@@ -33,7 +34,7 @@ class FrameModel:
         postprocessing: DictTransform | None = None,
         gpu_batch: int = 8,
     ) -> None:
-        self.network = network
+        self.network = fold_batch_norms(network, compute)
         self.preprocessing = preprocessing
         self.compute = compute
         self.inferer = inferer or SimpleInferer()

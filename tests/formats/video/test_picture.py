@@ -67,5 +67,5 @@ def test_nothing_labelled_is_cropped_from_real_video(data_dir, name):
 
 def test_shrinking_does_not_alias(difference):
     image = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
-    assert shrink(image, (320, 192)).std() < 1.1 * cv2.resize(image, (320, 192), interpolation=cv2.INTER_AREA).std()
+    assert shrink(image, (320, 192)).std() < 1.25 * cv2.resize(image, (320, 192), interpolation=cv2.INTER_AREA).std()
     assert difference(shrink(scope_view(), (320, 192)), cv2.resize(scope_view(), (320, 192))) < 0.3

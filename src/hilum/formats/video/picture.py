@@ -1,6 +1,7 @@
 """Finding the camera's picture among black borders and burnt-in text, and cutting it out."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -33,15 +34,22 @@ class PictureFinder:
         self.area = PictureArea.whole(shape, pixel_aspect)
         self._step = -(-min(shape) // SEARCH_PIXELS)
         self._grey = True
+        self._threshold = self._clutter = 0
         self._seen = np.zeros(self._coarse(samples[0]).shape[:2], np.uint8)
         self._widen([sample for sample in samples if sample.shape[:2] == shape])
 
     def follow(self, image: np.ndarray) -> PictureArea:
         """The area for the next source frame."""
-        if not self._seen.all():
+        if self._seen.all():
+            return self.area
+        # Counting is cheap, so the full search waits until more is lit outside than the known text and noise.
+        lit_outside = np.count_nonzero((_level(self._coarse(image)) > self._threshold) > self._seen)
+        if lit_outside > self._clutter + SPILL * self._seen.size:
             spill = np.count_nonzero(self._lit(image) > self._seen)
+            self._clutter = max(lit_outside - spill, 0)
             if spill > SPILL * self._seen.size:
                 self._widen([image])
+        self._clutter = min(self._clutter, lit_outside)
         return self.area
 
     def _coarse(self, image: np.ndarray) -> np.ndarray:
@@ -50,11 +58,12 @@ class PictureFinder:
 
     def _lit(self, image: np.ndarray) -> np.ndarray:
         """1 on the large lit regions of a frame, on the coarse grid."""
-        red, green, blue = cv2.split(self._coarse(image))
-        level = np.maximum(np.maximum(red, green), blue)
-        grey = cv2.mean(cv2.absdiff(red, blue))[0] < 0.05 * cv2.mean(level)[0] + 1
-        self._grey &= grey
-        lit = (level > _border_level(level) + LIT_ABOVE_BORDER).view(np.uint8)
+        coarse = self._coarse(image)
+        level = _level(coarse)
+        grey = cv2.absdiff(coarse[..., 0], coarse[..., 2]).mean() < 0.05 * level.mean() + 1
+        self._grey &= bool(grey)
+        self._threshold = _lit_threshold(level)
+        lit = (level > self._threshold).view(np.uint8)
         # Ultrasound is speckle with thin needles in it: join that up, where in colour video thin things are text.
         brush = np.ones((2 * round(THICKEST_LETTERING * min(lit.shape) / 2) + 1,) * 2, np.uint8)
         lit = cv2.morphologyEx(lit, cv2.MORPH_CLOSE if grey else cv2.MORPH_OPEN, brush)
@@ -118,7 +127,7 @@ def shrink(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """
     width, height = size
     ratio = max(image.shape[1] / width, image.shape[0] / height)
-    halvings = max(int(np.ceil(np.log2(ratio / 1.5))), 0)
+    halvings = max(int(np.ceil(np.log2(ratio / 2))), 0)
     for power in range(halvings, -1, -1):
         image = _resized(image, (height << power, width << power), cv2.INTER_LINEAR)
     return image
@@ -128,21 +137,23 @@ def _resized(image: np.ndarray, shape: Shape, interpolation: int) -> np.ndarray:
     return image if image.shape[:2] == shape else cv2.resize(image, shape[::-1], interpolation=interpolation)
 
 
-def _border_level(level: np.ndarray) -> int:
-    """How bright this video's black is."""
+def _level(image: np.ndarray) -> np.ndarray:
+    red, green, blue = cv2.split(image)
+    return np.maximum(np.maximum(red, green), blue)
+
+
+def _lit_threshold(level: np.ndarray) -> int:
+    """Just above this video's black."""
     rim = np.concatenate([level[0], level[-1], level[:, 0], level[:, -1]])
     dark = int(np.partition(rim, rim.size // 10)[rim.size // 10])
-    return dark if dark <= BRIGHTEST_BORDER else 0
+    return LIT_ABOVE_BORDER + (dark if dark <= BRIGHTEST_BORDER else 0)
 
 
 def _trim(inside: np.ndarray, images: Sequence[np.ndarray], slack: int) -> tuple[int, int, int, int]:
     """The box around `inside`, less up to twice `slack` black lines on each side: the search was that coarse."""
     x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
-    peak = images[0]
-    for image in images[1:]:
-        peak = np.maximum(peak, image)
-    level = np.maximum.reduce(cv2.split(peak))
-    lit = (inside & (level > _border_level(level) + LIT_ABOVE_BORDER))[y : y + height, x : x + width]
+    level = _level(reduce(np.maximum, images))
+    lit = (inside & (level > _lit_threshold(level)))[y : y + height, x : x + width]
     reach = min(2 * slack, (min(lit.shape) - 1) // 2)
     left, top, right, bottom = (
         int(np.argmax([*lines[:reach].any(axis=1), True])) for lines in (lit.T, lit, lit.T[::-1], lit[::-1])

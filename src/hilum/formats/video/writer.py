@@ -14,7 +14,7 @@ TICK = Fraction(1, 90_000)
 BT601, LIMITED_RANGE = 6, 1
 
 # A fixed quantiser on the fastest preset: rate control and motion search would cost more than the networks do.
-ENCODER_OPTIONS = {"preset": "ultrafast", "qp": "25"}
+ENCODER_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "qp": "26"}
 
 
 class VideoWriter:

@@ -1,0 +1,110 @@
+"""Frame rate of the four video bundles at 1280 x 720, beside the model zoo's tool network; memory on a long video.
+
+A bundle is timed from opening an H.264 file to its finished overlay, records and report, with its network loaded.
+The zoo's network is timed alone, on a ready tensor, as its bundle runs on a CPU: float32 at 736 x 480.
+"""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import torch
+from monai.networks.nets import FlexibleUNet
+from timing import DATA, median_seconds, print_table, run_process
+
+from hilum.workflows.launch import load_job
+
+SIZE = (1280, 720)
+FRAMES = 100
+FRAMES_PER_STILL = 25
+MESH = DATA / "video/prostate_label.nii.gz"
+
+# Each bundle gets its own kind of scene, so that it has something to find and draw.
+BUNDLES = {
+    "catheter_overlay": ("larynx/images/patient2_seq6", {"mesh": MESH}),
+    "tissue_tracking": ("polyps/images/seq04", {}),
+    "cutting_guidance": ("cholecystectomy/images/video126", {}),
+    "puncture_detection": ("ultrasound/images", {}),
+}
+
+
+def drifting_frames(folder: Path) -> Iterator[np.ndarray]:
+    """Real stills at full size, each seen for a second by a moving, slightly noisy camera."""
+    files = sorted(folder.iterdir())
+    noise = np.random.default_rng(0).integers(0, 4, (2 * SIZE[1], SIZE[0], 3), np.uint8)
+    for index in range(FRAMES):
+        if index % FRAMES_PER_STILL == 0:
+            still = cv2.resize(cv2.imread(str(files[index * len(files) // FRAMES])), SIZE)
+        move = cv2.getRotationMatrix2D((640, 500), 2 * np.sin(index / 9), 1.08 + 0.03 * np.sin(index / 7))
+        yield cv2.add(cv2.warpAffine(still, move, SIZE), noise[index * 7 % SIZE[1] :][: SIZE[1]])
+
+
+def write_clip(path: Path, folder: Path) -> Path:
+    """H.264 High profile, as a recorder writes it; Hilum's own output would be cheaper to decode."""
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", 25, options={"preset": "superfast", "crf": "23"})
+        stream.width, stream.height = SIZE
+        for image in drifting_frames(folder):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "bgr24")))
+        container.mux(stream.encode())
+    return path
+
+
+def repeat_clip(clip: Path, path: Path, times: int) -> Path:
+    with av.open(path, "w") as target:
+        for repeat in range(times):
+            with av.open(clip) as source:
+                original = source.streams.video[0]
+                stream = target.streams[0] if repeat else target.add_stream_from_template(original)
+                for packet in filter(lambda packet: packet.size, source.demux(original)):
+                    packet.pts += repeat * original.duration
+                    packet.dts += repeat * original.duration
+                    packet.stream = stream
+                    target.mux(packet)
+    return path
+
+
+def zoo_frames_per_second() -> float:
+    network = FlexibleUNet(3, 2, "efficientnet-b2", pretrained=False, is_pad=False, pre_conv=None).eval()
+    image = torch.rand(1, 3, 736, 480)
+    with torch.inference_mode():
+        return 1 / median_seconds(lambda: network(image), repeats=7, warm_up=2)
+
+
+def bundle_frames_per_second(bundle: str, clip: Path, options: dict[str, Path]) -> float:
+    job = load_job(
+        bundle, overrides={"dataset_dir": clip, "output_dir": clip.parent / "out", "device": "cpu", **options}
+    )
+    return FRAMES / median_seconds(lambda: job.run().raise_first_error(), repeats=2, warm_up=0)
+
+
+def peak_memory_mb(clip: Path) -> float:
+    command = ("overlay", clip, "-o", clip.parent / "out", "--mesh", MESH, "--device", "cpu")
+    return run_process(sys.executable, "-m", "hilum", *command).peak_mb
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        clips = {
+            bundle: write_clip(Path(scratch, f"{bundle}.mp4"), DATA / "video" / scene)
+            for bundle, (scene, _) in BUNDLES.items()
+        }
+        # First, because a child process's peak counts from its parent's size.
+        short = clips["catheter_overlay"]
+        long = repeat_clip(short, Path(scratch, "long.mp4"), 10)
+        memory = [(FRAMES, peak_memory_mb(short)), (10 * FRAMES, peak_memory_mb(long))]
+        zoo = zoo_frames_per_second()
+        rates = {bundle: bundle_frames_per_second(bundle, clips[bundle], BUNDLES[bundle][1]) for bundle in BUNDLES}
+    print_table(
+        [f"1280 x 720, {torch.get_num_threads()} threads", "Frames a second", "Times the zoo network"],
+        [(name, rate, rate / zoo) for name, rate in {"model zoo tool network alone": zoo, **rates}.items()],
+    )
+    print_table(["`hilum overlay --mesh`, frames", "Peak memory (MB)"], memory)
+
+
+if __name__ == "__main__":
+    main()

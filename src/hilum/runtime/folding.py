@@ -1,0 +1,39 @@
+"""Making a trained 2D network cheaper to run, without changing what it computes."""
+
+from copy import deepcopy
+from itertools import pairwise
+
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from hilum.runtime.compute import Compute, Network
+
+_TIMM_CHAINS = {"BasicBlock", "DenseLayer", "DepthwiseSeparableConv", "EfficientNetFeatures", "InvertedResidual"}
+"""Blocks in which a batch norm that is listed after a convolution takes that convolution's output, and alone does."""
+
+
+def fold_batch_norms(network: Network, compute: Compute) -> Network:
+    """A copy for inference, with batch norms merged into the convolutions before them, at `compute`'s precision."""
+    folded = deepcopy(network).eval()
+    for block in [module for module in folded.modules() if _is_chain(module)]:
+        for (first, convolution), (second, norm) in pairwise(list(block.named_children())):
+            if type(convolution) is nn.Conv2d and (rest := _after_norm(norm)) is not None:
+                setattr(block, first, fuse_conv_bn_eval(convolution, norm).to(compute.dtype))
+                setattr(block, second, rest)
+    return compute.prepare(folded)
+
+
+def _is_chain(module: nn.Module) -> bool:
+    kind = type(module)
+    return kind.forward is nn.Sequential.forward or (
+        kind.__module__.startswith("timm.") and kind.__name__ in _TIMM_CHAINS
+    )
+
+
+def _after_norm(module: nn.Module) -> nn.Module | None:
+    """What is left of a batch norm once it is folded; None if it is not one that can be."""
+    if not isinstance(module, nn.BatchNorm2d) or not module.track_running_stats:
+        return None
+    if type(module).__name__ == "BatchNormAct2d":
+        return module.get_submodule("act")
+    return nn.Identity() if type(module) is nn.BatchNorm2d else None
