@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -168,9 +169,13 @@ def _workbook_rows(path: Path) -> list[Row]:
 
 
 def _without_blanks(rows: list[Row]) -> list[Row]:
-    rows = [Row(row.line, [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row.cells]) for row in rows]
+    rows = [Row(row.line, [_tidy(cell) for cell in row.cells]) for row in rows]
     width = max((len(row.cells) for row in rows), default=0)
     return [Row(row.line, row.cells + [""] * (width - len(row.cells))) for row in rows if any(row.cells)]
+
+
+def _tidy(cell: str) -> str:
+    return cell.strip() if cell.isascii() else unicodedata.normalize("NFC", cell).strip().replace("\N{MINUS SIGN}", "-")
 
 
 def _filled(row: Row) -> int:

@@ -1,0 +1,53 @@
+"""Any label map to STL files and a glTF scene."""
+
+import colorsys
+from pathlib import Path
+
+import numpy as np
+
+from hilum.core.errors import InputError
+from hilum.core.specs import Label, LabelSet, load_labels, spec_names
+from hilum.core.surface import Surface
+from hilum.formats.mesh import extract_surfaces
+from hilum.formats.mesh_files import write_meshes
+from hilum.formats.volumes import read_volume
+
+MAX_LABELS = 255
+_HIGHEST_VALUE = np.iinfo(np.uint16).max
+_GOLDEN_RATIO = 0.618034
+
+
+def mesh_label_map(source: str | Path, output_dir: str | Path, labels: str | Path | None = None) -> list[Surface]:
+    """Writes `output_dir`/meshes/*.stl and `output_dir`/scene.glb.
+
+    Args:
+        source: A NIfTI, NRRD or MetaImage file of whole numbers; 0 is the background.
+        labels: Names and colours: a shipped label set, or a `.json` file of that form. Without it, Hilum's own
+            label maps get their usual names, and any other's are `label N`.
+    """
+    source = Path(source)
+    volume = read_volume(source)
+    values = np.unique(np.concatenate([np.unique(plane) for plane in volume.array]))
+    if not ((values == np.round(values)) & (values >= 0) & (values <= _HIGHEST_VALUE)).all():
+        raise InputError(source, f"not a label map: expected whole numbers from 0 to {_HIGHEST_VALUE}")
+    present = [int(value) for value in values if value]
+    if not 0 < len(present) <= MAX_LABELS:
+        raise InputError(source, f"has {len(present)} labels; expected 1 to {MAX_LABELS}")
+    named = {label.value: label for label in _named_labels(source, labels)}
+    label_set = LabelSet("labels", tuple(named.get(value) or _numbered_label(value) for value in present))
+    surfaces = extract_surfaces(volume.with_array(volume.array.astype(np.min_scalar_type(present[-1]))), label_set)
+    write_meshes(Path(output_dir), {label_set.name: surfaces}, {})
+    return surfaces
+
+
+def _named_labels(source: Path, labels: str | Path | None) -> tuple[Label, ...]:
+    # Other tools' lobes.nii.gz numbers the lobes differently, so a file's name alone is no evidence.
+    stem = source.name.removesuffix(".nii.gz")
+    if labels is None and stem in spec_names("labels") and (source.parent / "report.json").is_file():
+        labels = stem
+    return () if labels is None else load_labels(labels).labels
+
+
+def _numbered_label(value: int) -> Label:
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(value * _GOLDEN_RATIO % 1, 0.55, 0.9))
+    return Label(value, f"label {value}", (red, green, blue), None, {})
