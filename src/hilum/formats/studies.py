@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -164,11 +165,8 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
     claimed = set()
     studies = []
     for key, members in group_by(images, lambda image: image.tags.study_uid or _stand_in_uid(image)).items():
-        patients = group_by(members, lambda image: image.tags.patient_id)
-        # Some anonymisers give many patients one study UID, and others give each image a new patient ID.
-        if len(patients) > max(len(members) // choosing.MIN_SLICES, 1) + 1 or "" in patients:
-            patients = {"": members}
-        for own in patients.values():
+        patients = _by_patient(members)
+        for own in patients:
             case = _case(key) if len(patients) == 1 else _case(key, min(image.sop_uid for image in own))
             folders = {image.file.folder for image in own} & by_folder.keys()
             patterns = {pattern for tags in {image.tags for image in own} for pattern in tags.patient_patterns}
@@ -184,6 +182,15 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
         problem = InputError("unreadable", _describe(strays, patterns))
         studies.append(Study(_case(*(file.relative for file in strays)), problem=problem, unreadable=tuple(strays)))
     return studies
+
+
+def _by_patient(images: list[Image]) -> list[list[Image]]:
+    """Keeps apart the patients to whom an anonymiser gave one study UID. A stray ID on a few images is no patient."""
+    counts = Counter(image.tags.patient_id for image in images)
+    patients = {patient for patient, count in counts.items() if patient and count >= choosing.MIN_SLICES}
+    if len(patients) < 2:
+        return [images]
+    return list(group_by(images, lambda image: image.tags.patient_id in patients and image.tags.patient_id).values())
 
 
 def _stand_in_uid(image: Image) -> str:
@@ -209,6 +216,8 @@ def _choose(case: str, study_uid: str, found: list[Series], strays: str) -> Stud
         if series.tags.modality == "CT" and series.is_placed and choosing.is_incomplete(series):
             details = (*series.damaged, *map(str, series.layout.gaps if series.layout else ()))
             notes.append(f"Series {series.name} was passed over ({reason}): {summarise(details)}.")
+        elif not series.is_placed and series.tags.series_uid == best.series.tags.series_uid:
+            notes.append(f"Left out, with {reason}: {summarise(tuple(image.file_name for image in series.images))}.")
     if not choosing.is_axial(best.series):
         notes.append("The study has no usable axial series, so one in another plane was taken.")
     if best.series.part:

@@ -21,7 +21,7 @@ def _study(study: Study, with_paths: bool) -> dict[str, Any]:
     facts = {
         "case": study.case,
         "study_uid": study.study_uid or None,
-        "path": study.path or None,
+        "path": (study.path if with_paths else study.file.name) if study.file else None,
         "usable": study.problem is None,
         "reason": str(study.problem or ""),
         "notes": list(study.notes),

@@ -88,8 +88,6 @@ def obstacle(series: Series) -> str:
     if tags.rescale_type in _OTHER_UNITS or "/" in tags.rescale_type:
         return f"values in {tags.rescale_type}, not Hounsfield units"
     if not series.is_placed:
-        if series.damaged and tags.sop_class_uid.startswith("1.2.840.10008.5.1.4.1.1.2"):
-            return series.damaged[0]
         return "no valid position, orientation or pixel spacing (a screenshot or report?)"
     if series.positions < MIN_SLICES:
         return too_few(series.positions)
@@ -137,12 +135,11 @@ def _rank(usable: Sequence[Series]) -> dict[Series, Rank]:
     widths = {series: float(max(np.multiply(series.tags.shape, series.tags.pixel_spacing))) for series in usable}
     lengths = {series: float(np.ptp(_z_range(series))) for series in usable}
     wide_enough = min(CHEST_WIDTH_MM, 0.8 * max(widths.values(), default=0))
-    chests = [series for series in usable if protocol.names_chest(series.tags)]
+    named = {series: {True: 0, None: 1, False: 2}[protocol.names_chest(series.tags)] for series in usable}
 
     def body_part(series: Series) -> int:
-        if series in chests or any(covered_share(series, chest) >= 0.85 for chest in chests):
-            return 0
-        return 1 if protocol.names_chest(series.tags) is None else 2
+        """A series shows whatever the series that it covers show, whichever name it has itself."""
+        return min(named[other] for other in usable if other is series or covered_share(series, other) >= 0.85)
 
     # Length is judged among the series that the earlier rules leave level.
     classes = {

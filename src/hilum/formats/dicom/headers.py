@@ -159,6 +159,8 @@ def _parse(file: ExportFile, stream: BinaryIO, *, deflated: bool) -> list[Image]
     syntax = _text(meta.get(0x00020010)) or (uid.ImplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian)
     values = _raw_values(dataset)
     tags = _tags(syntax, *map(values.get, _SHARED))
+    if tags.sop_class_uid in _CT_CLASSES and not (offset or all(tags.shape)):
+        raise InputError(file.name, "is truncated or corrupt")
     if not (tags.study_uid or tags.series_uid or offset):
         raise EOFError
     needed = math.prod(tags.shape) * tags.frames * tags.samples * tags.bits_allocated // 8

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
-from pydicom import dcmread, uid
+from pydicom import config, dcmread, uid
 from pydicom.encaps import generate_frames
 from pydicom.pixels.utils import get_j2k_parameters
 
@@ -30,7 +30,8 @@ _HIGHEST_HU = np.iinfo(np.int16).max
 def check_decodable(image: Image) -> None:
     tags = image.tags
     if tags.syntax not in (*_NATIVE, uid.DeflatedExplicitVRLittleEndian, *_CODECS):
-        raise InputError(image.file_name, f"its transfer syntax is not supported: {uid.UID(tags.syntax).name}")
+        name = uid.UID(tags.syntax, config.IGNORE).name
+        raise InputError(image.file_name, f"its transfer syntax is not supported: {name}")
     if tags.bits_allocated not in (8, 16, 32):
         raise InputError(image.file_name, f"has {tags.bits_allocated} bits to a pixel; 8, 16 or 32 are supported")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hilum.formats.dicom.geometry import Layout, is_orientation, is_regular, lay_out, slice_axes
+from hilum.formats.dicom.geometry import JITTER_MM, Layout, is_orientation, is_regular, lay_out, slice_axes
 from hilum.formats.dicom.headers import Image, Tags
 from hilum.formats.export import READ_ERRORS, Opener
 
@@ -88,10 +88,8 @@ def group_series(images: Iterable[Image], opener: Opener) -> list[Series]:
         members = _without_copies(members)
         stacks = [stack for alike in _by_plane(members) for stack in _by_acquisition(alike, opener)]
         stacks.sort(key=lambda stack: not _is_placed(stack[0]))
-        # A file that breaks off before its position may belong to any part.
-        strays = [image for image in members if not _is_placed(image) and image.tags.modality == "CT"]
         for part, stack in enumerate(stacks, start=1):
-            damaged = dict.fromkeys(f"{image.file_name} {image.damage}" for image in [*stack, *strays] if image.damage)
+            damaged = dict.fromkeys(f"{image.file_name} {image.damage}" for image in stack if image.damage)
             found.append(Series(tuple(stack), part if len(stacks) > 1 else None, tuple(damaged)))
     return sorted(found, key=lambda series: (series.tags.number or 0, series.tags.series_uid, series.part or 0))
 
@@ -120,9 +118,7 @@ def _repeats(depths: np.ndarray) -> bool:
 def _without_copies(images: list[Image]) -> list[Image]:
     """One of each instance: an intact one, and then the largest, which is the least compressed."""
     copies = group_by(images, lambda image: (image.sop_uid or image.file, image.frame, image.position))
-    best = [min(same, key=lambda image: (bool(image.damage), -image.file.size)) for same in copies.values()]
-    intact = {image.sop_uid for image in best if not image.damage}
-    return [image for image in best if image.position or not image.damage or image.sop_uid not in intact]
+    return [min(same, key=lambda image: (bool(image.damage), -image.file.size)) for same in copies.values()]
 
 
 def _by_plane(images: list[Image]) -> list[list[Image]]:
@@ -153,6 +149,8 @@ def _by_acquisition(images: list[Image], opener: Opener) -> list[list[Image]]:
     images = _sorted(images)
     if _repeats(_depths(images)):
         images = _without_equal_pixels(images, opener)
+        if parts := _set_aside_retakes(images):
+            return parts
     return _split(images, _ACQUISITION_MARKS)
 
 
@@ -174,12 +172,31 @@ def _split(images: list[Image], marks: Sequence[Callable[[Image], Any]]) -> list
         pieces = group_by(range(len(images)), lambda at, mark=mark: mark(images[at]))  # type: ignore[misc]
         sweeps = _sweeps([pieces[key] for key in sorted(pieces)], depths)
         # Shuffled numbers or scattered files make many short sweeps, or sweeps with holes.
-        is_plausible = len(sweeps) <= 2 * len(images) / positions + 1 and (
-            repeats or all(len(sweep) > 2 and is_regular(depths[sweep]) for sweep in sweeps)
-        )
-        if len(sweeps) > 1 and is_plausible:
+        if 1 < len(sweeps) <= 2 * len(images) / positions + 1 and (repeats or _are_interleaved(sweeps, depths)):
             return [stack for sweep in sweeps for stack in _split([images[at] for at in sweep], marks[index + 1 :])]
     return _by_turn(images, depths) if repeats else [images]
+
+
+def _are_interleaved(sweeps: list[list[int]], depths: np.ndarray) -> bool:
+    """Whether the sweeps overlap, and each keeps mostly to one step."""
+    steps = [np.diff(depths[sweep]) for sweep in sweeps]
+    are_even = all(len(own) > 1 and np.mean(np.abs(own - np.median(own)) < 2 * JITTER_MM) >= 0.8 for own in steps)
+    return are_even and any(sweep[-1] - sweep[0] >= len(sweep) for sweep in sweeps)
+
+
+def _set_aside_retakes(images: list[Image]) -> list[list[Image]]:
+    """An even stack and the spare images, if only a position or two were taken again; else nothing.
+
+    That happens where two slabs meet, and where the arrival of contrast was watched.
+    """
+    columns = _at_each_position(images, _depths(images))
+    if not 0 < sum(len(column) > 1 for column in columns) <= 2 < len(columns):
+        return []
+    reach = Counter(acquisition for column in columns for acquisition in {image.acquisition for image in column})
+    for column in columns:
+        column.sort(key=lambda image: (-reach[image.acquisition], image.instance or 0))
+    stack, spare = [column[0] for column in columns], [image for column in columns for image in column[1:]]
+    return [stack, spare] if is_regular(_depths(stack)) else []
 
 
 def _sweeps(pieces: list[list[int]], depths: np.ndarray) -> list[list[int]]:
@@ -205,15 +222,16 @@ def _at_each_position(images: list[Image], depths: np.ndarray) -> list[list[Imag
 
 
 def _by_turn(images: list[Image], depths: np.ndarray) -> list[list[Image]]:
-    """Splits phases that take turns at each position, if every position has them all, in a stated order."""
-    columns = [
-        sorted(column, key=lambda image: (image.instance or 0, image.frame))
-        for column in _at_each_position(images, depths)
-    ]
-    turns = len(columns[0])
-    if all(len(column) == len({(image.instance, image.frame) for image in column}) == turns for column in columns):
+    """Splits phases that take turns at each position, if every position has them all, numbered alike."""
+    columns = [sorted(column, key=_serial_number) for column in _at_each_position(images, depths)]
+    rhythms = {tuple(np.diff([_serial_number(image) for image in column])) for column in columns}
+    if len(rhythms) == 1 and all(rhythms.pop()):
         return [list(phase) for phase in zip(*columns, strict=True)]
     return [images]
+
+
+def _serial_number(image: Image) -> float:
+    return (image.instance or 0) + image.frame
 
 
 def _without_equal_pixels(images: list[Image], opener: Opener) -> list[Image]:

@@ -1,0 +1,216 @@
+"""SEG, SR and RTSTRUCT, read back by highdicom and checked by dciodvfy."""
+
+import subprocess
+
+import highdicom as hd
+import numpy as np
+import pydicom
+import pytest
+from scipy.spatial.transform import Rotation
+from skimage.measure import points_in_poly
+
+from hilum.core.errors import InputError
+from hilum.core.scan import CtScan
+from hilum.core.specs import Label, load_labels
+from hilum.core.volume import Geometry, Volume
+from hilum.formats.dicom.ct_series import write_ct_series
+from hilum.formats.dicom.measurements import write_measurements
+from hilum.formats.dicom.rtstruct import write_rtstruct
+from hilum.formats.dicom.segmentation import write_segmentation
+from hilum.formats.dicom.structures import read_structures, referenced_series, structure_names
+from hilum.formats.studies import read_only_scan
+from hilum.formats.volumes import read_volume
+
+LUNGS = load_labels("lungs")
+EXTRA = [Label(1, "absent", (0, 0, 0), None, {}), Label(2, "spot \\ é", (255, 0, 0), None, {})]
+TILTED = {"orientation": (1, 0, 0, 0, 0.96, -0.28), "along": (0, 0, 1)}
+DELETED = dict.fromkeys(("PatientName", "PatientID", "PatientBirthDate", "StudyInstanceUID", "FrameOfReferenceUID"))
+ODD = {
+    "PatientName": "山田^太郎",
+    "PatientBirthDate": "00000000",
+    "PatientSex": "female",
+    "PatientAge": "old",
+    "StudyDate": "2020-03-04",
+    "StudyTime": "anonymous",
+    "StudyID": "far too long for a short string",
+    "AccessionNumber": ["a", "b"],
+    "PatientIdentityRemoved": "YES",
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def mask_from_values(values):
+    """Differs from pixel to pixel, so that any shift or flip shows."""
+    return np.where(values > -1024, values * 7 // 5 % 3, 0).astype(np.uint8)
+
+
+def write_all(scan, folder):
+    lungs = scan.volume.with_array(mask_from_values(scan.volume.array))
+    spot = scan.volume.with_array(np.uint8(2) * (scan.volume.array > 1900))
+    maps = [(lungs.canonical(), LUNGS), (spot, EXTRA)]
+    seg = write_segmentation(scan, maps, folder / "seg.dcm")
+    values = {"right lung": {"volume_ml": 2100.1234, "mean_hu": -812.0}, "left lung": {"volume_ml": 0, "mean_hu": None}}
+    write_measurements(scan, seg, values, folder / "sr.dcm", notes=["A note."])
+    write_rtstruct(scan, maps, folder / "rt.dcm")
+    return lungs
+
+
+def errors_in(path, program):
+    result = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True, errors="replace")
+    assert result.stderr
+    return [line for line in result.stderr.splitlines() if "Error" in line]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"shape": (8, 9)},
+        {"shape": (5, 7)},
+        TILTED,
+        {"depths": [0, 1, 2, 3, 4, 5, 8, 11, 14, 17]},
+        {"depths": [0, 2, 4, 6, 10, 12, 14, 16, 18]},
+        *({"orientation": Rotation.random(rng=seed).as_matrix()[:2].ravel()} for seed in range(3)),
+    ],
+    ids=["whole bytes", "odd size", "tilted", "uneven", "gap", "oblique 1", "oblique 2", "oblique 3"],
+)
+def test_results_lie_on_the_source_slices(make, tmp_path, shape):
+    slices = make.series(**shape)
+    scan = make.scan_of(slices)
+    lungs = write_all(scan, tmp_path)
+
+    seg = hd.seg.segread(tmp_path / "seg.dcm")
+    expected = mask_from_values(np.array([dataset.pixel_array for dataset in slices]))
+    sources = {dataset.SOPInstanceUID: dataset for dataset in slices}
+    found = seg.get_pixels_by_source_instance(list(sources), segment_numbers=[1, 2], combine_segments=True)
+    assert np.array_equal(found, expected)
+    for groups in seg.PerFrameFunctionalGroupsSequence:
+        source = sources[groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedSOPInstanceUID]
+        assert groups.PlanePositionSequence[0].ImagePositionPatient == source.ImagePositionPatient
+    shared = seg.SharedFunctionalGroupsSequence[0]
+    assert shared.PlaneOrientationSequence[0].ImageOrientationPatient == slices[0].ImageOrientationPatient
+    assert shared.PixelMeasuresSequence[0].PixelSpacing == slices[0].PixelSpacing
+
+    to_pixels = hd.spatial.ReferenceToPixelTransformer.for_image(slices[2], round_output=False)
+    centres = np.argwhere(np.ones_like(expected[2]))[:, ::-1]
+    inside = np.zeros(len(centres), bool)
+    for contour in pydicom.dcmread(tmp_path / "rt.dcm").ROIContourSequence[1].ContourSequence:
+        if contour.ContourImageSequence[0].ReferencedSOPInstanceUID == slices[2].SOPInstanceUID:
+            inside ^= points_in_poly(centres, to_pixels(np.reshape(contour.ContourData, (-1, 3)))[:, :2])
+    assert np.array_equal(inside, expected[2].ravel() == 2)
+
+    planes = [one.corner[0] for one in scan.source.slices]
+    for name in ("seg.dcm", "rt.dcm"):
+        (left,) = read_structures(tmp_path / name, scan, ["Left lung"]).values()
+        assert np.array_equal(left.array[planes], lungs.array[planes] == 2)
+        assert left.array.any(axis=(1, 2)).all()
+        assert referenced_series(tmp_path / name) == slices[0].SeriesInstanceUID
+
+
+@pytest.mark.parametrize("tags", [{}, DELETED, ODD, TILTED], ids=["sparse", "deleted", "odd", "tilted"])
+def test_results_are_valid_whatever_the_anonymiser_left(make, tmp_path, program, tags):
+    write_all(make.scan_of(make.series(**tags)), tmp_path)
+    names = ("seg.dcm", "sr.dcm", "rt.dcm")
+    assert [errors_in(tmp_path / name, program) for name in names] == [[], [], []]
+    written = [pydicom.dcmread(tmp_path / name) for name in names]
+    assert len({dataset.StudyInstanceUID for dataset in written}) == 1
+    if tags is ODD:
+        assert [written[0].PatientName, written[0].PatientSex, written[0].StudyDate] == ["山田^太郎", "F", "20200304"]
+
+
+def test_results_refer_to_the_frames_of_an_enhanced_image(make, tmp_path, program):
+    slices = make.series(range(22, -2, -2))
+    expected = mask_from_values(np.array([dataset.pixel_array for dataset in slices]))
+    write_all(make.scan_of(make.enhanced(slices)), tmp_path)
+    seg = hd.seg.segread(tmp_path / "seg.dcm")
+    found = seg.get_pixels_by_source_frame(
+        slices[0].SOPInstanceUID, range(1, 13), segment_numbers=[1, 2], combine_segments=True
+    )
+    assert np.array_equal(found, expected)
+    assert errors_in(tmp_path / "seg.dcm", program) == []
+
+
+def test_segments_and_measurements_say_what_they_are(make, tmp_path):
+    write_all(make.scan_of(make.series()), tmp_path)
+    seg = hd.seg.segread(tmp_path / "seg.dcm")
+    assert structure_names(tmp_path / "seg.dcm") == ["Right lung", "Left lung", "spot   é"]
+    right = seg.get_segment_description(1)
+    assert (
+        right.SegmentedPropertyTypeCodeSequence[0].SegmentedPropertyTypeModifierCodeSequence[0].CodeMeaning == "Right"
+    )
+    colour = hd.color.CIELabColor.from_dicom_value(right.RecommendedDisplayCIELabValue).to_rgb()
+    assert np.abs(np.subtract(colour, LUNGS[1].colour)).max() <= 2
+
+    report = hd.sr.srread(tmp_path / "sr.dcm")
+    assert report.VerificationFlag == "UNVERIFIED"
+    groups = report.content.get_volumetric_roi_measurement_groups()
+    assert [[(one.value, one.unit.value) for one in group.get_measurements()] for group in groups] == [
+        [(2100.123, "ml"), (-812, "[hnsf'U]")],
+        [(0, "ml")],
+    ]
+    assert groups[1].referenced_segment.referenced_sop_instance_uid == seg.SOPInstanceUID
+    assert groups[1].referenced_segment.referenced_segment_numbers == [2]
+
+
+def test_one_lung_keeps_its_segment_number(make, tmp_path):
+    scan = make.scan_of(make.series())
+    left = scan.volume.with_array(np.full(scan.volume.geometry.shape, 2, np.uint8))
+    write_segmentation(scan, [(left, LUNGS)], tmp_path / "seg.dcm")
+    volume = hd.seg.segread(tmp_path / "seg.dcm").get_volume(combine_segments=True)
+    assert volume.array.shape == left.array.shape
+    assert (volume.array == 2).all()
+
+
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
+def test_reads_a_flipped_and_cropped_seg_from_highdicom(tmp_path, kind):
+    geometry = Geometry.axial((10, 12, 16), (2, 1.5, 1), (5, -7, 30))
+    write_ct_series(Volume(np.zeros(geometry.shape), geometry), tmp_path / "ct")
+    scan = read_only_scan(tmp_path / "ct")
+    truth = np.zeros(geometry.shape, np.uint8)
+    truth[2:8, 3:11, 1:9] = np.random.default_rng(0).integers(0, 2, (6, 8, 8))
+    stored = Volume(truth, geometry).crop(np.s_[7:1:-1, 10:2:-1, 1:9])
+    sources = [pydicom.dcmread(path) for path in sorted((tmp_path / "ct").iterdir())]
+    code = pydicom.sr.codedict.codes.SCT.Lung
+    hd.seg.Segmentation(
+        sources,
+        hd.Volume(
+            stored.array.astype(float if kind == "FRACTIONAL" else np.uint8),
+            stored.geometry.affine,
+            "PATIENT",
+            sources[0].FrameOfReferenceUID,
+        ),
+        kind,
+        [hd.seg.SegmentDescription(1, "Lung", code, code, "MANUAL")],
+        *(hd.UID(), 1, hd.UID(), 1, "a", "b", "c", "d"),
+    ).save_as(tmp_path / "seg.dcm")
+    assert np.array_equal(read_structures(tmp_path / "seg.dcm", scan, ["Lung"])["Lung"].array, truth)
+
+
+def test_structures_of_another_scan_are_refused(make, tmp_path):
+    write_all(make.scan_of(make.series()), tmp_path)
+    make.save(make.series(range(23)), folder="thin")
+    make.save(make.series(FrameOfReferenceUID="1.2.3"), folder="other")
+    for name in ("seg.dcm", "rt.dcm"):
+        with pytest.raises(InputError, match="drawn on a thicker series"):
+            read_structures(tmp_path / name, read_only_scan(make.root / "thin"))
+        with pytest.raises(InputError, match="belongs to another scan"):
+            read_structures(tmp_path / name, read_only_scan(make.root / "other"))
+        with pytest.raises(InputError, match="has no structure 'Heart'; it has 'Right lung'"):
+            read_structures(tmp_path / name, read_only_scan(make.root / "thin"), ["Heart"])
+
+
+def test_real_rtstruct_with_repeated_contours(data_dir):
+    reference = read_volume(data_dir / "ct/references/LUNG1-002_lungs.nii.gz")
+    path = data_dir / "ct/test/LUNG1-002/rtstruct.dcm"
+    found = read_structures(path, CtScan(reference, slice_step_mm=3), ["Lung R", "Lung L"])
+    for name, value in (("Lung R", 1), ("Lung L", 2)):
+        assert (found[name].array != (reference.array == value)).sum() < 0.001 * found[name].array.sum()
+
+
+def test_written_ct_is_valid(tmp_path, program):
+    geometry = Geometry.axial((8, 6, 4), (2.5, 0.7, 0.8), (1, 2, 3))
+    volume = Volume(np.arange(8 * 6 * 4, dtype=np.int16).reshape(geometry.shape) - 100, geometry)
+    assert errors_in(write_ct_series(volume, tmp_path)[0], program) == []
+    found = read_only_scan(tmp_path).volume
+    assert found.geometry.matches(geometry)
+    assert np.array_equal(found.array, volume.array)
