@@ -12,7 +12,7 @@ from hilum.core.errors import InputError
 from hilum.formats.dicom.headers import read_images
 from hilum.formats.dicom.pixels import decode_into, read_frames
 from hilum.formats.export import Opener, list_files
-from hilum.formats.studies import read_only_scan
+from hilum.formats.studies import read_only_scan, read_scan
 from hilum.formats.volumes import read_volume
 
 ENCODERS = {
@@ -108,6 +108,16 @@ def test_a_truncated_file_is_named(make, syntax):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(InputError, match=f"{path.name}:? is truncated"):
         make.scan_of()
+
+
+def test_a_file_that_changes_between_finding_and_reading_is_named(make):
+    slices = make.series()
+    path = make.save(slices)[5]
+    study = make.study_of()
+    slices[5].StudyDescription = "moves the pixels"
+    slices[5].save_as(path, enforce_file_format=True)
+    with pytest.raises(InputError, match=f"{path.name}: changed after its header was read"):
+        read_scan(study)
 
 
 def test_a_corrupt_codestream_is_named(make):

@@ -15,6 +15,7 @@ from hilum.core.specs import Label, load_labels
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.dicom.measurements import write_measurements
+from hilum.formats.dicom.revision import Revision
 from hilum.formats.dicom.rtstruct import write_rtstruct
 from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.dicom.structures import read_structures, referenced_series, structure_names
@@ -49,7 +50,7 @@ def write_all(scan, folder):
     lungs = scan.volume.with_array(mask_from_values(scan.volume.array))
     spot = scan.volume.with_array(np.uint8(2) * (scan.volume.array > 1900))
     maps = [(lungs.canonical(), LUNGS), (spot, EXTRA)]
-    seg = write_segmentation(scan, maps, folder / "seg.dcm")
+    seg = write_segmentation(scan, maps, folder / "seg.dcm", revision=Revision.after(folder / "sr.dcm"))
     values = {"right lung": {"volume_ml": 2100.1234, "mean_hu": -812.0}, "left lung": {"volume_ml": 0, "mean_hu": None}}
     write_measurements(scan, seg, values, folder / "sr.dcm", notes=["A note."])
     write_rtstruct(scan, maps, folder / "rt.dcm")
@@ -150,6 +151,19 @@ def test_segments_and_measurements_say_what_they_are(make, tmp_path):
     ]
     assert groups[1].referenced_segment.referenced_sop_instance_uid == seg.SOPInstanceUID
     assert groups[1].referenced_segment.referenced_segment_numbers == [2]
+
+
+def test_a_second_result_says_that_it_replaces_the_first(make, tmp_path, program):
+    scan = make.scan_of(make.series())
+    write_all(scan, tmp_path)
+    first = pydicom.dcmread(tmp_path / "sr.dcm")
+    write_all(scan, tmp_path)
+    seg, report = (pydicom.dcmread(tmp_path / name) for name in ("seg.dcm", "sr.dcm"))
+    assert first.SeriesDescription == "Hilum measurements"
+    assert seg.SeriesDescription == "Hilum segmentation, version 2, replaces earlier ones"
+    (earlier,) = report.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
+    assert earlier.ReferencedSOPInstanceUID == first.SOPInstanceUID
+    assert errors_in(tmp_path / "sr.dcm", program) == []
 
 
 def test_one_lung_keeps_its_segment_number(make, tmp_path):

@@ -15,10 +15,12 @@ import hilum
 from hilum.core.scan import CtScan, DicomSource, SourceSlice
 from hilum.core.specs import Code
 from hilum.formats.dicom.reading import quiet_pydicom
+from hilum.formats.dicom.revision import Revision
 
 MANUFACTURER = "Hilum"
 IMPLEMENTATION_UID = "2.25.169815620731485207345871926453380247113"
 
+_SERIES = {"SEG": ("segmentation", 9001), "SR": ("measurements", 9002), "RTSTRUCT": ("structures", 9003)}
 _REQUIRED_BUT_MAY_BE_EMPTY = (
     *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
     "ReferringPhysicianName",
@@ -76,15 +78,16 @@ def new_uid() -> str:
     return uid.generate_uid(prefix=None)
 
 
-def new_instance(source: DicomSource, sop_class: str, modality: str, description: str, series_number: int) -> Dataset:
+def new_instance(source: DicomSource, sop_class: str, modality: str, revision: Revision) -> Dataset:
     """The first instance of a new series in the source's study."""
+    kind, series_number = _SERIES[modality]
     now = datetime.now()
     date, time = now.strftime("%Y%m%d"), now.strftime("%H%M%S")
     dataset = item(
         SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=sop_class,
         SOPInstanceUID=new_uid(),
-        InstanceNumber=1,
+        InstanceNumber=revision.number,
         InstanceCreationDate=date,
         InstanceCreationTime=time,
         # Archives file by these three, so they stay as they are even when they are odd.
@@ -94,7 +97,7 @@ def new_instance(source: DicomSource, sop_class: str, modality: str, description
         Modality=modality,
         SeriesInstanceUID=new_uid(),
         SeriesNumber=series_number,
-        SeriesDescription=short_text(description),
+        SeriesDescription=revision.describe(kind),
         SeriesDate=date,
         SeriesTime=time,
         Manufacturer=MANUFACTURER,

@@ -16,8 +16,6 @@ from hilum.formats.dicom import derived
 from hilum.formats.dicom.derived import coded, decimals, item
 from hilum.formats.dicom.segmentation import SIDES, TISSUE, Segmentation
 
-SERIES_NUMBER = 9002
-
 _ENGLISH = Code("en", "English", "RFC5646")
 _MILLIMETRE = Code("mm", "millimeter", "UCUM")
 QUANTITIES = {
@@ -37,7 +35,6 @@ def write_measurements(
     path: str | Path,
     *,
     notes: Sequence[str] = (),
-    description: str = "Hilum measurements",
 ) -> None:
     """Writes an unverified, preliminary report with one group for each measured segment.
 
@@ -47,11 +44,10 @@ def write_measurements(
         measurements: By label name, then by a key of `QUANTITIES`. None is left out.
         path: The file, which appears whole or not at all.
         notes: Cautions for the reader.
-        description: The series description.
     """
     source = derived.source_of(scan)
     series_uid = derived.source_uid(source, "SeriesInstanceUID")
-    dataset = derived.new_instance(source, uid.ComprehensiveSRStorage, "SR", description, SERIES_NUMBER)
+    dataset = derived.new_instance(source, uid.ComprehensiveSRStorage, "SR", segmentation.revision)
     seg = {"ReferencedSOPClassUID": uid.SegmentationStorage, "ReferencedSOPInstanceUID": segmentation.sop_instance_uid}
     groups = [
         _group(label, item(**seg, ReferencedSegmentNumber=number), series_uid, measurements[label.name])
@@ -62,6 +58,13 @@ def write_measurements(
         item(SeriesInstanceUID=series_uid, ReferencedSOPSequence=derived.instance_references(source)),
         item(SeriesInstanceUID=segmentation.series_uid, ReferencedSOPSequence=[item(**seg)]),
     ]
+    if predecessor := segmentation.revision.predecessor:
+        notes = ["This report and its segmentation replace Hilum's earlier ones for this study.", *notes]
+        report = item(ReferencedSOPClassUID=uid.ComprehensiveSRStorage, ReferencedSOPInstanceUID=predecessor[1])
+        series = item(SeriesInstanceUID=predecessor[0], ReferencedSOPSequence=[report])
+        dataset.PredecessorDocumentsSequence = [
+            item(StudyInstanceUID=dataset.StudyInstanceUID, ReferencedSeriesSequence=[series])
+        ]
     comments = [_text("CONTAINS", _dcm("121106", "Comment"), note) for note in notes]
     content = [
         _code("HAS CONCEPT MOD", _dcm("121049", "Language of Content Item and Descendants"), _ENGLISH),

@@ -99,6 +99,8 @@ def _read_slices(series: Series, opener: Opener) -> np.ndarray:
         first, wanted = images[indices[0]], {images[index].frame: index for index in indices}
         check_decodable(first)
         with _naming(first), opener.open(first.file) as stream:
+            if first.file.member is None and os.fstat(stream.fileno()).st_size != first.file.size:
+                raise InputError(first.file_name, "changed after its header was read: run again")
             frames = [(wanted[at], frame) for at, frame in enumerate(read_frames(first, stream)) if at in wanted]
             if len(frames) < len(indices):
                 raise EOFError

@@ -18,15 +18,13 @@ from hilum.formats.atomic import atomic_file
 from hilum.formats.dicom import derived
 from hilum.formats.dicom.derived import item, short_text
 from hilum.formats.dicom.geometry import slice_axes
+from hilum.formats.dicom.revision import FIRST, Revision
 from hilum.formats.dicom.segmentation import LabelMaps, source_masks
 
-SERIES_NUMBER = 9003
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, but what planning systems expect in a study reference
 
 
-def write_rtstruct(
-    scan: CtScan, label_maps: LabelMaps, path: str | Path, *, description: str = "Hilum structures"
-) -> None:
+def write_rtstruct(scan: CtScan, label_maps: LabelMaps, path: str | Path, *, revision: Revision = FIRST) -> None:
     """Writes each label that occurs as an unapproved region; takes what `write_segmentation` takes.
 
     Contours run halfway between the pixel centres inside and outside. A hole is a contour of its own.
@@ -42,7 +40,7 @@ def write_rtstruct(
     if not regions:
         raise RefusedError("the segmentation is empty")
 
-    dataset = derived.new_instance(source, uid.RTStructureSetStorage, "RTSTRUCT", description, SERIES_NUMBER)
+    dataset = derived.new_instance(source, uid.RTStructureSetStorage, "RTSTRUCT", revision)
     frame_uid = derived.source_uid(source, "FrameOfReferenceUID")
     series = item(
         SeriesInstanceUID=derived.source_uid(source, "SeriesInstanceUID"),

@@ -24,10 +24,10 @@ from hilum.core.volume import Volume
 from hilum.formats.atomic import atomic_file
 from hilum.formats.dicom import derived
 from hilum.formats.dicom.derived import coded, decimals, item, short_text
+from hilum.formats.dicom.revision import FIRST, Revision
 
 LabelMaps = Sequence[tuple[Volume, Iterable[Label]]]
 
-SERIES_NUMBER = 9001
 SIDES = {"right": Code("24028007", "Right"), "left": Code("7771000", "Left")}
 TISSUE = Code("85756007", "Tissue")
 NODULE = Code("27925004", "Nodule")
@@ -46,10 +46,11 @@ class Segmentation:
     sop_instance_uid: str
     series_uid: str
     labels: tuple[Label, ...]
+    revision: Revision
 
 
 def write_segmentation(
-    scan: CtScan, label_maps: LabelMaps, path: str | Path, *, description: str = "Hilum segmentation"
+    scan: CtScan, label_maps: LabelMaps, path: str | Path, *, revision: Revision = FIRST
 ) -> Segmentation:
     """Writes each label as a segment, numbered in order.
 
@@ -59,7 +60,7 @@ def write_segmentation(
         scan: Read from DICOM.
         label_maps: On the scan's grid, in any axis order. They may overlap.
         path: The file, which appears whole or not at all.
-        description: The series description.
+        revision: Shows in the series description, after the first.
     """
     source = derived.source_of(scan)
     segments: list[tuple[Label, dict[int, bytes]]] = []
@@ -75,7 +76,8 @@ def write_segmentation(
     if not 0 < size <= _MAX_PIXEL_BYTES:
         raise RefusedError("the segmentation is empty" if not size else "the segmentation exceeds DICOM's 4 GiB")
 
-    dataset = _header(scan, [label for label, _ in segments], description)
+    written = tuple(label for label, _ in segments)
+    dataset = _header(scan, written, revision)
     dataset.NumberOfFrames = len(packed)
     dataset.SegmentsOverlap = "NO" if len(label_maps) == 1 else "UNDEFINED"
     with atomic_file(Path(path)) as draft, draft.open("wb") as stream:
@@ -84,7 +86,7 @@ def write_segmentation(
         stream.write(struct.pack("<HH4sI", 0x7FE0, 0x0010, b"OB\0\0", size + size % 2))
         stream.writelines(packed if pixels % 8 == 0 else _without_padding(packed, pixels))
         stream.write(b"\0" * (size % 2))
-    return Segmentation(dataset.SOPInstanceUID, dataset.SeriesInstanceUID, tuple(label for label, _ in segments))
+    return Segmentation(dataset.SOPInstanceUID, dataset.SeriesInstanceUID, written, revision)
 
 
 def source_masks(scan: CtScan, volume: Volume, labels: Iterable[Label]) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -102,9 +104,9 @@ def source_masks(scan: CtScan, volume: Volume, labels: Iterable[Label]) -> Itera
                 yield index, value, mask
 
 
-def _header(scan: CtScan, labels: list[Label], description: str) -> Dataset:
+def _header(scan: CtScan, labels: Sequence[Label], revision: Revision) -> Dataset:
     source = derived.source_of(scan)
-    dataset = derived.new_instance(source, uid.SegmentationStorage, "SEG", description, SERIES_NUMBER)
+    dataset = derived.new_instance(source, uid.SegmentationStorage, "SEG", revision)
     organisation = derived.new_uid()
     measures = item(
         PixelSpacing=decimals(source.pixel_spacing),
