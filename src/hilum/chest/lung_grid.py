@@ -1,0 +1,119 @@
+"""Between a scan's own grid and the coarse one on which the lungs are found, one slice at a time."""
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from hilum.core.errors import RefusedError
+from hilum.core.lung_mask import LEFT, RIGHT
+from hilum.core.scan import AIR_HU
+from hilum.core.volume import Box, Geometry, Volume, bounding_box
+
+BODY_HU = -500
+BODY_MARGIN_MM = 10.0
+CEILING_HU = 3071
+MAX_EXTENT_MM = (2500, 900, 900)
+MIN_EXTENT_MM = (10, 60, 60)
+_STRIDE = 4
+
+
+def check_hounsfield(ct: Volume) -> None:
+    """Refuse values that do not show a body in Hounsfield units: air near -1000 and soft tissue near 0."""
+    sample = ct.array[::_STRIDE, ::_STRIDE, ::_STRIDE]
+    if not np.isfinite(sample).all():
+        raise RefusedError("the values are not Hounsfield units: some are not finite numbers")
+    low, high = np.percentile(sample, (0.5, 99.5))
+    soft_tissue = np.count_nonzero(np.abs(sample) < 200)
+    has_air, has_body = low < -700, soft_tissue > max(0.01 * sample.size, 0.35 * np.count_nonzero(sample > -400))
+    if not (has_air and has_body):
+        missing = "soft tissue near 0" if has_air else "air near -1000"
+        raise RefusedError(
+            f"the values are not Hounsfield units: they run from {low:.4g} to {high:.4g}, with no {missing}"
+        )
+
+
+def shrink_to_body(ct: Volume, spacing_mm: float) -> Volume:
+    """The body alone, in canonical orientation, as float32 Hounsfield units about `spacing_mm` apart."""
+    ct = ct.canonical()
+    _check_extent(ct.geometry)
+    body = ct.crop(_body_box(ct))
+    extent_mm = body.geometry.spacing * body.array.shape
+    return resize(body, tuple(max(1, round(length / spacing_mm)) for length in extent_mm))
+
+
+def resize(volume: Volume, shape: tuple[int, ...]) -> Volume:
+    """Float32 over the same extent, within the range of CT: averaged where it shrinks, interpolated where it grows."""
+    planes = np.empty((len(volume.array), *shape[1:]), np.float32)
+    for plane, source in zip(planes, volume.array, strict=True):
+        plane[:] = _resize_image(np.clip(np.ascontiguousarray(source, np.float32), AIR_HU, CEILING_HU), shape[1:])
+    columns = planes.reshape(len(planes), -1)
+    return Volume(_resize_image(columns, (shape[0], columns.shape[1])).reshape(shape), volume.geometry.resized(shape))
+
+
+def enlarge_labels(probability: np.ndarray, sides: Volume, target: Geometry) -> Volume:
+    """Labels on `target`, cut at 0.5 after interpolating, which is far smoother than enlarging the labels.
+
+    Args:
+        probability: Of lung, on the grid of `sides`. It is ignored away from the labelled voxels.
+        sides: 1 (right) and 2 (left) in canonical orientation.
+        target: A grid with the same axes as that of `sides`, in any order and direction.
+    """
+    result = Volume(np.zeros(target.shape, np.uint8), target)
+    box = bounding_box(sides.array, 2)
+    coarse = sides.crop(box)
+    shares = _shares_of_sides(probability[box], coarse.array)
+    fine = result.oriented_like(coarse.geometry)
+    corners = fine.geometry.to_index(coarse.geometry.to_patient([[-0.5] * 3, np.array(coarse.array.shape) - 0.5]))
+    fine = fine.crop(tuple(slice(max(int(np.ceil(low)), 0), int(high) + 1) for low, high in corners.T))
+    to_coarse = np.linalg.inv(coarse.geometry.affine) @ fine.geometry.affine
+    size, flags = fine.array.shape[:0:-1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    for index, plane in enumerate(fine.array):
+        step = to_coarse @ np.array([[0, 0, index], [0, 1, 0], [1, 0, 0], [0, 0, 1]])
+        level = np.clip(step[0, 2], 0, len(shares) - 1)
+        below, weight = int(level), level % 1
+        blend = cv2.addWeighted(shares[below], 1 - weight, shares[min(below + 1, len(shares) - 1)], weight, 0)
+        right, left = (
+            cv2.warpAffine(side, step[[2, 1]], size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+            for side in cv2.split(blend)
+        )
+        plane[:] = (cv2.add(right, left) > 127) * (np.uint8(RIGHT) + (left > right))
+    return result
+
+
+def _shares_of_sides(probability: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Probability as 0 to 255, in a last axis of right and left. The rim of each lung keeps its values below a half."""
+    levels = (probability * 255 + 0.5).astype(np.uint8)
+    levels = np.where(sides > 0, np.where(levels > 127, levels, 255), np.minimum(levels, 127)).astype(np.uint8)
+    nearest = np.where(sides > 0, sides, _grow(sides))
+    return np.stack([levels * (nearest == side) for side in (RIGHT, LEFT)], axis=-1)
+
+
+def _grow(labels: np.ndarray) -> np.ndarray:
+    """The largest label in each 3 x 3 x 3 block; several times faster than scipy's maximum filter."""
+    planes = np.stack([cv2.dilate(plane, None) for plane in np.ascontiguousarray(labels)])
+    return cv2.dilate(planes.reshape(len(planes), -1), np.ones((3, 1), np.uint8)).reshape(labels.shape)
+
+
+def _resize_image(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    shrinks = shape[0] <= image.shape[0] and shape[1] <= image.shape[1]
+    return cv2.resize(image, shape[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+
+
+def _check_extent(geometry: Geometry) -> None:
+    extent_mm = geometry.spacing * geometry.shape
+    size = f"the scan measures {' x '.join(f'{length:.4g}' for length in extent_mm)} mm (length, depth, width)"
+    if (extent_mm > MAX_EXTENT_MM).any():
+        raise RefusedError(f"{size}, more than the limit of {' x '.join(map(str, MAX_EXTENT_MM))}: check its spacing")
+    if (extent_mm < MIN_EXTENT_MM).any():
+        raise RefusedError(f"{size}, too little to find lungs in")
+
+
+def _body_box(ct: Volume) -> Box:
+    """Every slice, without the air beside the patient and the thin shells of the table."""
+    tissue = (ct.array[::2, ::2, ::2] > BODY_HU).any(axis=0)
+    step_mm = 2 * ct.geometry.spacing[1:]
+    body = ndimage.binary_opening(tissue, np.ones(np.ceil(12 / step_mm).astype(int), bool))
+    if not body.any():
+        raise RefusedError("the scan shows no body")
+    _, rows, columns = bounding_box(body[None], (0, *BODY_MARGIN_MM / step_mm))
+    return slice(None), slice(2 * rows.start, 2 * rows.stop), slice(2 * columns.start, 2 * columns.stop)

@@ -1,0 +1,76 @@
+"""One 2D network for each of the three axes, and their vote."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from hilum.core.lung_mask import AXES
+from hilum.core.scan import AIR_HU
+from hilum.networks.lung_unet import ConvUnit, ImprovedUNet
+
+WINDOWS_HU = ((AIR_HU, 600), (-160, 240))
+"""Air to bone; and fat to enhanced blood, where a tumour differs from the chest wall. Air is 0 in both."""
+NEIGHBOURS = 1
+"""Slices that a network sees on each side of those that it labels."""
+
+
+class TriAxisNetwork(nn.Module):
+    """Maps Hounsfield units (N, 1, D, H, W), in canonical orientation and of any size, to the probability of lung.
+
+    Each view labels a slab of a few neighbouring slices in one pass, which divides the work by that number.
+
+    Args:
+        widths: Channels at each level of the U-Nets.
+        slab: Slices labelled in one pass.
+        context: False gives plain U-Nets.
+    """
+
+    def __init__(self, widths: Sequence[int] = (32, 64, 96, 128), slab: int = 3, context: bool = True) -> None:
+        super().__init__()
+        self.slab, self.slab_input, self.stride = slab, slab + 2 * NEIGHBOURS, 2 ** len(widths)
+        inputs = len(WINDOWS_HU) * self.slab_input
+        self.views = nn.ModuleList(ImprovedUNet(inputs, slab, widths, context) for _ in range(3))
+
+    def forward(self, hounsfield: torch.Tensor) -> torch.Tensor:
+        """The equal-weight vote of the three views."""
+        return torch.stack([self.along(axis, hounsfield) for axis in range(3)]).mean(dim=0)
+
+    def along(self, axis: int, hounsfield: torch.Tensor, pixels_per_pass: int | None = None) -> torch.Tensor:
+        """One view's probabilities, in the shape of the input. `pixels_per_pass` bounds the memory needed."""
+        slices = hounsfield[:, 0].movedim(axis + 1, 1)
+        count, depth, height, width = slices.shape
+        padding = (0, -width % self.stride, 0, -height % self.stride, NEIGHBOURS, -depth % self.slab + NEIGHBOURS)
+        padded = F.pad(slices, padding, value=AIR_HU).contiguous()
+        slabs = padded.unfold(1, self.slab_input, self.slab).movedim(-1, 2).flatten(0, 1)
+        passes = slabs.split(max(1, pixels_per_pass // (height * width))) if pixels_per_pass else [slabs]
+        probability = torch.cat([self.label_slabs(axis, part).float().sigmoid().contiguous() for part in passes])
+        probability = probability.reshape(count, -1, *padded.shape[2:])[:, :depth, :height, :width]
+        return probability.movedim(1, axis + 1)[:, None]
+
+    def label_slabs(self, axis: int, slabs: torch.Tensor) -> torch.Tensor:
+        """From Hounsfield units (N, slab_input, H, W) to the logits (N, slab, H, W) of the middle slices."""
+        windows = torch.cat([((slabs - low) / (high - low)).clamp_(0, 1) for low, high in WINDOWS_HU], dim=1)
+        return self.views[axis](windows.contiguous(memory_format=torch.channels_last))
+
+    def folded(self) -> "TriAxisNetwork":
+        """A faster copy that gives the same output and cannot be trained."""
+        copy = deepcopy(self).eval().requires_grad_(False)
+        for module in list(copy.modules()):
+            if isinstance(module, ConvUnit):
+                module.fold()
+        return copy
+
+
+def slab_loss(network: TriAxisNetwork, batch: dict[str, list[torch.Tensor]]) -> dict[str, torch.Tensor]:
+    """Cross-entropy plus Dice loss of each view, for a batch that holds slabs and their share of lung per axis."""
+    losses = {}
+    for axis, name in enumerate(AXES):
+        logits, target = network.label_slabs(axis, batch["image"][axis]).float(), batch["label"][axis].float()
+        probability = logits.sigmoid()
+        # With squares below, the loss is least at the true share of a voxel and not at 0 or 1.
+        dice = (2 * (probability * target).sum() + 1) / ((probability**2).sum() + (target**2).sum() + 1)
+        losses[name] = F.binary_cross_entropy_with_logits(logits, target) + 0.25 * (1 - dice)
+    return losses

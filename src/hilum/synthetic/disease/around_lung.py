@@ -1,0 +1,86 @@
+"""Fluid, air and organs that take the lung's place or look like it, and are not lung."""
+
+import random
+
+import numpy as np
+import torch
+
+from hilum.synthetic.disease.chest import Chest, blur, chance, edge, log_uniform
+
+
+def paint_effusion(chest: Chest) -> None:
+    """Fluid behind and beneath the lung, with a meniscus, and often a rim of collapsed lung on it."""
+    from_back = chest.space.flip(1).cumsum(dim=1).flip(1) * chest.spacing_mm
+    from_wall = blur(blur(from_back.lerp(chest.depth.clamp(min=0), random.uniform(0, 0.6))))
+    for sign in random.choice([(-1,), (1,), (-1, 1)]):
+        normal = (random.uniform(-0.4, 0), 1, 0)
+        level = chest.point_at_level(normal, random.uniform(0.3, 0.85))
+        meniscus = random.uniform(0.5, 3)
+        inside = (chest.plane(level, normal) - meniscus * from_wall) / (1 + meniscus)
+        inside += chest.noise(45) * random.uniform(0, 1.5)
+        side = chest.one_side(sign)
+        if chance(0.5):
+            collapsed = inside + random.uniform(-3, 8) + chest.noise(30) * 6 + chest.noise(5) * 1.5
+            bronchi = edge(chest.hounsfield + 550, 400) * edge(chest.depth - 5) * random.uniform(0, 600)
+            chest.fill(edge(collapsed, 4) * side, chest.tissue(40, 100) - bronchi)
+        chest.fill(edge(inside, 1.5) * side, chest.tissue(-3, 18, mottle=3), is_lung=False)
+
+
+def paint_pneumothorax(chest: Chest) -> None:
+    """Pure air in front of a lung that has fallen back, and is denser for it."""
+    side, normal = chest.one_side(), (random.uniform(-0.2, 0.4), -1, 0)
+    from_wall = blur(blur((chest.space.cumsum(dim=1) * chest.spacing_mm).lerp(chest.depth.clamp(min=0), 0.6)))
+    inside = (chest.plane(chest.point_at_level(normal, random.uniform(0.1, 0.7)), normal) - 2.5 * from_wall) / 3.5
+    chest.fill(side * (random.uniform(0.1, 0.35) + 0.25 * edge(inside + 1.5)), chest.hounsfield.clamp(min=30))
+    chest.fill(edge(inside, 1.5) * side, chest.tissue(-1005, -985, mottle=0), is_lung=False)
+
+
+def remove_lung(chest: Chest, sign: int) -> None:
+    """The space after pneumonectomy: fluid in a rind, sometimes under air."""
+    content = chest.tissue(0, 45, mottle=5)
+    if chance(0.6):
+        content = content.lerp(chest.tissue(30, 70), edge(random.uniform(2, 8) - chest.depth))
+    if chance(0.15):
+        above = -chest.plane(chest.point_in_lung(), (0, 1, 0))
+        content = content - 1010 * edge(torch.minimum(above, chest.depth - random.uniform(3, 8)))
+    chest.fill(chest.one_side(sign), content, is_lung=False)
+
+
+def raise_diaphragm(chest: Chest) -> None:
+    """A dome that rises into the lung, over a stomach or bowel full of gas, or over solid organs."""
+    radii = np.array([random.uniform(35, 85), random.uniform(45, 85), random.uniform(40, 70)])
+    centre = chest.point_on_dome() + np.array([random.uniform(-0.9, 0.1) * radii[0], 0, 0])
+    beneath_lung = blur(blur(chest.space.flip(0).cummax(dim=0).values.flip(0)))
+    inside = chest.ellipsoid(centre, radii) + chest.noise(45) * 3
+    dome = edge(inside) * chest.side_of(centre)
+    organs = chest.tissue(30, 110, mottle=4)
+    if chance(0.7):
+        organs = organs.lerp(chest.tissue(-115, -85), edge(chest.noise(25) + random.uniform(-0.5, 1), 0.15))
+    chest.fill(dome, organs, is_lung=False)
+    if chance(0.85):
+        room = torch.minimum(inside - random.uniform(2, 7), (beneath_lung - 0.8) * 15)
+        _fill_with_gas(chest, room, centre)
+
+
+def distend_bowel(chest: Chest) -> None:
+    """Loops of gas well below the lungs."""
+    centre = chest.lung_points.mean(axis=0) + np.random.normal(0, (1, 20, 45))
+    centre[0] = np.median(chest.dome_points[:, 0]) - random.uniform(50, 220)
+    centre[1] -= 30
+    _fill_with_gas(chest, chest.ellipsoid(centre, np.random.uniform(35, 85, 3)) + chest.noise(30) * 6, centre)
+
+
+def _fill_with_gas(chest: Chest, room: torch.Tensor, centre: np.ndarray) -> None:
+    """One bubble on a fluid level, or loops with walls and folds, wherever `room` (mm) is positive."""
+    content = chest.tissue(-1010, -960, mottle=0)
+    if chance(0.5):
+        scale = random.uniform(22, 50)
+        room = torch.minimum(room, chest.noise(scale).abs() * scale / 1.5 - random.uniform(1, 7))
+        folds = (chest.plane(centre, np.random.normal(size=3)) / random.uniform(2, 5) + chest.noise(20)).sin()
+        room -= edge(folds - 0.8, 0.3) * random.uniform(0, 9)
+    if chance(0.6):
+        level = chest.plane(centre + np.array([0, random.uniform(-25, 40), 0]), (0, 1, 0))
+        food = chest.tissue(0, 40) - edge(chest.noise(3) - random.uniform(0, 3), 1) * 700
+        content = content.lerp(food, edge(level + chest.noise(8) * log_uniform(0.1, 4)))
+    is_soft = edge(220 - chest.hounsfield, 100) * edge(chest.hounsfield + 250, 100) * (blur(chest.lung) < 0.05)
+    chest.hounsfield = chest.hounsfield.lerp(content, edge(room) * is_soft)
