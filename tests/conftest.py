@@ -44,6 +44,21 @@ def phantom():
     return make_phantom()
 
 
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    """What `hilum demo` writes; made once, however many processes run the tests."""
+    from filelock import FileLock
+
+    from hilum.workflows.demo import run_demo
+
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own) / "demo"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "index.html").exists():
+            run_demo(folder)
+    return folder
+
+
 @pytest.fixture
 def hilum(capsys):
     """Runs the command in this process: `status, output = hilum("lung", path, "-o", out)`."""

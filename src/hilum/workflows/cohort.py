@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from hilum.core.errors import HilumError, RefusedError
+from hilum.core.errors import HilumError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.formats.atomic import remove_drafts
 from hilum.formats.table import write_csv
+from hilum.reports.cohort import Row, write_cohort_page
 from hilum.workflows.console import describe_error, progress_bar, say, wants_tracebacks
 from hilum.workflows.recipe import Recipe
 
@@ -28,6 +29,8 @@ class CohortJob(ABC, Generic[Item]):
     """
 
     recipe: Recipe | None = None
+    figures: ClassVar[dict[str, str]] = {}
+    """The columns of summary.csv whose distributions the cohort page shows, and their titles."""
 
     def __init__(
         self, dataset: Sequence[Item], output_dir: str | Path, workers: int = 1, scheduler: str | None = None
@@ -65,7 +68,6 @@ class CohortJob(ABC, Generic[Item]):
 
     def run(self) -> Outcome:
         self.output_dir.mkdir(parents=True, exist_ok=True)
-        remove_drafts(self.output_dir, {self.identify(item)["case"] for item in self.dataset})
         results: dict[int, CaseResult] = {}
         try:
             with progress_bar("Cases", len(self.dataset)) as bar:
@@ -75,14 +77,25 @@ class CohortJob(ABC, Generic[Item]):
                     bar.advance()
         finally:
             outcome = Outcome([results[index] for index in sorted(results)])
+            remove_drafts(self.output_dir, {result.case for result in outcome.cases})
             self.summarise(outcome)
         return outcome
 
     def _results(self) -> Iterator[tuple[int, CaseResult]]:
-        yield from enumerate(map(self.attempt, self.dataset))
+        if self.scheduler is None and min(self.workers, len(self.dataset)) <= 1:
+            return enumerate(map(self.attempt, self.dataset))
+        if self.recipe is None:
+            raise UsageError("workers rebuild a job from its config, so make it with load_job")
+        from hilum.workflows.cluster import results_from_cluster  # Slow to import.
 
-    def summarise(self, outcome: Outcome) -> list[dict[str, Any]]:
-        """Writes summary.csv, keeping the rows of earlier runs' other cases, and returns its rows."""
+        return results_from_cluster(self, self.recipe)
+
+    def doubt(self, row: Row) -> float:
+        """Orders finished cases on the cohort page: higher for one that deserves less trust."""
+        return 0.0
+
+    def summarise(self, outcome: Outcome) -> None:
+        """Writes summary.csv and cohort.html, keeping the rows of earlier runs' other cases."""
         path = self.output_dir / "summary.csv"
         rows: dict[str, dict[str, Any]] = {}
         if path.is_file():
@@ -92,7 +105,8 @@ class CohortJob(ABC, Generic[Item]):
             rows[result.case] = {"case": result.case, "status": result.status, "reason": result.reason, **result.facts}
         if rows:
             write_csv(path, rows.values())
-        return list(rows.values())
+        if len(rows) > 1:
+            write_cohort_page(self.output_dir, list(rows.values()), self.figures, self.doubt)
 
 
 def _progress_line(result: CaseResult) -> str:

@@ -1,0 +1,45 @@
+// The list of structures: each can be hidden or made see-through, alone or with its group.
+const ofKind = (kind) => structures.filter((structure) => structure.kind === kind);
+const GROUPS = Object.entries({
+  Lungs: inLayer("lungs"),
+  Lobes: inLayer("lobes"),
+  Segments: inLayer("segments"),
+  Airways: inLayer("airways"),
+  Arteries: ofKind("artery"),
+  Veins: ofKind("vein"),
+  "Undetermined vessels": ofKind("undetermined"),
+  Nodules: inLayer("nodules"),
+}).filter(([, members]) => members.length);
+
+function controls(members, title, ...caption) {
+  const shown = element("input", { type: "checkbox" });
+  const opacity = element("input", { type: "range", min: 0.05, max: 1, step: 0.05, title: "Opacity" });
+  shown.onchange = () => {
+    if (members.length > 1 && isRegion(members[0]) && shown.checked) showRegions(members[0].layer);
+    else members.forEach((member) => (member.visible = shown.checked));
+    announce("structures");
+  };
+  opacity.onchange = () => {
+    members.forEach((member) => (member.opacity = opacity.valueAsNumber));
+    announce("structures");
+  };
+  const refresh = () => {
+    shown.checked = members.every((member) => member.visible);
+    shown.indeterminate = !shown.checked && members.some((member) => member.visible);
+    opacity.value = members[0].opacity;
+  };
+  on("structures", refresh);
+  refresh();
+  return element("div", { className: "row" }, element("label", {}, shown, ...caption, title), opacity);
+}
+
+for (const [title, members] of GROUPS) {
+  const rows = members.map((member) => {
+    const swatch = element("i", { className: "swatch", style: `background: ${member.colour}` });
+    const row = controls([member], member.title, swatch);
+    row.classList.add("names");
+    return row;
+  });
+  const open = isRegion(members[0]) && members[0].visible;
+  document.getElementById("structures").append(element("details", { open }, element("summary", {}, controls(members, title)), ...rows));
+}

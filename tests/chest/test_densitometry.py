@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from hilum.chest.densitometry import blood_is_enhanced, emphysema_comparability, measure_lungs
+from hilum.core.scan import CtScan
+
+
+def test_figures_match_plain_numpy(phantom):
+    measured = measure_lungs(phantom.ct, phantom.lungs)
+    for name, mask in {"left": phantom.lungs.array == 2, "both": phantom.lungs.array > 0}.items():
+        values = phantom.ct.array[mask]
+        assert measured[name].volume_ml == pytest.approx(values.size * 1.25 / 1000, abs=0.1)
+        assert measured[name].mean_hu == pytest.approx(values.mean(), abs=0.1)
+        assert measured[name].percentile_15_hu == pytest.approx(np.percentile(values, 15), abs=1)
+        shares = 100 * np.histogram(values, [-2000, -950, -700, -300, 5000])[0] / values.size
+        assert list(measured[name].band_percent.values()) == pytest.approx(shares, abs=0.01)
+
+
+def test_contrast_is_seen_in_the_blood(phantom):
+    enhanced = np.where((phantom.ct.array > 20) & (phantom.ct.array < 110), phantom.ct.array + 200, phantom.ct.array)
+    assert blood_is_enhanced(phantom.ct, phantom.lungs) is False
+    assert blood_is_enhanced(phantom.ct.with_array(enhanced), phantom.lungs) is True
+    assert blood_is_enhanced(phantom.ct, phantom.lungs.with_array(phantom.lungs.array % 2)) is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "comparable", "word"),
+    [
+        ({}, True, "thin"),
+        ({"sharp_kernel": True}, False, "sharp kernel"),
+        ({"contrast": True}, False, "contrast"),
+        ({"slice_thickness_mm": 5.0}, False, "5 mm slices"),
+        ({"sharp_kernel": None}, None, "sharp kernel"),
+    ],
+)
+def test_the_emphysema_index_is_comparable_only_on_plain_thin_smooth_scans(phantom, changes, comparable, word):
+    found = emphysema_comparability(CtScan(phantom.ct, 1.25, **{"sharp_kernel": False, "contrast": False} | changes))
+    assert found.comparable is comparable
+    assert word in found.reason

@@ -1,0 +1,103 @@
+import csv
+import os
+import sys
+from pathlib import Path
+
+import dask
+import pytest
+from distributed import LocalCluster
+
+from hilum.core.errors import InputError, RefusedError
+from hilum.workflows.recipe import Recipe
+
+# Workers import the job by name, so it lies in a module of its own.
+JOB = """
+import os
+from hilum.core.errors import RefusedError
+from hilum.core.outcome import CaseResult
+from hilum.formats.atomic import atomic_folder
+from hilum.workflows.cohort import CohortJob
+
+class Job(CohortJob):
+    figures = {"size": "Size"}
+
+    def identify(self, item):
+        return {"case": item}
+
+    def process(self, item):
+        if item == "refused":
+            raise RefusedError("<b>no lungs</b>")
+        if item == "buggy":
+            {}["key"]
+        marker = self.output_dir / "died-once"
+        with atomic_folder(self.output_dir / item, replacing=["result"]) as draft:
+            if item == "poison" or (item == "unlucky" and not marker.exists()):
+                marker.touch()
+                os._exit(9)
+            (draft / "result").write_text(f"{os.getpid()} {id(self)}")
+        return CaseResult(item, folder=self.output_dir / item, facts={"size": len(item)})
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    (tmp_path / "counting.py").write_text(JOB)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    monkeypatch.chdir(tmp_path)
+    job = {"_target_": "counting.Job", "output_dir": "out"} | {k: f"@{k}" for k in ("dataset", "workers", "scheduler")}
+    config = {"job": job, "workers": 1, "scheduler": None}
+    return lambda *items, **options: Recipe(config | {"dataset": list(items)} | options).build_job().run()
+
+
+def statuses():
+    with open("out/summary.csv") as file:
+        return [(row["case"], row["status"]) for row in csv.DictReader(file)]
+
+
+def test_a_bad_input_costs_only_itself_and_comes_first_on_the_page(run):
+    outcome = run("first", "refused", "buggy", "last")
+    assert statuses() == [("first", "done"), ("refused", "refused"), ("buggy", "failed"), ("last", "done")]
+    assert outcome.exit_status == 1
+    with pytest.raises(RefusedError):
+        outcome.raise_first_error()
+    page = Path("out/cohort.html").read_text()
+    assert page.index("&lt;b&gt;no lungs") < page.index("<td>first</td>")
+
+
+def test_a_later_run_keeps_earlier_rows_and_the_users_files_but_no_drafts(run):
+    run("a", "b")
+    Path("out/a/notes.txt").write_text("mine")
+    Path("out/.unfinished-0a0a0a0a-a").mkdir()
+    assert run("a", "c").exit_status == 0
+    assert statuses() == [("a", "done"), ("b", "done"), ("c", "done")]
+    assert Path("out/a/notes.txt").read_text() == "mine"
+    assert not list(Path("out").glob(".*"))
+
+
+def test_a_dead_workers_input_is_retried_and_one_that_kills_workers_fails_alone(run):
+    others = [f"case{number}" for number in range(12)]
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
+        outcome = run("unlucky", "poison", "refused", *others, workers=2)
+    assert statuses() == [
+        ("unlucky", "done"),
+        ("poison", "failed"),
+        ("refused", "refused"),
+        *((n, "done") for n in others),
+    ]
+    assert "died" in outcome.cases[1].reason
+    jobs = {tuple(Path("out", name, "result").read_text().split()) for name in others}
+    assert len(jobs) == len(dict(jobs)), "a worker builds its job once"
+    assert not list(Path("out").glob(".*"))
+
+
+def test_a_running_scheduler_is_used(run):
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster:
+        assert run("a", "b", scheduler=cluster.scheduler_address).exit_status == 0
+        assert cluster.scheduler.n_tasks == 2
+
+
+def test_a_wrong_scheduler_address_is_named(run):
+    with pytest.raises(InputError, match=r"no dask\.distributed scheduler"):
+        run("a", scheduler="nonsense://127.0.0.1")

@@ -1,0 +1,165 @@
+import csv
+import errno
+import json
+import shutil
+import subprocess
+import sys
+
+import nibabel
+import numpy as np
+import pytest
+import torch
+import trimesh
+from monai.bundle import ConfigWorkflow, verify_net_in_out
+
+from hilum.core.specs import validate
+from hilum.core.volume import Geometry, Volume
+from hilum.formats.dicom.ct_series import write_ct_series
+from hilum.formats.volumes import read_volume, write_nifti
+from hilum.synthetic.phantom import make_phantom
+from hilum.workflows.launch import load_job
+
+
+@pytest.fixture(scope="module")
+def small_phantom():
+    return make_phantom((5.0, 2.5, 2.5))
+
+
+@pytest.fixture
+def export(small_phantom, tmp_path):
+    write_ct_series(small_phantom.ct, tmp_path / "export", PatientName="Roe^Wilhelmina", ConvolutionKernel="=1+1<b>")
+    return tmp_path / "export"
+
+
+def summary(folder):
+    with (folder / "summary.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def only_case(folder):
+    (row,) = summary(folder)
+    return folder / row["case"]
+
+
+def test_the_demo_gives_the_phantoms_lungs_and_every_output(demo_folder, phantom, gltf_errors):
+    case = only_case(demo_folder / "lung")
+    facts = json.loads((case / "report.json").read_text())
+    validate(facts, "lung_report")
+    assert {"segmentation.dcm", "measurements.dcm", "scene.glb", "report.html"} < set(facts["files"])
+    lungs = read_volume(case / "lungs.nii.gz")
+    assert lungs.geometry.matches(phantom.ct.geometry)
+    for value, side in enumerate(("right", "left"), start=1):
+        found, truth = lungs.array == value, phantom.lungs.array == value
+        assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) > 0.96
+        mesh = trimesh.load_mesh(case / "meshes" / f"{side}_lung.stl")
+        assert mesh.is_watertight
+        assert mesh.volume / 1000 == pytest.approx(facts["lungs"][side]["volume_ml"], rel=0.02)
+    assert gltf_errors(case / "scene.glb") == []
+    assert f"lung/{case.name}/report.html" in (demo_folder / "index.html").read_text()
+
+
+def test_a_copied_bundle_runs_in_monai_with_its_own_weights(bundles_dir, export, tmp_path):
+    bundle = shutil.copytree(bundles_dir / "lung_ct_segmentation", tmp_path / "copy")
+    state = torch.load(bundle / "models" / "model.pt")
+    torch.save({name: tensor.float() for name, tensor in state.items()}, bundle / "models" / "model.pt")
+    source = export.rename(tmp_path / "Roe Wilhelmina")
+    command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", "copy/configs/inference.json"]
+    options = ["--dataset_dir", source, "--output_dir", "out", "--mask_only", "true"]
+    run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "Wilhelmina" not in run.stdout + run.stderr
+    assert sorted(path.name for path in only_case(tmp_path / "out").iterdir()) == ["lungs.nii.gz", "report.json"]
+    shipped = load_job("lung", overrides={"dataset_dir": source, "output_dir": tmp_path / "shipped"})
+    assert summary(tmp_path / "out")[0]["weights_sha256"] != shipped.card.sha256
+
+
+def test_the_bundle_meets_monais_contract(bundles_dir):
+    configs = bundles_dir / "lung_ct_segmentation" / "configs"
+    assert ConfigWorkflow(str(configs / "inference.json"), workflow_type="infer").check_properties() == []
+    verify_net_in_out("network_def", str(configs / "metadata.json"), str(configs / "inference.json"), device="cpu")
+
+
+def test_inference_and_evaluation_describe_the_same_pipeline(bundles_dir):
+    configs = bundles_dir / "lung_ct_segmentation" / "configs"
+    inference, evaluation = (json.loads((configs / f"{name}.json").read_text()) for name in ("inference", "evaluate"))
+    for key in (*inference["from_weights"], "network_def", "preprocessing", "inferer", "postprocessing", "segmenter"):
+        assert inference[key] == evaluation[key]
+
+
+def test_header_text_stays_text_and_names_stay_in_dicom(hilum, export, tmp_path):
+    status, output = hilum("lung", export, "-o", tmp_path / "out", "--rtstruct")
+    assert status == 0
+    case = only_case(tmp_path / "out")
+    assert (case / "rtstruct.dcm").exists()
+    assert summary(tmp_path / "out")[0]["kernel"] == "'=1+1<b>"
+    assert "=1+1&lt;b&gt;" in (case / "report.html").read_text()
+    assert "Wilhelmina" not in output
+    for path in (tmp_path / "out").rglob("*.*"):
+        assert (b"Wilhelmina" in path.read_bytes()) == (path.suffix == ".dcm"), path
+
+
+def test_a_rerun_skips_until_input_options_or_files_change(hilum, export, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export.rename("@$export")
+
+    def is_skipped(*options):
+        status, output = hilum("lung", "@$export", "-o", "@$export/%out", "--mask-only", *options)
+        assert status == 0, output
+        return "already done" in output
+
+    assert [is_skipped(), is_skipped()] == [False, True]
+    mask = only_case(tmp_path / "@$export/%out") / "lungs.nii.gz"
+    voted = read_volume(mask).array
+    mask.unlink()
+    assert not is_skipped()
+    (tmp_path / "@$export" / "0000.dcm").unlink()
+    assert not is_skipped()
+    assert not is_skipped("--set", "inferer#axes=coronal")
+    assert (read_volume(mask).array != voted[1:]).any()
+
+
+def test_refused_studies_get_a_reason_and_no_mask_while_the_rest_are_done(hilum, small_phantom, tmp_path):
+    ct = small_phantom.ct
+    write_nifti(ct, tmp_path / "in" / "chest.nii.gz")
+    write_nifti(ct.with_array(np.where(small_phantom.lungs.array, 40, ct.array)), tmp_path / "in" / "solid.nii")
+    write_nifti(small_phantom.lobes, tmp_path / "in" / "labels.nii.gz")
+    (tmp_path / "in" / "torn.nii").write_bytes((tmp_path / "in" / "solid.nii").read_bytes()[:9000])
+    status, output = hilum("lung", tmp_path / "in", "-o", tmp_path / "out", "--mask-only")
+    rows = {row["path"]: row for row in summary(tmp_path / "out")}
+    assert status == 1
+    assert "Traceback" not in output
+    assert {path: row["status"] for path, row in rows.items()} == {
+        "chest.nii.gz": "done",
+        "labels.nii.gz": "refused",
+        "solid.nii": "refused",
+        "torn.nii": "failed",
+    }
+    assert "Hounsfield" in rows["labels.nii.gz"]["reason"]
+    assert "no lungs" in rows["solid.nii"]["reason"]
+    (mask,) = (tmp_path / "out").rglob("lungs.nii.gz")
+    np.testing.assert_allclose(nibabel.load(mask).affine, nibabel.load(tmp_path / "in" / "chest.nii.gz").affine)
+
+
+def test_a_full_disk_leaves_no_case_folder(hilum, export, tmp_path, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("hilum.workflows.lung.write_json", full)
+    status, output = hilum("lung", export, "-o", tmp_path / "out", "--mask-only")
+    assert status == 1
+    assert "No space left" in output
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["summary.csv"]
+
+
+def test_the_chest_is_found_when_the_headers_favour_an_abdomen(hilum, small_phantom, tmp_path):
+    ct, study = (
+        small_phantom.ct,
+        {"StudyInstanceUID": "2.25.1", "FrameOfReferenceUID": "2.25.2", "BodyPartExamined": ""},
+    )
+    belly = np.repeat(ct.array[:1], 300, axis=0)
+    write_ct_series(
+        Volume(belly, Geometry.axial(belly.shape, (1, 2.5, 2.5), (-176, -120, -490))), tmp_path / "in/a", **study
+    )
+    write_ct_series(ct, tmp_path / "in/b", SeriesInstanceUID="2.25.3", **study)
+    assert hilum("lung", tmp_path / "in", "-o", tmp_path / "out", "--mask-only")[0] == 0
+    assert summary(tmp_path / "out")[0]["series_uid"] == "2.25.3"
