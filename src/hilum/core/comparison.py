@@ -1,0 +1,75 @@
+"""Two groups' scores and answers, tested against each other."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+_FEWEST_EXPECTED = 5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One measure in two groups. Where no test is possible, `p` is None and `note` says why.
+
+    Attributes:
+        first: The mean ± SD of scores, or the count of each answer, in words; so is `second`.
+        test: `t` (Student's, two-sided) or `chi-square` (Pearson's, without continuity correction).
+        other_test: A test that holds where the first one's assumptions do not: Welch's, Fisher's or McNemar's.
+    """
+
+    measure: str
+    first_group: str
+    first_n: int
+    first: str
+    second_group: str
+    second_n: int
+    second: str
+    test: str
+    statistic: float | None = None
+    degrees_of_freedom: int | None = None
+    p: float | None = None
+    other_test: str = ""
+    other_p: float | None = None
+    note: str = ""
+
+
+def compare_scores(measure: str, groups: dict[str, np.ndarray]) -> Comparison:
+    """A t test. NaN is a missing score."""
+    first, second = (scores[~np.isnan(scores)] for scores in groups.values())
+    summaries = [f"{s.mean():.4g} ± {s.std(ddof=1):.3g}" if len(s) > 1 else "" for s in (first, second)]
+    names = list(groups)
+    head = (measure, names[0], len(first), summaries[0], names[1], len(second), summaries[1], "t")
+    if min(len(first), len(second)) < 2:
+        return Comparison(*head, note="each group needs two scores")
+    if not (np.ptp(first) or np.ptp(second)):
+        return Comparison(*head, note="the scores do not vary within the groups")
+    moments = [part for scores in (first, second) for part in (scores.mean(), scores.std(ddof=1), len(scores))]
+    student, welch = (stats.ttest_ind_from_stats(*moments, equal_var=equal) for equal in (True, False))
+    freedom = len(first) + len(second) - 2
+    return Comparison(*head, float(student.statistic), freedom, float(student.pvalue), "Welch", float(welch.pvalue))
+
+
+def compare_answers(measure: str, groups: dict[str, Sequence[str]], *, paired: bool = False) -> Comparison:
+    """A chi-square test. Empty text is a missing answer; `paired` answers are to the same cases, in one order."""
+    counts = [Counter(filter(None, answers)) for answers in groups.values()]
+    options = sorted(counts[0] | counts[1])
+    table = np.array([[count[option] for option in options] for count in counts])
+    summaries = [", ".join(f"{option}: {count[option]}" for option in options) for count in counts]
+    names = list(groups)
+    head = (measure, names[0], counts[0].total(), summaries[0], names[1], counts[1].total(), summaries[1], "chi-square")
+    if len(options) < 2 or not all(counts):
+        return Comparison(*head, note="every answer is the same, or a group has none")
+    result = stats.chi2_contingency(table, correction=False)
+    other_test, other_p = "", None
+    if len(options) == 2 and paired:
+        differing = [first for first, second in zip(*groups.values(), strict=True) if first != second]
+        other_test = "McNemar, exact"
+        other_p = float(stats.binomtest(differing.count(options[0]), len(differing)).pvalue) if differing else 1.0
+    elif len(options) == 2:
+        other_test, other_p = "Fisher, exact", float(stats.fisher_exact(table).pvalue)
+    is_sparse = result.expected_freq.min() < _FEWEST_EXPECTED
+    note = f"an expected count is under {_FEWEST_EXPECTED}, so chi-square is unreliable" if is_sparse else ""
+    return Comparison(*head, float(result.statistic), int(result.dof), float(result.pvalue), other_test, other_p, note)
