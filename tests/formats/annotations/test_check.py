@@ -84,3 +84,9 @@ def test_folders_without_labels(tmp_path, put):
         open_dataset(tmp_path)
     with pytest.raises(InputError, match="not a folder"):
         open_dataset(tmp_path / "a.png")
+
+
+def test_a_class_answers_to_the_aliases_in_its_spec(tmp_path, put_labelme):
+    put_labelme("a", ("Parathyroid_Gland", "rectangle", CORNERS))
+    data = open_dataset(tmp_path, "parathyroid")
+    assert data.annotation(data.split("all")[0]).labels.tolist() == [1]

@@ -1,13 +1,14 @@
 """Open a folder of labelled frames, whichever tool wrote it."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 from hilum.core.errors import InputError, UsageError
-from hilum.core.specs import read_json
+from hilum.core.specs import load_labels, read_json, spec_names
 from hilum.formats.annotations import check, coco, labelme, masks, public, voc, yolo
 from hilum.formats.annotations.files import DatasetFiles, collecting
 from hilum.formats.annotations.raster import LINE, rasterise_mask, rasterise_shapes
@@ -217,4 +218,14 @@ def _build_matcher(classes: list[str], aliases: dict[str, str], lines: Sequence[
     values |= {match_key(name): value for value, name in enumerate(classes, 1)}
     # An alias of a class that is not wanted is dropped, so that one table can serve several label sets.
     renamed = {label: values[match_key(name)] for label, name in aliases.items() if match_key(name) in values}
-    return ClassMatcher(renamed | values, any_line=lines is None or "*" in lines)
+    return ClassMatcher(_shipped_aliases(values) | renamed | values, any_line=lines is None or "*" in lines)
+
+
+def _shipped_aliases(values: dict[str, int]) -> dict[str, int]:
+    """The other names that data_specs/labels lists for these classes, where they can mean only one."""
+    meanings = defaultdict(set)
+    for label in (label for name in spec_names("labels") for label in load_labels(name)):
+        if (value := values.get(match_key(label.name))) is not None:
+            for alias in label.properties.get("aliases", ()):
+                meanings[match_key(alias)].add(value)
+    return {alias: found.pop() for alias, found in meanings.items() if len(found) == 1}
