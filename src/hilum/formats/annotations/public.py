@@ -14,6 +14,8 @@ def recognise(folder: Path, frames: list[LabelledFrame], sizes: set[tuple[int, i
     """The spec of the set that these frames are from: all are named as its frames are, and it has their size."""
     for name in spec_names("datasets"):
         spec = load_spec(f"datasets/{name}")
+        if "frame_pattern" not in spec:
+            continue  # not a set of frames
         named_alike = all(re.fullmatch(spec["frame_pattern"], _path_of(frame)) for frame in frames)
         if named_alike and (sizes <= set(map(tuple, spec["sizes"])) or folder.resolve().name == name):
             return spec
