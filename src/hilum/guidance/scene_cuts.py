@@ -15,6 +15,7 @@ SEARCH = 5
 """How far the view may have moved, in the thumbnail's pixels."""
 COLOUR_BINS = 12
 DARK, BURNT, LEAST_SATURATION = 25, 245, 60
+LEAST_CONTRAST = 0.1
 REMEMBERED_FRAMES = 3
 
 
@@ -49,7 +50,9 @@ class Glance:
     def likeness(self, other: "Glance") -> float:
         """Up to 1: the mean of the patterns' best correlation and the colours' overlap."""
         inner = other.pattern[SEARCH:-SEARCH, SEARCH:-SEARCH]
-        correlation = cv2.matchTemplate(self.pattern, inner, cv2.TM_CCOEFF_NORMED).max()
+        # OpenCV finds a perfect match for a flat patch anywhere.
+        is_flat = inner.std() < LEAST_CONTRAST
+        correlation = 0 if is_flat else cv2.matchTemplate(self.pattern, inner, cv2.TM_CCOEFF_NORMED).max()
         return float(correlation + np.minimum(self.colours, other.colours).sum()) / 2
 
 
