@@ -9,7 +9,7 @@ from monai.inferers import Inferer, SimpleInferer
 
 from hilum.core.frame import Frame
 from hilum.runtime.compute import Compute
-from hilum.runtime.folding import fold_batch_norms
+from hilum.runtime.folding import cast_kernels, fold_batch_norms
 from hilum.runtime.frame_workers import map_frames
 
 DictTransform = Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -23,6 +23,7 @@ class FrameModel:
         preprocessing: Turns `image` from an RGB picture into a tensor.
         postprocessing: Changes `pred`, the network's output for one frame.
         gpu_batch: Frames in a batch on a GPU. The CPU and live video take one at a time.
+        all_autocast: Promises that no layer switches autocast off, which lets all kernels be converted just once.
     """
 
     def __init__(
@@ -33,8 +34,11 @@ class FrameModel:
         inferer: Inferer | None = None,
         postprocessing: DictTransform | None = None,
         gpu_batch: int = 8,
+        all_autocast: bool = False,
     ) -> None:
         self.network = fold_batch_norms(network, compute)
+        if all_autocast:
+            cast_kernels(self.network, compute)
         self.preprocessing = preprocessing
         self.compute = compute
         self.inferer = inferer or SimpleInferer()

@@ -23,6 +23,16 @@ def fold_batch_norms(network: Network, compute: Compute) -> Network:
     return compute.prepare(folded)
 
 
+def cast_kernels(network: nn.Module, compute: Compute) -> None:
+    """Stores kernels at `compute`'s precision, as autocast otherwise converts them anew for every frame.
+
+    Not for a network that switches autocast off for some of its layers.
+    """
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            module.to(compute.dtype)
+
+
 def _is_chain(module: nn.Module) -> bool:
     kind = type(module)
     return kind.forward is nn.Sequential.forward or (

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from hilum.core.errors import UsageError
-from hilum.formats.atomic import atomic_folder
+from hilum.formats.atomic import atomic_file, atomic_folder
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.reports.page import write_page
+from hilum.synthetic import catheter_clip, gallbladder_clip, polyp_clip
 from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.prostate import write_prostate_model
 from hilum.workflows.console import say
 from hilum.workflows.launch import load_job
 
@@ -32,8 +34,28 @@ def _chest_phantom(folder: Path) -> dict[str, Any]:
     return {"dataset_dir": folder / "export"}
 
 
+def _clip(write: Callable[[Path], None]) -> Callable[[Path], dict[str, Any]]:
+    def write_input(folder: Path) -> dict[str, Any]:
+        with atomic_file(folder / "clip.mp4") as draft:
+            write(draft)
+        return {"dataset_dir": folder / "clip.mp4"}
+
+    return write_input
+
+
+def _catheter_and_prostate(folder: Path) -> dict[str, Any]:
+    with atomic_folder(folder / "model") as draft:
+        write_prostate_model(draft)
+    return _clip(catheter_clip.write_demo_clip)(folder) | {"mesh": folder / "model"}
+
+
 DEMOS = {
     "lung": Demo("Chest CT", "A chest phantom, written as a DICOM export.", _chest_phantom),
+    "overlay": Demo(
+        "Catheter overlay", "A rendered catheter, and a made-up prostate with a lesion.", _catheter_and_prostate
+    ),
+    "track": Demo("Tissue tracking", "A rendered polyp, with puffs of smoke.", _clip(polyp_clip.write_demo_clip)),
+    "guide": Demo("Cutting guidance", "A rendered gallbladder and tool.", _clip(gallbladder_clip.write_demo_clip)),
 }
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -54,6 +54,8 @@ class VideoJob(CohortJob[VideoSource]):
         on_frame: Called with each result and its drawing (RGB, picture pixels) as soon as they exist.
         stop: Set it to end the current video early, with whole outputs.
     """
+
+    figures: ClassVar[dict[str, str]] = {"duration_s": "Length (s)", "frames": "Frames"}
 
     def __init__(
         self,

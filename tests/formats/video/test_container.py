@@ -102,17 +102,20 @@ def test_a_cut_off_file_gives_its_start_and_says_where(tmp_path, make_video, rea
     assert footage.damage.startswith(f"damaged at frame {len(frames)} ({len(frames) / 10:.2f} s)")
 
 
-def test_frames_after_a_hole_keep_their_numbers(tmp_path, make_video, read, difference):
-    path = make_video(tmp_path / "a.mp4", *H264, "-g", 5, "-bf", 0, frames=60)
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx264"), ("a.mkv", "mpeg4"), ("a.avi", "mjpeg")])
+def test_frames_after_a_hole_keep_their_numbers(tmp_path, make_video, read, difference, name, codec):
+    path = make_video(tmp_path / name, "-c:v", codec, "-g", 5, "-bf", 0, frames=60)
     whole, _ = read(path)
     content = bytearray(path.read_bytes())
-    content[len(content) // 2 : len(content) // 2 + 1500] = bytes(1500)
+    size = len(content) // 8
+    content[3 * size : 4 * size] = bytes(size)
     path.write_bytes(content)
     frames, footage = read(path)
     assert "damaged at frame" in footage.damage
     assert len(frames) < 60
     assert frames[-1].name == "000059"
-    assert max(difference(frame.image, whole[frame.index].image) for frame in frames) == 0
+    # A JPEG whose end is zeroed still decodes, so the frame in which the hole starts may pass.
+    assert sum(difference(frame.image, whole[frame.index].image) > 0 for frame in frames) <= (codec == "mjpeg")
 
 
 @pytest.mark.parametrize("content", [b"", b"not a video" * 100, b"ffconcat version 1.0\nfile real.mp4\n"])

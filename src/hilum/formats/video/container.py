@@ -18,9 +18,13 @@ STREAM_OPTIONS = {"protocol_whitelist": "http,https,rtmp,rtmps,rtp,srt,tcp,tls,u
 
 # A playlist that poses as a video file could otherwise have other files or the network read.
 FILE_OPTIONS = {
+    "fflags": "+sortdts",  # Reads an AVI by its index, so that frames after a hole keep their times.
     "protocol_whitelist": "file",
     "format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,h264,hevc",
 }
+
+LONGEST_MATROSKA_GAP = 1024
+"""Bytes between packets. FFmpeg steps over a broken stretch without an error, so a longer gap is the only sign."""
 
 
 class ContainerFootage(Footage):
@@ -81,13 +85,16 @@ class ContainerFootage(Footage):
 
     def _declared_duration(self) -> float:
         if self._container.format.name == "avi":  # FFmpeg shortens the duration of a cut-off AVI to fit.
-            return self._stream.frames / self.fps
+            return float(self._stream.frames * self._stream.time_base)
         return (self._container.duration or 0) / av.time_base
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         """The sound frames, each with its number and time as `opaque`. Damage spoils all up to the next key frame."""
         spoilt = False
-        for packet in self._packets():
+        for packet, follows_hole in self._packets():
+            if follows_hole:
+                spoilt = True
+                self._broke("part of the file is unreadable")
             try:
                 frames = self._stream.decode(packet)
             except av.FFmpegError as error:
@@ -102,18 +109,25 @@ class ContainerFootage(Footage):
                     spoilt = False
                     yield frame
 
-    def _packets(self) -> Iterator[av.Packet | None]:
-        """The video's packets, and then None to drain the decoder. Notes a file that ends before it said it would."""
-        reached_s, cause = 0.0, None
+    def _packets(self) -> Iterator[tuple[av.Packet | None, bool]]:
+        """The video's packets, each with whether a hole precedes it, and then None to drain the decoder.
+
+        Notes a file that ends before it said it would.
+        """
+        reached_s, reached_byte, hole, cause = 0.0, None, False, None
         try:
             for packet in self._container.demux():
                 if (stamp := packet.pts if packet.pts is not None else packet.dts) is not None:
                     reached_s = max(reached_s, float((stamp + (packet.duration or 0)) * packet.time_base))
+                if self._container.format.name.startswith("matroska") and packet.pos is not None:
+                    hole |= reached_byte is not None and packet.pos > reached_byte + LONGEST_MATROSKA_GAP
+                    reached_byte = max(reached_byte or packet.pos, packet.pos) + packet.size
                 if packet.stream_index == self._stream.index and packet.size:
-                    yield packet
+                    yield packet, hole
+                    hole = False
         except av.FFmpegError as error:
             cause = f"reading failed: {error.strerror.lower()}"
-        yield None
+        yield None, False
         if cause or reached_s < self._duration_s - max(2 / self.fps, 0.1):
             self._broke(cause or f"the file ends here, but declares {self._duration_s:.2f} s")
 
