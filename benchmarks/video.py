@@ -12,11 +12,7 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-import torch
-from monai.networks.nets import FlexibleUNet
 from timing import DATA, median_seconds, print_table, run_process
-
-from hilum.workflows.launch import load_job
 
 SIZE = (1280, 720)
 FRAMES = 100
@@ -69,6 +65,9 @@ def repeat_clip(clip: Path, path: Path, times: int) -> Path:
 
 
 def zoo_frames_per_second() -> float:
+    import torch
+    from monai.networks.nets import FlexibleUNet
+
     network = FlexibleUNet(3, 2, "efficientnet-b2", pretrained=False, is_pad=False, pre_conv=None).eval()
     image = torch.rand(1, 3, 736, 480)
     with torch.inference_mode():
@@ -76,6 +75,8 @@ def zoo_frames_per_second() -> float:
 
 
 def bundle_frames_per_second(bundle: str, clip: Path, options: dict[str, Path]) -> float:
+    from hilum.workflows.launch import load_job
+
     job = load_job(
         bundle, overrides={"dataset_dir": clip, "output_dir": clip.parent / "out", "device": "cpu", **options}
     )
@@ -93,14 +94,14 @@ def main() -> None:
             bundle: write_clip(Path(scratch, f"{bundle}.mp4"), DATA / "video" / scene)
             for bundle, (scene, _) in BUNDLES.items()
         }
-        # First, because a child process's peak counts from its parent's size.
+        # Before torch is imported here, because a child process's peak counts from its parent's size.
         short = clips["catheter_overlay"]
         long = repeat_clip(short, Path(scratch, "long.mp4"), 10)
         memory = [(FRAMES, peak_memory_mb(short)), (10 * FRAMES, peak_memory_mb(long))]
         zoo = zoo_frames_per_second()
         rates = {bundle: bundle_frames_per_second(bundle, clips[bundle], BUNDLES[bundle][1]) for bundle in BUNDLES}
     print_table(
-        [f"1280 x 720, {torch.get_num_threads()} threads", "Frames a second", "Times the zoo network"],
+        ["1280 x 720 on the CPU", "Frames a second", "Times the zoo network"],
         [(name, rate, rate / zoo) for name, rate in {"model zoo tool network alone": zoo, **rates}.items()],
     )
     print_table(["`hilum overlay --mesh`, frames", "Peak memory (MB)"], memory)

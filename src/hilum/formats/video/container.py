@@ -1,5 +1,6 @@
 """Video files and network streams, through FFmpeg."""
 
+import errno
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -126,7 +127,8 @@ class ContainerFootage(Footage):
                     yield packet, hole
                     hole = False
         except av.FFmpegError as error:
-            cause = f"reading failed: {error.strerror.lower()}"
+            hung_up = self.live and error.errno == errno.EIO  # An HTTP stream has no other way to end.
+            cause = None if hung_up else f"reading failed: {error.strerror.lower()}"
         yield None, False
         if cause or reached_s < self._duration_s - max(2 / self.fps, 0.1):
             self._broke(cause or f"the file ends here, but declares {self._duration_s:.2f} s")
