@@ -6,6 +6,7 @@ from pydicom.encaps import encapsulate
 from pydicom.uid import MPEG4HP41, UltrasoundMultiFrameImageStorage, generate_uid
 
 from hilum.core.errors import InputError
+from hilum.formats.video.sources import find_videos
 
 
 def cine(pixels, photometric="MONOCHROME2", bits=8, **tags):
@@ -68,3 +69,13 @@ def test_wrapped_h264(tmp_path, make_video, read, name, fragments):
 def test_ct_is_not_video(read):
     with pytest.raises(InputError, match="is a DICOM CT, not a video"):
         read(examples.get_path("ct"))
+
+
+def test_the_patient_stays_out_of_names_and_messages(tmp_path):
+    (tmp_path / "DOE_JANE_4711").mkdir()
+    dataset = cine(np.ones((2, 8, 8), np.uint8), PatientName="Doe^Jane", PatientID="4711")
+    dataset.save_as(tmp_path / "DOE_JANE_4711/IM1", enforce_file_format=True)
+    (video,) = find_videos(tmp_path)
+    assert video.name == f"dicom-{video.fingerprint}"
+    with pytest.raises(InputError, match=r"/\*+_\*+_\*+/IM1: frames are 8 x 8 pixels"):
+        video.open(fps=25)

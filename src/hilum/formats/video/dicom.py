@@ -1,5 +1,6 @@
 """Multi-frame DICOM, and DICOM that wraps an MPEG video."""
 
+import struct
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +13,24 @@ from pydicom.pixels import apply_color_lut, iter_pixels
 from pydicom.uid import MPEGTransferSyntaxes
 
 from hilum.core.errors import InputError
+from hilum.formats.dicom.privacy import identifiers, redact
 from hilum.formats.video.container import ContainerFootage
 from hilum.formats.video.footage import Footage, Shot, spread
 
 SLICE_MODALITIES = {"CT", "MR", "PT", "NM", "SEG", "RTDOSE"}
 """Their frames are places, not moments."""
 
-UNREADABLE = (InvalidDicomError, AttributeError, EOFError, NotImplementedError, OSError, RuntimeError, ValueError)
+UNREADABLE = (
+    InvalidDicomError,
+    struct.error,
+    TypeError,
+    AttributeError,
+    EOFError,
+    NotImplementedError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def is_dicom_video(path: Path) -> bool:
@@ -30,19 +42,28 @@ def is_dicom_video(path: Path) -> bool:
         return True
 
 
-def open_dicom(path: Path, fps: float, threads: int = 1) -> Footage:
-    """The footage in a DICOM file; `fps` serves where the file states no timing."""
+def without_patient(text: str, path: Path) -> str:
+    """`text` with the name, ID and birth date of a DICOM file's patient masked. Exports name folders after them."""
+    tags = ["PatientName", "PatientID", "PatientBirthDate"]
+    with suppress(*UNREADABLE):
+        header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=[*tags])
+        return redact(text, identifiers(*(str(header.get(tag) or "") for tag in tags)))
+    return text
+
+
+def open_dicom(path: Path, source: str, fps: float, threads: int = 1) -> Footage:
+    """The footage in a DICOM file, which messages call `source`. `fps` serves where the file states no timing."""
     try:
         with path.open("rb") as file:
             header = pydicom.dcmread(file, stop_before_pixels=True)
             pixels_at = file.tell()
         if header.get("Modality") in SLICE_MODALITIES or "Rows" not in header:
-            raise InputError(path, f"is a DICOM {header.get('Modality', 'file')}, not a video")
+            raise InputError(source, f"is a DICOM {header.get('Modality', 'file')}, not a video")
         if header.file_meta.TransferSyntaxUID in MPEGTransferSyntaxes:
-            return _WrappedVideo(path, pixels_at, header, fps, threads)
-        return _MultiFrame(path, header, fps)
+            return _WrappedVideo(path, source, pixels_at, header, fps, threads)
+        return _MultiFrame(path, source, header, fps)
     except UNREADABLE:
-        raise InputError(path, "is not a whole DICOM file") from None
+        raise InputError(source, "is not a whole DICOM file") from None
 
 
 class _WrappedVideo(ContainerFootage):
@@ -51,7 +72,9 @@ class _WrappedVideo(ContainerFootage):
     BLOCK = 1 << 20
     ITEM = b"\xfe\xff\x00\xe0"
 
-    def __init__(self, path: Path, pixels_at: int, header: pydicom.Dataset, fps: float, threads: int) -> None:
+    def __init__(
+        self, path: Path, source: str, pixels_at: int, header: pydicom.Dataset, fps: float, threads: int
+    ) -> None:
         self._copy = TemporaryFile()  # noqa: SIM115 (closed with the footage)
         with path.open("rb") as file:
             file.seek(pixels_at + 12 + 4)  # Past the element's header, and the tag of its offset table.
@@ -61,7 +84,7 @@ class _WrappedVideo(ContainerFootage):
                 for start in range(0, length, self.BLOCK):
                     self._copy.write(file.read(min(self.BLOCK, length - start)))
         self._copy.seek(0)
-        super().__init__(self._copy, str(path), fps, threads)
+        super().__init__(self._copy, source, fps, threads)
         self.frame_count = int(header.get("NumberOfFrames") or 0) or self.frame_count
 
     def close(self) -> None:
@@ -70,8 +93,8 @@ class _WrappedVideo(ContainerFootage):
 
 
 class _MultiFrame(Footage):
-    def __init__(self, path: Path, header: pydicom.Dataset, fps: float) -> None:
-        super().__init__(str(path), fps)
+    def __init__(self, path: Path, source: str, header: pydicom.Dataset, fps: float) -> None:
+        super().__init__(source, fps)
         self.check_size(header.Columns, header.Rows)
         self._path, self._header = path, header
         self.frame_count = self._count = int(header.get("NumberOfFrames") or 1)

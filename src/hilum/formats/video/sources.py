@@ -40,7 +40,7 @@ class VideoSource:
     Attributes:
         location: Its absolute path, its URL with any credentials, or its camera number.
         name: For its output folder.
-        shown: How messages and summary.csv refer to it; holds no credentials.
+        shown: How messages and summary.csv refer to it; holds no credentials, nor a DICOM file's patient.
     """
 
     kind: Kind
@@ -70,7 +70,7 @@ class VideoSource:
             case Kind.DICOM:
                 from hilum.formats.video.dicom import open_dicom  # Only DICOM input should wait for pydicom.
 
-                return open_dicom(path, fps, threads)
+                return open_dicom(path, self.shown, fps, threads)
 
 
 def find_videos(location: str | Path) -> list[VideoSource]:
@@ -83,12 +83,10 @@ def find_videos(location: str | Path) -> list[VideoSource]:
     root = Path(location)
     if root.is_file():
         kind = Kind.FRAMES if root.suffix.lower() in IMAGE_SUFFIXES else Kind.DICOM if _is_dicom(root) else Kind.FILE
-        return [VideoSource(kind, str(root.resolve()), _folder_name(root.stem), text)]
+        return [_on_disk(kind, root, root.stem)]
     if not root.is_dir():
         raise InputError(root, "no such file or folder")
-    found = [
-        VideoSource(kind, str(path.resolve()), _name_within(root, path), str(path)) for kind, path in _walk(root, set())
-    ]
+    found = [_on_disk(kind, path, _name_within(root, path)) for kind, path in _walk(root, set())]
     if not found:
         raise InputError(root, "holds no video, multi-frame DICOM or frames")
     uses = Counter(video.name.casefold() for video in found)
@@ -99,6 +97,17 @@ def natural_order(path: Path) -> tuple[list[int | str], str]:
     """A sort key that puts frame 2 before frame 10."""
     parts = re.split(r"(\d+)", path.stem.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], path.name
+
+
+def _on_disk(kind: Kind, path: Path, name: str) -> VideoSource:
+    video = VideoSource(kind, str(path.resolve()), _folder_name(name), str(path))
+    if kind is not Kind.DICOM:
+        return video
+    from hilum.formats.video.dicom import without_patient
+
+    names_patient = without_patient(name, path) != name
+    shown = without_patient(video.shown, path)
+    return replace(video, name=f"dicom-{video.fingerprint}" if names_patient else video.name, shown=shown)
 
 
 def _stream(url: str) -> VideoSource:
@@ -159,7 +168,7 @@ def _is_dicom(path: Path) -> bool:
 def _name_within(root: Path, path: Path) -> str:
     inside = path.relative_to(root)
     parts = inside.parts if path.is_dir() else inside.with_suffix("").parts
-    return _folder_name("-".join(parts) or root.resolve().name)
+    return "-".join(parts) or root.resolve().name
 
 
 def _folder_name(text: str) -> str:
