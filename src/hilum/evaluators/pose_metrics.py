@@ -82,7 +82,7 @@ class PoseMetric:
         return dict(zip(ERRORS, self._errors[-1], strict=True))
 
     def summary(self) -> dict[str, float]:
-        columns = np.reshape(self._errors or [math.nan] * 2, (-1, 2)).T
+        columns = np.transpose(self._errors or [(math.nan, math.nan)])
         return {
             **{name: float(errors.mean()) for name, errors in zip(ERRORS, columns, strict=True)},
             **{f"median {name}": float(np.median(errors)) for name, errors in zip(ERRORS, columns, strict=True)},

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from itertools import pairwise
+from typing import cast
 
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -18,7 +19,7 @@ def fold_batch_norms(network: Network, compute: Compute) -> Network:
     for block in [module for module in folded.modules() if _is_chain(module)]:
         for (first, convolution), (second, norm) in pairwise(list(block.named_children())):
             if type(convolution) is nn.Conv2d and (rest := _after_norm(norm)) is not None:
-                setattr(block, first, fuse_conv_bn_eval(convolution, norm).to(compute.dtype))
+                setattr(block, first, fuse_conv_bn_eval(convolution, cast(nn.BatchNorm2d, norm)).to(compute.dtype))
                 setattr(block, second, rest)
     return compute.prepare(folded)
 

@@ -4,14 +4,14 @@ import errno
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import av
-import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from hilum.core.errors import InputError
+from hilum.formats.video.display import Turn, deinterlaced
 from hilum.formats.video.footage import SAMPLES, Footage, Shot
 
 STREAM_TIMEOUT_S = 10.0
@@ -35,10 +35,11 @@ class ContainerFootage(Footage):
         super().__init__(source, fps)
         self._location = location
         self._container = self._open()
-        self._stream = self._container.streams.best("video")
-        if self._stream is None or self._stream.codec_context is None:
+        stream = self._container.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.codec_context is None or not stream.time_base:
             self.close()
             raise InputError(source, "holds no video that can be decoded")
+        self._stream, self._tick_s = stream, float(stream.time_base)
         self.live = isinstance(location, str) and not self._container.duration
         self._stream.thread_type, self._stream.thread_count = "SLICE" if self.live else "AUTO", threads
         if rate := self._stream.average_rate or self._stream.guessed_rate:
@@ -46,28 +47,28 @@ class ContainerFootage(Footage):
         self._duration_s = self._declared_duration()
         self.frame_count = self._stream.frames or round(self._duration_s * self.fps) or None
         self._stored_aspect = float(self._stream.sample_aspect_ratio or 1)
-        self._turn: tuple[bool, bool, bool] | None = None
+        self._turn: Turn | None = None
         self._converter = VideoReformatter()
         self._number, self._time_s = -1, -1 / self.fps
         self._origin_s: float | None = None
 
     def shots(self) -> Generator[Shot]:
-        for frame in _deinterlaced(self._decode()):
-            yield Shot(self._upright(frame), *frame.opaque)
+        for frame in deinterlaced(self._decode()):
+            yield Shot(self._upright(frame), *cast(tuple[int, float], frame.opaque))
 
     def samples(self) -> list[np.ndarray]:
         if not isinstance(self._location, Path) or not self._duration_s:
             return []
         images = []
         with self._open() as container, suppress(av.FFmpegError):
-            stream = container.streams[self._stream.index]
+            stream = cast(av.VideoStream, container.streams[self._stream.index])
             stream.thread_count, last_key = 1, None
             for share in np.arange(1, SAMPLES + 1) / SAMPLES:
                 container.seek((container.start_time or 0) + int(share * self._duration_s * av.time_base))
                 packet = next(container.demux(stream), None)
                 if packet and packet.is_keyframe and packet.pos != last_key:
                     last_key = packet.pos
-                    images += [self._upright(frame) for frame in packet.decode() or stream.decode()]
+                    images += [self._upright(frame) for frame in stream.decode(packet) or stream.decode()]
         return images
 
     def close(self) -> None:
@@ -86,7 +87,7 @@ class ContainerFootage(Footage):
 
     def _declared_duration(self) -> float:
         if self._container.format.name == "avi":  # FFmpeg shortens the duration of a cut-off AVI to fit.
-            return float(self._stream.frames * self._stream.time_base)
+            return self._stream.frames * self._tick_s
         return (self._container.duration or 0) / av.time_base
 
     def _decode(self) -> Iterator[av.VideoFrame]:
@@ -100,7 +101,7 @@ class ContainerFootage(Footage):
                 frames = self._stream.decode(packet)
             except av.FFmpegError as error:
                 frames, spoilt = [], True
-                self._broke(error.strerror.lower())
+                self._broke(str(error.strerror).lower())
             for frame in frames:
                 if frame.is_corrupt:
                     spoilt = True
@@ -128,7 +129,7 @@ class ContainerFootage(Footage):
                     hole = False
         except av.FFmpegError as error:
             hung_up = self.live and error.errno == errno.EIO  # An HTTP stream has no other way to end.
-            cause = None if hung_up else f"reading failed: {error.strerror.lower()}"
+            cause = None if hung_up else f"reading failed: {str(error.strerror).lower()}"
         yield None, False
         if cause or reached_s < self._duration_s - max(2 / self.fps, 0.1):
             self._broke(cause or f"the file ends here, but declares {self._duration_s:.2f} s")
@@ -143,9 +144,9 @@ class ContainerFootage(Footage):
         stamp = frame.dts if self._container.format.name == "avi" else frame.pts  # AVI stores only decoding times.
         time_s = self._time_s + 1 / self.fps
         if stamp is not None:
-            stamp_s = float(stamp * self._stream.time_base)
+            stamp_s = stamp * self._tick_s
             if self._origin_s is None and after_gap and not self.live:
-                self._origin_s = float((self._stream.start_time or 0) * self._stream.time_base)
+                self._origin_s = (self._stream.start_time or 0) * self._tick_s
             elif self._origin_s is None or stamp_s - self._origin_s <= self._time_s:
                 self._origin_s = stamp_s - time_s
             time_s = stamp_s - self._origin_s
@@ -156,45 +157,6 @@ class ContainerFootage(Footage):
     def _upright(self, frame: av.VideoFrame) -> np.ndarray:
         self.check_size(frame.width, frame.height)
         if self._turn is None:
-            self._turn = _display_turn(frame)
-            self.pixel_aspect = 1 / self._stored_aspect if self._turn[0] else self._stored_aspect
-        transposed, mirrored, flipped = self._turn
-        image = self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-        image = cv2.transpose(image) if transposed else image
-        image = cv2.flip(image, 1) if mirrored else image
-        return cv2.flip(image, 0) if flipped else image
-
-
-def _display_turn(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
-    """Whether a player transposes the frame, then mirrors it left to right, then flips it top to bottom."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return False, False, False
-    (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
-    return (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
-
-
-def _deinterlaced(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-    """One progressive frame for each frame. The filter is built when the first interlaced one comes."""
-    graph, layout = None, None
-    for frame in frames:
-        if graph and layout != (frame.width, frame.height, frame.format.name):
-            yield from _filter(graph, None)
-            graph = None
-        if graph is None and frame.interlaced_frame:
-            graph, layout = av.filter.Graph(), (frame.width, frame.height, frame.format.name)
-            source = graph.add_buffer(
-                width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base
-            )
-            deinterlacer = graph.add("bwdif", "mode=send_frame:deint=interlaced")
-            graph.link_nodes(source, deinterlacer, graph.add("buffersink")).configure()
-        yield from _filter(graph, frame) if graph else [frame]
-    if graph:
-        yield from _filter(graph, None)
-
-
-def _filter(graph: av.filter.Graph, frame: av.VideoFrame | None) -> Iterator[av.VideoFrame]:
-    graph.push(frame)
-    with suppress(av.BlockingIOError, av.EOFError):
-        while True:
-            yield graph.pull()
+            self._turn = Turn.of(frame)
+            self.pixel_aspect = 1 / self._stored_aspect if self._turn.transposed else self._stored_aspect
+        return self._turn.apply(self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray())

@@ -43,9 +43,9 @@ class PictureFinder:
         if self._seen.all():
             return self.area
         # Counting is cheap, so the full search waits until more is lit outside than the known text and noise.
-        lit_outside = np.count_nonzero((_level(self._coarse(image)) > self._threshold) > self._seen)
+        lit_outside = int(np.count_nonzero((_level(self._coarse(image)) > self._threshold) > self._seen))
         if lit_outside > self._clutter + SPILL * self._seen.size:
-            spill = np.count_nonzero(self._lit(image) > self._seen)
+            spill = int(np.count_nonzero(self._lit(image) > self._seen))
             self._clutter = max(lit_outside - spill, 0)
             if spill > SPILL * self._seen.size:
                 self._widen([image])
