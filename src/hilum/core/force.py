@@ -7,6 +7,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hilum.core.puncture import Phase
+
 
 @dataclass(frozen=True, eq=False)
 class ForceRecording:
@@ -80,3 +82,49 @@ class ForceModel:
     def layer_at(self, depth_mm: ArrayLike) -> np.ndarray:
         """The index of the layer that holds the tip; -1 before the first."""
         return np.searchsorted([layer.rupture_mm for layer in self.layers], depth_mm) - 1
+
+
+@dataclass(eq=False)
+class Rupture:
+    """A membrane giving way. `drop_n` grows for a moment after the rupture is first reported.
+
+    Attributes:
+        time_s: Of the peak.
+        depth_mm: At the peak; NaN if unknown.
+        peak_n: Above the sensor's resting level.
+    """
+
+    time_s: float
+    depth_mm: float
+    peak_n: float
+    drop_n: float
+
+
+@dataclass(frozen=True, eq=False)
+class ForceFit:
+    """A recording, explained.
+
+    Attributes:
+        phases: When each phase began, in seconds.
+        resting_n: What the sensor read before it met tissue.
+        model: None if the needle never met tissue.
+        axis: What the model's lengths are: `depth_mm`, or `time_s` for a recording without depth.
+        r_squared: Share of the variance of force that the model explains, where `curve` has a value.
+        rms_error_n: Over the same samples.
+        curve: The model's force at each sample, at the sensor's resting level; NaN while force falls
+            at a rupture, and after the insertion.
+    """
+
+    ruptures: list[Rupture]
+    phases: list[tuple[float, Phase]]
+    resting_n: float
+    model: ForceModel | None
+    axis: str
+    r_squared: float
+    rms_error_n: float
+    curve: np.ndarray
+
+    @property
+    def main_rupture(self) -> Rupture | None:
+        """The one at which force dropped most."""
+        return max(self.ruptures, key=lambda rupture: rupture.drop_n, default=None)

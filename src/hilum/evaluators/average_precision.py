@@ -33,11 +33,27 @@ class Instances:
 
 @dataclass(frozen=True)
 class LabelPrecision:
-    """One class's AP. `precision_curve` is at IoU 0.5, for the recalls 0, 0.01, ... 1."""
+    """One class's AP, and the matches at IoU 0.5 behind it.
+
+    Attributes:
+        precision_curve: For the recalls 0, 0.01, ... 1.
+        scores: Of each found object.
+        hits: Whether each found object matches a labelled one.
+        targets: How many are labelled.
+    """
 
     ap50: float
     ap50_95: float
     precision_curve: np.ndarray
+    scores: np.ndarray
+    hits: np.ndarray
+    targets: int
+
+    def at_score(self, least_score: float) -> tuple[float, float, float]:
+        """Precision, recall and F1 of the objects that reach a score. Precision is 0 if there are none."""
+        kept = self.hits[self.scores >= least_score]
+        right = int(kept.sum())
+        return right / max(len(kept), 1), right / self.targets, 2 * right / (len(kept) + self.targets)
 
 
 @dataclass(frozen=True)
@@ -81,7 +97,9 @@ class AveragePrecision:
             evaluation.accumulate()
         curves = np.moveaxis(evaluation.eval["precision"][..., 0, 0], -1, 0)  # class, IoU threshold, recall
         by_label = {
-            self.labels[value]: LabelPrecision(float(curve[0].mean()), float(curve.mean()), curve[0])
+            self.labels[value]: _label_precision(
+                curve, [each for each in evaluation.evalImgs if each and each["category_id"] == value]
+            )
             for value, curve in zip(evaluation.params.catIds, curves, strict=True)
             if curve.min() >= 0
         }
@@ -113,3 +131,13 @@ class AveragePrecision:
         coco.dataset = {"images": self._pictures, "annotations": annotations, "categories": categories}
         coco.createIndex()
         return coco
+
+
+def _label_precision(curves: np.ndarray, pictures: list[dict[str, Any]]) -> LabelPrecision:
+    scores = np.concatenate([picture["dtScores"] for picture in pictures])
+    matches, ignored = (np.concatenate([picture[key][0] for picture in pictures]) for key in ("dtMatches", "dtIgnore"))
+    targets = sum(int(np.count_nonzero(picture["gtIgnore"] == 0)) for picture in pictures)
+    counted = ignored == 0
+    return LabelPrecision(
+        float(curves[0].mean()), float(curves.mean()), curves[0], scores[counted], matches[counted] > 0, targets
+    )

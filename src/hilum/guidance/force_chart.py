@@ -13,6 +13,7 @@ PATTERN_SUFFIX = " pattern"
 _LEAST_RANGE_N = 1.0
 _MARGIN = 0.08
 _PAPER, _GRID, _INK = (250, 250, 245), (205, 205, 205), (20, 70, 190)
+_BLANK = np.tile(np.array(_PAPER, np.uint8), (SIZE, SIZE, 1))
 
 
 def is_pattern(label: str) -> bool:
@@ -37,8 +38,9 @@ class ForceChart:
     def draw(cls, time_s: np.ndarray, force_n: np.ndarray, end_s: float) -> "ForceChart":
         """From samples in order of time. Those outside the window are left out."""
         shown = slice(*np.searchsorted(time_s, [end_s - WINDOW_S, end_s], side="right"))
-        time_s, force_n = time_s[shown], force_n[shown]
-        image = np.tile(np.array(_PAPER, np.uint8), (SIZE, SIZE, 1))
+        is_known = np.isfinite(force_n[shown])
+        time_s, force_n = time_s[shown][is_known], force_n[shown][is_known]
+        image = _BLANK.copy()
         if not len(time_s):
             return cls(image, np.empty((0, 2)), end_s)
         low, span = force_n.min(), max(np.ptp(force_n), _LEAST_RANGE_N)
@@ -54,8 +56,8 @@ class ForceChart:
     def time_at(self, x: float) -> float:
         return self.end_s + WINDOW_S * (x / SIZE - 1)
 
-    def box(self, start_s: float, end_s: float) -> np.ndarray:
-        """x0, y0, x1, y1 around a stretch of the curve that is at least partly in view."""
+    def box(self, start_s: float, end_s: float) -> np.ndarray | None:
+        """x0, y0, x1, y1 around a stretch of the curve; None if none of it is in view."""
         times = self.end_s + WINDOW_S * (self.points[:, 0] / SIZE - 1)
         stretch = self.points[(times >= start_s) & (times <= end_s)]
-        return np.concatenate([stretch.min(0) - 3, stretch.max(0) + 3]).clip(0, SIZE)
+        return np.concatenate([stretch.min(0) - 3, stretch.max(0) + 3]).clip(0, SIZE) if len(stretch) else None

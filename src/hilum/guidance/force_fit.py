@@ -1,49 +1,20 @@
 """Fits the force model to a whole recording."""
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar, nnls
 
-from hilum.core.force import ForceLayer, ForceModel, ForceRecording
-from hilum.guidance.force_monitor import ForceMonitor, Phase, Rupture
+from hilum.core.force import ForceFit, ForceLayer, ForceModel, ForceRecording, Rupture
+from hilum.guidance.force_monitor import ForceMonitor
 
 _MOST_SAMPLES = 2000
 """For each stretch between ruptures; longer ones are thinned."""
 _LEAST_SAMPLES = 6
 _FALL_S = 0.04
 _CHUNK = 10_000
-
-
-@dataclass(frozen=True, eq=False)
-class ForceFit:
-    """A recording, explained.
-
-    Attributes:
-        phases: When each phase began, in seconds.
-        model: None if the needle never met tissue.
-        axis: What the model's lengths are: `depth_mm`, or `time_s` for a recording without depth.
-        r_squared: Share of the variance of force that the model explains, where `curve` has a value.
-        rms_error_n: Over the same samples.
-        curve: The model's force at each sample, at the sensor's resting level; NaN while force falls
-            at a rupture, and after the insertion.
-    """
-
-    ruptures: list[Rupture]
-    phases: list[tuple[float, Phase]]
-    model: ForceModel | None
-    axis: str
-    r_squared: float
-    rms_error_n: float
-    curve: np.ndarray
-
-    @property
-    def main_rupture(self) -> Rupture | None:
-        """The one at which force dropped most."""
-        return max(self.ruptures, key=lambda rupture: rupture.drop_n, default=None)
 
 
 class _Stretch(NamedTuple):
@@ -70,7 +41,7 @@ def fit_force(recording: ForceRecording) -> ForceFit:
     rows = _inserting_rows(recording, position, monitor.ruptures)
     curve = np.full(len(position), np.nan)
     if len(phases) == 1 or len(rows) < _LEAST_SAMPLES:
-        return ForceFit(monitor.ruptures, phases, None, axis, math.nan, math.nan, curve)
+        return ForceFit(monitor.ruptures, phases, monitor.resting_n, None, axis, math.nan, math.nan, curve)
     # The model leaves out the fall itself, from z2 to z3 in the paper.
     time_s, breaks = recording.time_s[rows], set()
     is_modelled = np.ones(len(rows), bool)
@@ -84,7 +55,7 @@ def fit_force(recording: ForceRecording) -> ForceFit:
     curve[rows] = model.force(position[rows]) + monitor.resting_n
     error = float(np.mean((curve[rows] - recording.force_n[rows]) ** 2))
     r_squared = 1 - error / max(float(force_n[rows].var()), 1e-12)
-    return ForceFit(monitor.ruptures, phases, model, axis, r_squared, math.sqrt(error), curve)
+    return ForceFit(monitor.ruptures, phases, monitor.resting_n, model, axis, r_squared, math.sqrt(error), curve)
 
 
 def _inserting_rows(recording: ForceRecording, position: np.ndarray, ruptures: list[Rupture]) -> np.ndarray:

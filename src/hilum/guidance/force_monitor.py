@@ -2,12 +2,10 @@
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
-from enum import StrEnum
 
 from hilum.core.errors import UsageError
-
-DEFAULT_JUMP_N = 0.4
+from hilum.core.force import Rupture
+from hilum.core.puncture import DEFAULT_JUMP_N, Phase
 
 _BIN_S = 0.008  # Faster samples are averaged, so that the work and the thresholds do not depend on the rate.
 _HISTORY_S = 1.0
@@ -23,31 +21,6 @@ _LEAST_CHANGE_N = 0.04
 _REVERSAL_MM = 0.5
 
 
-class Phase(StrEnum):
-    """The paper's four stages of a puncture."""
-
-    PRE_PUNCTURE = "pre-puncture"
-    DEFORMATION = "deformation"
-    INSERTION = "insertion"
-    WITHDRAWAL = "withdrawal"
-
-
-@dataclass(eq=False)
-class Rupture:
-    """A membrane giving way. `drop_n` grows for a moment after the rupture is first reported.
-
-    Attributes:
-        time_s: Of the peak.
-        depth_mm: At the peak; NaN if unknown.
-        peak_n: Above the sensor's resting level.
-    """
-
-    time_s: float
-    depth_mm: float
-    peak_n: float
-    drop_n: float
-
-
 class ForceMonitor:
     """Follows one insertion. The first samples give the sensor's resting level.
 
@@ -57,7 +30,7 @@ class ForceMonitor:
     Attributes:
         force_n: The latest reading, as the sensor gives it.
         depth_mm: The latest depth, from `depth_time_s`.
-        climb_n: How far force has risen in the last quarter second.
+        climb_n: How far force has risen in the last quarter second, or since the last rupture.
         ruptures: All so far.
         jumps: Time and size of each jump, up or down, that is no rupture.
     """
@@ -75,8 +48,8 @@ class ForceMonitor:
         self._depths: list[float] = []
         self._pending: list[float] = []
         self._bins = 0
-        self._step_s = 0.0
-        self._sampled_s = self._changed_s = self._calm_since_s = -math.inf
+        self._step_s = self._peak_n = 0.0
+        self._sampled_s = self._resumed_s = self._changed_s = self._calm_since_s = -math.inf
         self._turn_mm, self._backing = -math.inf, False
         self._is_first_dent = False
         self._has_pulled = False
@@ -110,6 +83,11 @@ class ForceMonitor:
             return "stuck"
         return "too noisy" if self.noise_n > self.jump_n / 6 else None
 
+    def take_peak(self) -> float:
+        """The largest force since the last call, whichever way it acted."""
+        peak_n, self._peak_n = self._peak_n, 0.0
+        return peak_n
+
     def depth_at(self, time_s: float) -> float | None:
         """The robot's depth, if it is current."""
         return self.depth_mm if time_s - self.depth_time_s <= self.patience_s else None
@@ -131,14 +109,16 @@ class ForceMonitor:
             del history[:forgotten]
             history.append(math.nan if value is None else value)
         self.force_n = force_n
+        self._peak_n = max(self._peak_n, abs(force_n))
         self._bins += 1
         if self._bins <= _TARE_BINS and self.phase is Phase.PRE_PUNCTURE:
             self.resting_n += (force_n - self.resting_n) / self._bins
         if is_broken:
-            self._is_first_dent, self.climb_n = False, 0.0
+            self._is_first_dent, self.climb_n, self._resumed_s = False, 0.0, time_s
         elif len(self._times) >= _LEAST_BINS:
             if self._bins > _LEAST_BINS:
-                self._find_events(is_regular=step_s <= self.patience_s)
+                self._find_fall(is_regular=step_s <= self.patience_s)
+                self._find_rise(is_regular=step_s <= self.patience_s)
                 self.phase = self._next_phase()
             self._measure_noise()
         if not is_broken and self._bins > 1:
@@ -155,31 +135,35 @@ class ForceMonitor:
         """The last bin up to this time, or else the first."""
         return max(bisect_right(self._times, time_s) - 1, 0)
 
-    def _find_events(self, is_regular: bool) -> None:
+    def _find_rise(self, is_regular: bool) -> None:
         times, forces, now = self._times, self._forces, self._times[-1]
         recent = self._before(now - _ABRUPT_S)
         earlier = self._before(times[recent] - _TREND_S)
-        slope = max(forces[recent] - forces[earlier], 0) / max(times[recent] - times[earlier], _TREND_S)
-        surprise_n = self.force_n - forces[recent] - 1.5 * slope * (now - times[recent])
-        if is_regular and surprise_n > max(self.jump_n, 10 * self.noise_n):
+        knows_trend = is_regular and times[recent] - times[earlier] >= _TREND_S / 2
+        slope = max(forces[recent] - forces[earlier], 0) / (times[recent] - times[earlier]) if knows_trend else math.inf
+        if self.force_n - forces[recent] - 1.5 * slope * (now - times[recent]) > max(self.jump_n, 10 * self.noise_n):
             self._note_jump(self.force_n - forces[recent])
-        self.climb_n = self.force_n - max(min(forces[self._before(now - _CLIMB_S) :]), self.resting_n)
+        since_s = max(now - _CLIMB_S, self.ruptures[-1].time_s if self.ruptures else -math.inf)
+        self.climb_n = self.force_n - max(min(forces[self._before(since_s) :]), self.resting_n)
 
+    def _find_fall(self, is_regular: bool) -> None:
+        times, forces, now = self._times, self._forces, self._times[-1]
         if self.ruptures and now - (latest := self.ruptures[-1]).time_s < _RUPTURE_S + _ABRUPT_S:
             latest.drop_n = max(latest.drop_n, latest.peak_n + self.resting_n - self.force_n)
             return
-        peak = max(range(recent, len(forces)), key=forces.__getitem__)
+        peak = max(range(self._before(now - _ABRUPT_S), len(forces)), key=forces.__getitem__)
         peak_n, drop_n = forces[peak] - self.resting_n, forces[peak] - self.force_n
         least_n = max(_LEAST_CHANGE_N, 7 * self.noise_n, 0.15 * peak_n)
         if drop_n < least_n or self.phase is Phase.WITHDRAWAL or self._backing:
             return
-        # Only a membrane that was loaded can rupture; and one that still gives way has been counted.
-        was_loaded = forces[peak] - min(forces[: peak + 1]) >= max(drop_n / 2, least_n)
-        if was_loaded and forces[peak] >= forces[self._before(times[peak] - _TREND_S)] - 3 * self.noise_n:
+        # Only a membrane that was loaded can rupture. After a gap in the samples, any may have been.
+        load_n = 0.0 if self.phase is Phase.PRE_PUNCTURE else forces[peak] - min(forces[: peak + 1])
+        if (peak_n if now - self._resumed_s < _HISTORY_S else load_n) < max(drop_n / 2, least_n):
+            if is_regular and drop_n > self.jump_n:
+                self._note_jump(-drop_n)
+        elif forces[peak] >= forces[self._before(times[peak] - _TREND_S)] - 3 * self.noise_n:  # Else it fell already.
             self.ruptures.append(Rupture(times[peak], self._depths[peak], peak_n, drop_n))
             self._is_first_dent = False
-        elif not was_loaded and is_regular and drop_n > self.jump_n:
-            self._note_jump(-drop_n)
 
     def _note_jump(self, size_n: float) -> None:
         if not self.jumps or self._times[-1] - self.jumps[-1][0] > _RUPTURE_S:
@@ -197,7 +181,8 @@ class ForceMonitor:
             return Phase.DEFORMATION if self._is_first_dent else Phase.PRE_PUNCTURE
         start = self._before(now - _CLIMB_S)
         rise_n = level_n + self.resting_n - (self._forces[start] + self._forces[start + 1]) / 2
-        is_fresh_rupture = bool(self.ruptures) and now - self.ruptures[-1].time_s < _CLIMB_S + 2 * _ABRUPT_S
+        upset_s = max(self._resumed_s, self.ruptures[-1].time_s if self.ruptures else -math.inf)
+        is_fresh_rupture = now - upset_s < _CLIMB_S + 2 * _ABRUPT_S
         if self._is_withdrawing(level_n, rise_n, faint_n, is_fresh_rupture):
             self._has_pulled |= level_n < -faint_n
             is_out = self._has_pulled and now - self._calm_since_s > _STUCK_S

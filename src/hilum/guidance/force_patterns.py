@@ -44,7 +44,8 @@ def simulate_chart(rng: np.random.Generator) -> LabelledChart:
         last_rupture_mm = specimen.model.layers[index + (name == "vessel")].rupture_mm
         start_s, end_s = layer.contact_mm / speed_mm_s, (last_rupture_mm + _TAIL_MM) / speed_mm_s
         has_happened = chart.end_s > (layer.rupture_mm + _TAIL_MM / 2) / speed_mm_s
-        if has_happened and chart.end_s - WINDOW_S < (layer.contact_mm + layer.rupture_mm) / 2 / speed_mm_s:
+        is_in_view = chart.end_s - WINDOW_S < (layer.contact_mm + layer.rupture_mm) / 2 / speed_mm_s
+        if has_happened and is_in_view and (box := chart.box(start_s, end_s)) is not None:
             labelled.labels.append(name + PATTERN_SUFFIX)
-            labelled.boxes.append(chart.box(start_s, end_s))
+            labelled.boxes.append(box)
     return labelled

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from hilum.core.puncture import NEEDLE
 from hilum.transforms.frame_augment import FrameAugment
 from hilum.transforms.mosaic import mosaic
-from hilum.transforms.simulated_examples import NEEDLE, Examples, chart_pool, join, phantom_pool, with_needles
+from hilum.transforms.simulated_examples import Examples, chart_pool, join, phantom_pool, with_needles
 
 
 class DetectorAugment:

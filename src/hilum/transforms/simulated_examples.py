@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hilum.core.errors import UsageError
+from hilum.core.puncture import NEEDLE
 from hilum.formats.video.picture import shrink
 from hilum.guidance.force_patterns import PATTERN_LABELS, simulate_chart
 from hilum.synthetic.needles import NeedleLook, needle_boxes, paint_needles, random_needles
 from hilum.synthetic.ultrasound import random_phantom
 
-NEEDLE = "needle"
 KINDS = {"needles": (NEEDLE,), "phantoms": ("vessel",), "patterns": PATTERN_LABELS}
 """Each kind of simulated example, and the labels that it teaches."""
 

@@ -1,0 +1,122 @@
+"""Precision, recall, mAP and the confusion matrix of a box detector."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from torchvision.ops import box_iou
+
+from hilum.evaluators.average_precision import AveragePrecision, Instances, MeanPrecision
+from hilum.evaluators.frame_metrics import Prediction
+from hilum.formats.annotations.records import BACKGROUND, Annotation, LabelledFrame
+from hilum.formats.table import write_csv
+from hilum.reports.charts import chart, line_chart
+
+_MATCH_IOU = 0.5
+_SCORES = np.linspace(0.01, 0.99, 99)
+
+
+def count_confusion(truth: Instances, found: Instances, classes: int) -> np.ndarray:
+    """Labelled classes down and found ones across, matched by overlap alone. Class 0 stands for no object."""
+    counts = np.zeros((classes, classes), np.int64)
+    overlaps = box_iou(
+        *(torch.tensor(each.boxes, dtype=torch.float32).reshape(-1, 4) for each in (found, truth))
+    ).numpy()
+    is_free = np.ones(len(truth.labels), bool)
+    for index in np.argsort(-np.asarray(found.scores), kind="stable"):
+        # Of two objects that both overlap enough, the one of the same class is meant.
+        fits = (overlaps[index] >= _MATCH_IOU) * is_free * (overlaps[index] + (truth.labels == found.labels[index]))
+        if fits.any():
+            is_free[fits.argmax()] = False
+        counts[truth.labels[fits.argmax()] if fits.any() else BACKGROUND, found.labels[index]] += 1
+    np.add.at(counts, (truth.labels[is_free], BACKGROUND), 1)
+    return counts
+
+
+class DetectionMetric:
+    """Means are over the classes that are labelled. Precision, recall, F1 and confusion are at `least_score`."""
+
+    def __init__(self, labels: Mapping[str, int], least_score: float) -> None:
+        self.labels, self.least_score = labels, least_score
+        self.precision = AveragePrecision({value: name for name, value in labels.items() if value != BACKGROUND})
+        self.confusion = np.zeros((max(labels.values()) + 1,) * 2, np.int64)
+        self._mean: MeanPrecision | None = None
+
+    def update(self, prediction: Prediction, truth: Annotation, frame: LabelledFrame) -> dict[str, float]:
+        labels = np.concatenate([truth.labels, truth.crowd_labels])
+        crowd = np.arange(len(labels)) >= len(truth.labels)
+        everything = Instances(labels, np.concatenate([truth.boxes, truth.crowd_boxes]), crowd=crowd)
+        self.precision.add(everything, Instances(prediction.labels, prediction.boxes, prediction.scores))
+        self._mean = None
+
+        sure = prediction.scores >= self.least_score
+        found = Instances(prediction.labels[sure], prediction.boxes[sure], prediction.scores[sure])
+        counts = count_confusion(Instances(truth.labels, truth.boxes), found, len(self.confusion))
+        self.confusion += counts
+        right, objects = int(np.trace(counts)), len(truth.labels) + len(found.labels)
+        return {
+            "F1": 2 * right / objects if objects else np.nan,
+            "missed": len(truth.labels) - right,
+            "false": len(found.labels) - right,
+        }
+
+    @property
+    def mean(self) -> MeanPrecision:
+        self._mean = self._mean or self.precision.compute()
+        return self._mean
+
+    def summary(self) -> dict[str, float]:
+        by_label = self.mean.by_label
+        scores = {"mAP50": self.mean.map50, "mAP50-95": self.mean.map50_95}
+        if not by_label:
+            return scores
+        at_least = {name: label.at_score(self.least_score) for name, label in by_label.items()}
+        scores |= dict(
+            zip(("precision", "recall", "F1"), np.mean(list(at_least.values()), axis=0).tolist(), strict=True)
+        )
+        for name, label in by_label.items():
+            scores |= {f"AP50 {name}": label.ap50, f"AP50-95 {name}": label.ap50_95}
+            scores |= {f"precision {name}": at_least[name][0], f"recall {name}": at_least[name][1]}
+        mean_f1 = np.mean(list(self._f1_curves().values()), axis=0)
+        return scores | {"best F1": float(mean_f1.max()), "score at best F1": float(_SCORES[mean_f1.argmax()])}
+
+    def charts(self) -> dict[str, str]:
+        recalls = np.linspace(0, 1, 101)
+        precisions = {name: (recalls, label.precision_curve) for name, label in self.mean.by_label.items()}
+        f1 = {name: (_SCORES, curve) for name, curve in self._f1_curves().items()}
+        return {
+            "Precision against recall, at IoU 0.5": line_chart(precisions, "Recall", "Precision"),
+            "F1 against the least score": line_chart(f1, "Least score", "F1"),
+            f"Confusion, at a score of {self.least_score:g}": self._confusion_chart(),
+        }
+
+    def write(self, folder: Path) -> None:
+        names, counts = self._occupied_confusion()
+        found = [f"found {name}" for name in names]
+        rows = [
+            {"labelled": name, **dict(zip(found, row, strict=True))}
+            for name, row in zip(names, counts.tolist(), strict=True)
+        ]
+        write_csv(folder / "confusion.csv", rows)
+
+    def _f1_curves(self) -> dict[str, list[float]]:
+        return {name: [label.at_score(score)[2] for score in _SCORES] for name, label in self.mean.by_label.items()}
+
+    def _occupied_confusion(self) -> tuple[list[str], np.ndarray]:
+        is_used = self.confusion.any(0) | self.confusion.any(1)
+        used = {name: value for name, value in self.labels.items() if value != BACKGROUND and is_used[value]}
+        values = [*used.values(), BACKGROUND]
+        return [*used, "nothing"], self.confusion[np.ix_(values, values)]
+
+    def _confusion_chart(self) -> str:
+        names, counts = self._occupied_confusion()
+        side = 2 + 0.45 * len(names)
+        with chart("Found", "Labelled", (side + 0.5, side)) as drawn:
+            drawn.axes.pcolormesh(counts, cmap="Blues", vmin=0, vmax=1.6 * max(counts.max(), 1))
+            drawn.axes.invert_yaxis()
+            drawn.axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=30, ha="right")
+            drawn.axes.set_yticks(np.arange(len(names)) + 0.5, names)
+            for row, column in np.argwhere(counts):
+                drawn.axes.text(column + 0.5, row + 0.5, counts[row, column], ha="center", va="center")
+        return drawn.uri

@@ -1,0 +1,44 @@
+"""Convolution and activation as one oneDNN call, with kernels laid out once instead of for every frame."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from hilum.runtime.compute import Compute
+
+_ACTIVATIONS: dict[type, str] = {nn.SiLU: "swish", nn.ReLU: "relu", nn.Sigmoid: "sigmoid"}
+
+
+class _FusedConvolution(nn.Module):
+    def __init__(self, convolution: nn.Conv2d, activation: str) -> None:
+        super().__init__()
+        self.convolution, self.activation = convolution, activation
+        self._layout = (convolution.padding, convolution.stride, convolution.dilation, convolution.groups)
+        self._kernels: dict[torch.Size, Tensor] = {}
+
+    def forward(self, features: Tensor) -> Tensor:
+        weight, bias, shape = self.convolution.weight, self.convolution.bias, features.shape
+        if shape not in self._kernels:
+            self._kernels[shape] = torch.ops.mkldnn._reorder_convolution_weight(weight, *self._layout, list(shape))
+        return torch.ops.mkldnn._convolution_pointwise(
+            features.to(weight.dtype), self._kernels[shape], bias, *self._layout, self.activation, [], ""
+        )
+
+
+def fuse_activations(network: nn.Module, compute: Compute) -> None:
+    """Speeds up, in place, a network whose batch norms are folded and whose input keeps its size.
+
+    These are the operators that torch.compile would emit, without its need for a C++ compiler. Off x86 CPUs, the
+    network is left as it is.
+    """
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if compute.device.type != "cpu" or not is_x86 or not torch.backends.mkldnn.is_available():
+        return
+    for chain in [module for module in network.modules() if type(module).forward is nn.Sequential.forward]:
+        steps = [(name, step) for name, step in chain.named_children() if not isinstance(step, nn.Identity)]
+        for (first, step), (second, following) in pairwise(steps):
+            is_plain = type(step) is nn.Conv2d and step.padding_mode == "zeros" and not isinstance(step.padding, str)
+            if is_plain and type(following) in _ACTIVATIONS:
+                setattr(chain, first, _FusedConvolution(step.to(compute.dtype), _ACTIVATIONS[type(following)]))
+                setattr(chain, second, nn.Identity())
