@@ -117,9 +117,7 @@ class LungTrainingData:
         self.validation = [scans[index].as_batch() for index in held_out]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             self.chests = list(pool.map(PreparedScan.survey, (s for i, s in enumerate(scans) if i not in held_out)))
-        say(
-            f"{len(self.chests)} scans to train on ({len(scans) - len(drawn)} labelled by rule), {len(held_out)} held out."
-        )
+        say(f"{len(scans)} scans: {len(scans) - len(drawn)} labelled by rule, {len(held_out)} held out.")
 
     def _prepare_all(self, found: list[LabelledScan], rule_labels: bool) -> list[Path]:
         public = {scan["study_uid"]: scan["corrections"] for scan in load_spec("datasets/lung_ct")["public_scans"]}

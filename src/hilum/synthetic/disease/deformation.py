@@ -31,7 +31,9 @@ def deform(
         points = points + field * random.uniform(0.2, 1) * size_mm
     points = _move_organs(points, chest, missing_side)
     extent = (_tensor(np.array(chest.depth.shape)) - 1).clamp(min=1) * chest.spacing_mm
-    coarse = (2 * points / extent - 1).flip(-1).permute(3, 0, 1, 2)[None].contiguous().to(device)
+    coarse = (2 * points / extent - 1).flip(-1).permute(3, 0, 1, 2)[None].contiguous()
+    # From pinned memory, the copy does not wait for the GPU.
+    coarse = (coarse.pin_memory() if device.type == "cuda" else coarse).to(device, non_blocking=True)
     grid = F.interpolate(coarse, shape, mode="trilinear", align_corners=True).permute(0, 2, 3, 4, 1)
     warped = F.grid_sample(torch.stack([chest.hounsfield - AIR_HU, chest.lung])[None], grid, align_corners=True)[0]
     return warped[0] + AIR_HU, warped[1]

@@ -9,7 +9,7 @@ from hilum.synthetic.disease.chest import Chest, blur, chance, edge, log_uniform
 
 
 def paint_mass(chest: Chest) -> None:
-    """A lobulated tumour up to 12 cm across, which ends at the chest wall, mediastinum or diaphragm if it meets them."""
+    """A lobulated tumour up to 12 cm across, which ends where it meets chest wall, mediastinum or diaphragm."""
     radius = random.uniform(18, 58) if chance(0.75) else random.uniform(5, 20)
     centre = chest.point_in_lung()
     inside = chest.ellipsoid(centre, radius * np.random.uniform(0.7, 1.3, 3))
