@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hilum.cli.startup import import_monai_lean, owns_process
 from hilum.core.errors import UsageError
 
 Bundle = Annotated[str, typer.Argument(help="A bundle's folder, name or short command, such as lung.")]
@@ -37,6 +38,8 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
 
 def run_bundle(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> None:
     """Runs a bundle's config with the options that were given, and exits with its status."""
+    if config == "inference" and not settings and owns_process():
+        import_monai_lean()
     from hilum.workflows.launch import load_job, run_to_exit_status  # Imports torch, which --help must not wait for.
 
     given = {key: value for key, value in options.items() if value is not None}

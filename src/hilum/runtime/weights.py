@@ -4,6 +4,7 @@ import hashlib
 import pickle
 from collections import OrderedDict
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +51,18 @@ def read_tensors(path: str | Path) -> dict[str, Any]:
 
 def read_card(path: str | Path) -> Card:
     """The card of a weights file. A state dict saved by another tool has no settings."""
+    try:
+        sha256 = hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    except OSError as error:
+        raise InputError(path, error.strerror or "cannot be read") from error
+    return _card_of(str(path), sha256)
+
+
+@lru_cache(maxsize=8)  # Unpickling is slow, and several parts of a job ask.
+def _card_of(path: str, sha256: str) -> Card:
     stored = getattr(read_tensors(path), "_metadata", {}).get(_CARD_KEY, {})
     if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError(path, "written by a newer Hilum; upgrade to read it")
-    sha256 = hashlib.sha256(Path(path).read_bytes()).hexdigest()
     return Card(stored.get("settings", {}), stored.get("terms", "Not stated."), sha256)
 
 

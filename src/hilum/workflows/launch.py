@@ -1,5 +1,6 @@
 """Starts a bundle's job: from `python -m monai.bundle run`, from `hilum` and from Python, through one Recipe."""
 
+import gc
 import inspect
 from collections.abc import Mapping
 from copy import deepcopy
@@ -58,6 +59,7 @@ def run_to_exit_status(job: Any) -> None:
 
 def launch() -> None:
     """What a config's `run` calls."""
+    gc.freeze()  # Spares every later collection, and the one at exit, a walk through all that MONAI imported.
     with exit_on_error():
         workflow = _running_workflow()
         config = workflow.parser.get()
