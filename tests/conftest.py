@@ -59,6 +59,14 @@ def demo_folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def monai_label_packages():
+    """A folder with MONAI Label, which is kept apart from our own environment."""
+    if not os.environ.get("MONAI_LABEL_PACKAGES"):
+        unavailable("MONAI Label is not installed; see .ci/run")
+    return Path(os.environ["MONAI_LABEL_PACKAGES"])
+
+
 @pytest.fixture
 def hilum(capsys):
     """Runs the command in this process: `status, output = hilum("lung", path, "-o", out)`."""

@@ -73,6 +73,7 @@ def _client(workers: int, scheduler: str | None) -> Iterator[Client]:
                     threads_per_worker=1,
                     host="127.0.0.1",
                     dashboard_address=None,
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # It serves HTTP even so.
                     memory_limit=0,
                     security=True,  # Without keys, any user of this machine could run code as this one.
                     silence_logs=logging.CRITICAL,

@@ -1,0 +1,68 @@
+"""A network to an ONNX file that has been checked against torch."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from hilum.core.errors import RefusedError, UsageError
+from hilum.formats.atomic import atomic_file
+
+TOLERANCE = 1e-3
+"""The largest difference allowed between the two runtimes, as a share of the largest output."""
+
+
+def export_onnx(
+    network: nn.Module,
+    path: Path,
+    shape: Sequence[int],
+    value_range: Sequence[float],
+    properties: dict[str, str],
+    free_axes: Sequence[int] = (),
+) -> float:
+    """Writes the file only if onnxruntime agrees with torch on another input, and returns their difference.
+
+    Args:
+        network: On the CPU, in float32.
+        shape: Of the input `image`.
+        value_range: Its lowest and highest value.
+        properties: Stored in the file's metadata.
+        free_axes: Axes of the input that may have any size.
+    """
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError as error:
+        raise UsageError(f"{error.name} is missing; install Hilum with its `onnx` extra") from error
+    onnxruntime.disable_telemetry_events()
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    generator = torch.Generator().manual_seed(0)
+    example = torch.empty(*shape).uniform_(*value_range, generator=generator)
+    other_shape = [size + 7 * (axis in free_axes) for axis, size in enumerate(shape)]
+    trial = torch.empty(*other_shape).uniform_(*value_range, generator=generator)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), atomic_file(path) as draft:
+        program = torch.onnx.export(
+            network.eval(),
+            (example,),
+            input_names=["image"],
+            output_names=["pred"],
+            dynamic_shapes=(dict.fromkeys(free_axes, torch.export.Dim.DYNAMIC),) if free_axes else None,
+            dynamo=True,
+            verbose=False,
+        )
+        assert program is not None
+        program.model.metadata_props.update(properties)
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # Stack traces, with this machine's paths.
+        program.save(draft, external_data=False)
+        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
+        outputs = zip(session.run(None, {"image": trial.numpy()}), pytree.tree_leaves(network(trial)), strict=True)
+        difference = max(float(np.abs(got - want.numpy()).max() / max(want.abs().max(), 1)) for got, want in outputs)
+        if not difference <= TOLERANCE:
+            raise RefusedError(f"onnxruntime differs from torch by {difference:.2g}, so nothing was written")
+    return difference
