@@ -18,7 +18,7 @@ def describe_studies(studies: Sequence[Study], *, with_paths: bool = False) -> d
 
 
 def _study(study: Study, with_paths: bool) -> dict[str, Any]:
-    facts = {
+    facts: dict[str, Any] = {
         "case": study.case,
         "study_uid": study.study_uid or None,
         "path": (study.path if with_paths else study.file.name) if study.file else None,

@@ -6,7 +6,7 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
-from pydicom.encaps import encapsulate
+from pydicom.encaps import encapsulate, get_frame
 
 from hilum.core.errors import InputError
 from hilum.formats.dicom.headers import read_images
@@ -118,6 +118,14 @@ def test_a_file_that_changes_between_finding_and_reading_is_named(make):
     slices[5].save_as(path, enforce_file_format=True)
     with pytest.raises(InputError, match=f"{path.name}: changed after its header was read"):
         read_scan(study)
+
+
+def test_a_codestream_cut_before_it_was_wrapped_is_named(make):
+    slices = compress(make.series(), uid.JPEGLosslessSV1)
+    slices[5].PixelData = encapsulate([get_frame(slices[5].PixelData, 0)[:-12]])
+    path = make.save(slices)[5]
+    with pytest.raises(InputError, match=f"{path.name}: is truncated"):
+        make.scan_of()
 
 
 def test_a_corrupt_codestream_is_named(make):

@@ -72,7 +72,7 @@ def judge(found: Sequence[Series]) -> list[Verdict]:
     if usable:
         reason = "the only usable CT series" if len(usable) == 1 else f"the best of {len(usable)} usable CT series"
         verdicts[0] = Verdict(usable[0], True, reason)
-    unusable = sorted(set(found) - set(usable), key=lambda series: (-len(series.images), found.index(series)))
+    unusable = sorted((series for series in found if obstacles[series]), key=lambda series: -len(series.images))
     return verdicts + [Verdict(series, False, obstacles[series]) for series in unusable]
 
 
@@ -114,7 +114,7 @@ def covered_share(series: Series, other: Series) -> float:
     """How much of `other`'s length, from head to foot, `series` shows too."""
     if series.tags.frame_of_reference_uid != other.tags.frame_of_reference_uid:
         return 0.0
-    (low, high), (other_low, other_high) = _z_range(series), _z_range(other)
+    (low, high), (other_low, other_high) = series.z_range, other.z_range
     return max(min(high, other_high) - max(low, other_low), 0) / max(other_high - other_low, 1e-3)
 
 
@@ -122,18 +122,9 @@ def _unsuitable(series: Series) -> str:
     return "a projection (MIP or the like)" if protocol.is_projection(series.tags) else ""
 
 
-def _z_range(series: Series) -> tuple[float, float]:
-    assert series.layout
-    geometry = series.layout.geometry
-    centre = (np.array(geometry.shape) - 1) / 2
-    reach = np.abs(geometry.affine[2, :3]) * centre
-    middle = geometry.to_patient(centre)[2]
-    return middle - reach.max(), middle + reach.max()
-
-
 def _rank(usable: Sequence[Series]) -> dict[Series, Rank]:
     widths = {series: float(max(np.multiply(series.tags.shape, series.tags.pixel_spacing))) for series in usable}
-    lengths = {series: float(np.ptp(_z_range(series))) for series in usable}
+    lengths = {series: float(np.ptp(series.z_range)) for series in usable}
     wide_enough = min(CHEST_WIDTH_MM, 0.8 * max(widths.values(), default=0))
     named = {series: {True: 0, None: 1, False: 2}[protocol.names_chest(series.tags)] for series in usable}
 

@@ -24,6 +24,7 @@ _CODECS = {
     **{f"{_COMPRESSED}{number}": "jpegxl" for number in (110, 111, 112)},
 }
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_END_OF_IMAGE = b"\xff\xd9"
 _HIGHEST_HU = np.iinfo(np.int16).max
 
 
@@ -83,6 +84,8 @@ def _decode(frame: bytes, tags: Tags) -> np.ndarray:
 
         if codec == "dicomrle":
             stored = np.frombuffer(imagecodecs.dicomrle_decode(frame, dtype), dtype)
+        elif codec != "jpegxl" and frame.rfind(_END_OF_IMAGE) < 0:
+            raise EOFError
         else:
             stored = getattr(imagecodecs, f"{codec}_decode")(frame)
             if stored.shape != tags.shape:

@@ -33,7 +33,7 @@ def write_rtstruct(scan: CtScan, label_maps: LabelMaps, path: str | Path, *, rev
     regions: list[tuple[Label, list[Dataset]]] = []
     for volume, labels in label_maps:
         labels = tuple(labels)
-        contours = defaultdict(list)
+        contours: dict[int, list[Dataset]] = defaultdict(list)
         for index, value, mask in source_masks(scan, volume, labels):
             contours[value] += _contours(mask, source.slices[index], source)
         regions += [(label, contours[label.value]) for label in labels if contours[label.value]]

@@ -112,7 +112,9 @@ def _header(scan: CtScan, labels: Sequence[Label], revision: Revision) -> Datase
         PixelSpacing=decimals(source.pixel_spacing),
         SliceThickness=decimals([scan.slice_thickness_mm or scan.slice_step_mm]),
     )
-    if len(source.slices) + sum(gap.missing for gap in scan.gaps) == scan.volume.geometry.shape[0]:
+    planes = scan.volume.geometry.to_index([one.position for one in source.slices])[:, 0]
+    is_even = len(planes) + sum(gap.missing for gap in scan.gaps) == scan.volume.geometry.shape[0]
+    if is_even and np.abs(planes - planes.round()).max() < 0.1:
         measures.SpacingBetweenSlices = decimals([round(scan.volume.geometry.spacing[0], 8)])
     dimensions = [
         ("ReferencedSegmentNumber", "SegmentIdentificationSequence"),

@@ -73,6 +73,15 @@ class Series:
         positions = [image.position for image in self.images]
         return lay_out(positions, self.tags.orientation, self.tags.pixel_spacing, self.tags.shape)
 
+    @cached_property
+    def z_range(self) -> tuple[float, float]:
+        """How far down and up a stack reaches, through its middle, in millimetres."""
+        assert self.layout
+        geometry = self.layout.geometry
+        centre = (np.array(geometry.shape) - 1) / 2
+        middle, reach = geometry.to_patient(centre)[2], (np.abs(geometry.affine[2, :3]) * centre).max()
+        return float(middle - reach), float(middle + reach)
+
 
 def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
@@ -130,10 +139,11 @@ def _by_plane(images: list[Image]) -> list[list[Image]]:
             groups[None] += alike
             continue
         plane = np.array([*tags.orientation, *tags.pixel_spacing])
-        near = np.flatnonzero(np.abs(np.reshape(planes, (-1, 8)) - plane).max(axis=1) <= _SAME_PLANE_TOLERANCE)
-        if not near.size:
+        # Only the latest few: a rotating MIP has a plane for each image, and is no stack anyway.
+        latest = range(len(planes))[-16:]
+        index = next((at for at in latest if np.abs(planes[at] - plane).max() <= _SAME_PLANE_TOLERANCE), len(planes))
+        if index == len(planes):
             planes.append(plane)
-        index = near[0] if near.size else len(planes) - 1
         groups[index, tags.shape, tags.samples, "LOCALIZER" in tags.image_type] += alike
     return [part for key, group in groups.items() for part in (_by_frame_of_reference(group) if key else [group])]
 
