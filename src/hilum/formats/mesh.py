@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from hilum.core.specs import Label, LabelSet
 from hilum.core.surface import Surface
-from hilum.core.volume import Volume
+from hilum.core.volume import Volume, bounding_box
 
 # Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
 _LEVEL = 0.49
@@ -16,17 +16,30 @@ _CELLS_ON_A_SURFACE = 60_000
 _CELLS_ACROSS_A_RADIUS = 6
 
 
-def extract_surfaces(labels: Volume, label_set: LabelSet) -> list[Surface]:
-    """One surface for each label of `label_set` that occurs in `labels`."""
-    boxes = dict(enumerate(ndimage.find_objects(labels.array), start=1))
-    present = [(label, labels.crop(box)) for label in label_set if (box := boxes.get(label.value))]
+def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None = None) -> list[Surface]:
+    """One surface for each label of `label_set` that occurs in `labels`.
+
+    Args:
+        shapes: The same labels on a grid that draws them better, such as an isotropic one. The surfaces follow it,
+            but still enclose the volumes of `labels`.
+    """
+    counts = np.zeros(max(label.value for label in label_set) + 1, np.int64)
+    for plane in labels.array:
+        counts += np.bincount(plane[plane > 0], minlength=len(counts))[: len(counts)]
+    shapes = shapes or labels
+    shapes = shapes.crop(bounding_box(shapes.array))
+    boxes = dict(enumerate(ndimage.find_objects(shapes.array), start=1)) if shapes.array.size else {}
+    present = [
+        (label, shapes.crop(box), counts[label.value] * labels.geometry.voxel_ml * 1000)
+        for label in label_set
+        if counts[label.value] and (box := boxes.get(label.value))
+    ]
     with ThreadPoolExecutor(2) as threads:
-        return list(threads.map(lambda pair: _surface_of(*pair), present))
+        return list(threads.map(lambda parts: _surface_of(*parts), present))
 
 
-def _surface_of(label: Label, labels: Volume) -> Surface:
+def _surface_of(label: Label, labels: Volume, volume_mm3: float) -> Surface:
     mask = labels.array == label.value
-    volume_mm3 = np.count_nonzero(mask) * labels.geometry.voxel_ml * 1000
     step = _cell_in_voxels(mask, labels.geometry.spacing)
     filled = np.pad(_filled_share(mask, step), 1)
     # VTK's first axis is the fastest, which is NumPy's last.

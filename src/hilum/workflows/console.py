@@ -1,14 +1,16 @@
 """Messages and progress bars on standard error, alike in every bundle."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from hilum.core.errors import HilumError
+
+Item = TypeVar("Item")
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _bars = Progress(
@@ -53,6 +55,14 @@ def progress_bar(description: str, total: float | None = None) -> Iterator[Bar]:
         _bars.remove_task(bar.task)
         if not _bars.tasks and not _bars.disable:
             _bars.stop()
+
+
+def tracked(description: str, items: Sequence[Item]) -> Iterator[Item]:
+    """The items, under a progress bar."""
+    with progress_bar(description, len(items)) as bar:
+        for item in items:
+            yield item
+            bar.advance()
 
 
 def describe_error(error: BaseException) -> str:

@@ -1,13 +1,13 @@
 """`hilum inspect`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from hilum.workflows.console import progress_bar
+from hilum.workflows.console import tracked
 
 
 def inspect(
@@ -21,15 +21,9 @@ def inspect(
     from hilum.formats.studies import find_studies
     from hilum.reports.inspection import as_table, describe_studies
 
-    description = describe_studies(find_studies(export, series=series or None, track=_tracked), with_paths=paths)
+    studies = find_studies(export, series=series or None, track=partial(tracked, "Reading headers"))
+    description = describe_studies(studies, with_paths=paths)
     if as_json:
         typer.echo(json.dumps(description, indent=2))
     else:
         typer.echo("\n".join(redact(line, ()) for line in as_table(description)))
-
-
-def _tracked(files: Sequence[Any]) -> Iterator[Any]:
-    with progress_bar("Reading headers", len(files)) as bar:
-        for file in files:
-            yield file
-            bar.advance()
