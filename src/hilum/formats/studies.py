@@ -162,6 +162,17 @@ def _case(*parts: object) -> str:
 
 def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Opener) -> list[Study]:
     by_folder = group_by(unreadable, lambda file: file.folder)
+    # Whose name a stray file may bear: any patient's in its folder, or in the export if it lies alone.
+    patterns = {
+        folder: {pattern for tags in {image.tags for image in own} for pattern in tags.patient_patterns}
+        for folder, own in group_by(images if unreadable else (), lambda image: image.file.folder).items()
+    }
+    everyone = set[str]().union(*patterns.values())
+
+    def describe(files: list[ExportFile]) -> str:
+        names = (redact(file.name, patterns.get(file.folder, everyone)) for file in files)
+        return summarise(tuple(f"{name} {file.problem}" for name, file in zip(names, files, strict=True)))
+
     claimed = set()
     studies = []
     for key, members in group_by(images, lambda image: image.tags.study_uid or _stand_in_uid(image)).items():
@@ -169,17 +180,14 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
         for own in patients:
             case = _case(key) if len(patients) == 1 else _case(key, min(image.sop_uid for image in own))
             folders = {image.file.folder for image in own} & by_folder.keys()
-            patterns = {pattern for tags in {image.tags for image in own} for pattern in tags.patient_patterns}
             strays = [file for folder in sorted(folders) for file in by_folder[folder]]
-            study = _choose(case, own[0].tags.study_uid, group_series(own, opener), _describe(strays, patterns))
+            study = _choose(case, own[0].tags.study_uid, group_series(own, opener), describe(strays))
             studies.append(replace(study, unreadable=tuple(strays)))
             if study.series:
                 claimed |= {image.file.folder for image in study.series.images}
-    if by_folder.keys() - claimed:
-        patterns = {pattern for tags in {image.tags for image in images} for pattern in tags.patient_patterns}
     for folder in sorted(by_folder.keys() - claimed):
         strays = by_folder[folder]
-        problem = InputError("unreadable", _describe(strays, patterns))
+        problem = InputError("unreadable", describe(strays))
         studies.append(Study(_case(*(file.relative for file in strays)), problem=problem, unreadable=tuple(strays)))
     return studies
 
@@ -195,10 +203,6 @@ def _by_patient(images: list[Image]) -> list[list[Image]]:
 
 def _stand_in_uid(image: Image) -> str:
     return image.tags.series_uid or image.file.folder
-
-
-def _describe(unreadable: list[ExportFile], patterns: set[str]) -> str:
-    return summarise(tuple(f"{redact(file.name, patterns)} {file.problem}" for file in unreadable))
 
 
 def _choose(case: str, study_uid: str, found: list[Series], strays: str) -> Study:

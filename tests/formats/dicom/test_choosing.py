@@ -12,6 +12,7 @@ THINNER = CHEST | {"depths": range(0, 300, 10)}
     ("loser", "reason"),
     [
         (THINNER | {"Modality": "PT", "SOPClassUID": "1.2.840.10008.5.1.4.1.1.128"}, "PT, not CT"),
+        (THINNER | {"Modality": "NM"}, "NM, not CT"),
         (THINNER | {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "a localizer"),
         (THINNER | {"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MIP"]}, "a projection (MIP or the like)"),
         (THINNER | {"ImageType": None, "SeriesDescription": "Lung_MIP 10"}, "a projection (MIP or the like)"),
@@ -38,7 +39,12 @@ def test_each_rule(make, loser, reason):
 
 
 @pytest.mark.parametrize(
-    "tags", [{"ImageType": None}, {"BodyPartExamined": "THYROID"}, {"BodyPartExamined": "ABDOMEN"}]
+    "tags",
+    [
+        {"ImageType": None, "SeriesDescription": "Maximum inspiration"},
+        {"BodyPartExamined": "THYROID"},
+        {"BodyPartExamined": "ABDOMEN"},
+    ],
 )
 def test_the_thinnest_wins_whatever_it_is_called(make, tags):
     study = make.study_of(make.series(**CHEST, BodyPartExamined="CHEST"), make.series(**THINNER, **tags))

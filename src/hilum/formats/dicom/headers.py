@@ -44,6 +44,7 @@ _OWN = (
 _KEYWORDS: dict[Any, str] = {tag_for_keyword(keyword): keyword for keyword in (*_SHARED, *_PHASE, *_OWN)}
 _SHARED_GROUPS, _FRAME_GROUPS, _PIXEL_DATA = 0x52009229, 0x52009230, 0x7FE00010
 _WANTED = [*_KEYWORDS, _SHARED_GROUPS, _FRAME_GROUPS]
+_OTHER_IMAGES = ("PT", "NM", "MR", "US", "CR", "DX", "XA", "MG", "SR", "SEG", "RTDOSE", "RTIMAGE")
 _ROWS, _AFTER_IMAGE_TAGS, _SEGMENTS = 0x00280010, 0x00290000, 0x00620002
 _CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 
@@ -258,6 +259,7 @@ def _convert_tags(syntax: str, *raw: Any) -> Tags:
 
     patterns = identifiers(words("PatientName"), words("PatientID"), words("PatientBirthDate"))
     sop_class = _text(values["SOPClassUID"])
+    modality = redact(_text(values["Modality"]).upper(), ())
     number = _number(values["SeriesNumber"])
     thickness = _number(values["SliceThickness"]) or 0
     was_given = _number(values["ContrastBolusVolume"]) or _text(values["ContrastBolusAgentAdministered"]) == "YES"
@@ -269,7 +271,7 @@ def _convert_tags(syntax: str, *raw: Any) -> Tags:
         series_uid=_text(values["SeriesInstanceUID"]),
         frame_of_reference_uid=_text(values["FrameOfReferenceUID"]),
         sop_class_uid=sop_class,
-        modality="CT" if sop_class in _CT_CLASSES else redact(_text(values["Modality"]).upper(), ()),
+        modality="CT" if sop_class in _CT_CLASSES and modality not in _OTHER_IMAGES else modality,
         number=None if number is None else int(number),
         description=printable("SeriesDescription"),
         image_type=tuple(map(str.strip, _text(values["FrameType"] or values["ImageType"]).upper().split("\\"))),

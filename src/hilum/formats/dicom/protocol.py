@@ -18,7 +18,7 @@ _WITHOUT_CONTRAST = re.compile(r"\b(NON? ?CON\w*|W O|WO|WITHOUT|UNENHANCED|NATIV
 _WITH_CONTRAST = re.compile(r"\b(CONTRAST|CTA|CTPA|ANGIO\w*|ARTERIAL|VENOUS|PORTAL|POST ?CON\w*|KM|CE)\b")
 _CHEST = re.compile(r"CHEST|THORA[XC]|TORA[XC]|LUNG|PULMO|POUMON|\b(HRCT|CTPA|CAP|TAP)\b")
 _ELSEWHERE = re.compile(r"HEAD|BRAIN|SKULL|NECK|ABD|PELVI|LIVER|KIDNEY|SPINE|EXTREM|\b(LEG|HIP|KNEE)\b")
-_PROJECTION = re.compile(r"\b(MIP|MINIP|MIN IP|MAX IP|MAXIMUM|MINIMUM|VRT|PJN|PROJECTION)\b|\bMIP(?=\d)")
+_PROJECTION = re.compile(r"\b(MIP|MINIP|MIN IP|MAX IP|(MAX|MIN)IMUM INTENSITY|VRT|PJN|PROJECTION)\b|\bMIP(?=\d)")
 
 
 def is_sharp(kernel: str) -> bool | None:
@@ -58,7 +58,8 @@ def names_chest(tags: Tags) -> bool | None:
 def is_projection(tags: Tags) -> bool:
     """Whether it is a MIP or the like. The description of an original often only repeats the protocol's name."""
     described = "" if "ORIGINAL" in tags.image_type else tags.description
-    return bool(_PROJECTION.search(_words(" ".join([*tags.image_type, described]))))
+    is_extreme = not {"MAXIMUM", "MINIMUM"}.isdisjoint(tags.image_type)  # how enhanced images say it
+    return is_extreme or bool(_PROJECTION.search(_words(" ".join([*tags.image_type, described]))))
 
 
 def describes_projection(tags: Tags) -> bool:
