@@ -1,14 +1,19 @@
 """Measuring and printing, shared by the benchmark scripts."""
 
+import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hilum.workflows.bundles import find_config
+
+INTERFACES = ("hilum", "monai.bundle", "Python")
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("HILUM_DATA", ROOT.parent / "shared" / "data"))
 
@@ -30,6 +35,25 @@ def run_process(*command: object, statuses: Sequence[int] = (0,), env: dict[str,
             log.seek(0)
             raise SystemExit(f"{' '.join(arguments)} failed:\n{log.read()[-2000:]}")
     return ProcessCost(seconds, usage.ru_maxrss / 1024)
+
+
+def task_command(
+    interface: str, task: str, source: Path, output: Path, bundle: str = "", **options: object
+) -> list[object]:
+    """The command line that runs a task through one of `INTERFACES`. `bundle` is for train and evaluate."""
+    leading = [bundle] if bundle else []
+    if interface == "Python":
+        arguments = json.dumps([[*leading, source, output], options], default=str)
+        call = f"import json, sys; from hilum import api; a, k = json.loads(sys.argv[1]); api.{task}(*a, **k)"
+        return [sys.executable, "-c", call, arguments]
+    if interface == "hilum":
+        flags = [
+            f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in options.items()
+        ]
+        return [Path(sys.executable).with_name("hilum"), task, *leading, source, "-o", output, *flags]
+    config = find_config(bundle or task, task if bundle else "inference")
+    flags = [f"--{key}={value}" for key, value in {"dataset_dir": source, "output_dir": output, **options}.items()]
+    return [sys.executable, "-m", "monai.bundle", "run", "--config_file", config, *flags]
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 3, warm_up: int = 1) -> float:

@@ -5,6 +5,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from hilum.core.specs import read_json
+
 
 class Status(StrEnum):
     DONE = "done"
@@ -32,6 +34,11 @@ class CaseResult:
     facts: dict[str, Any] = field(default_factory=dict)
     error: Exception | None = None
     skipped: bool = False
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """The content of its report.json; empty if it has no outputs."""
+        return dict(read_json(self.folder / "report.json")) if self.folder else {}
 
 
 @dataclass(frozen=True)

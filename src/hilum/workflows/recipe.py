@@ -29,6 +29,8 @@ _REQUIRED = ("dataset_dir", "output_dir")
 
 def literal(value: Any) -> Any:
     """`value` in a form that a config takes as data, even if it starts with `$`, `@` or `%`."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(value, PathLike):
         value = fspath(value)
     if isinstance(value, str) and any(sign in value for sign in "$@%#"):
