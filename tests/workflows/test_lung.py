@@ -75,7 +75,9 @@ def test_a_copied_bundle_runs_in_monai_with_its_own_weights(bundles_dir, export,
 
 def test_the_bundle_meets_monais_contract(bundles_dir):
     configs = bundles_dir / "lung_ct_segmentation" / "configs"
-    assert ConfigWorkflow(str(configs / "inference.json"), workflow_type="infer").check_properties() == []
+    workflow = ConfigWorkflow(str(configs / "inference.json"), workflow_type="infer")
+    workflow.initialize()
+    assert workflow.check_properties() == []
     verify_net_in_out("network_def", str(configs / "metadata.json"), str(configs / "inference.json"), device="cpu")
 
 

@@ -14,6 +14,8 @@ from hilum.workflows.bundles import find_config
 from hilum.workflows.console import exit_on_error
 from hilum.workflows.recipe import Recipe, literal
 
+_NEED_DATA = ("dataset", "evaluator", "train::dataset", "train::trainer")
+
 
 def load_recipe(
     bundle: str | Path,
@@ -65,6 +67,16 @@ def launch() -> None:
         config = workflow.parser.get()
         written = _written_config(workflow)
         run_to_exit_status(Recipe.from_overridden(written, config, Path(locate_bundle())).build_job())
+
+
+def initialize() -> None:
+    """What a config's `initialize` calls, so that a host can look at a bundle before it has any data.
+
+    MONAI builds a property merely to see that it exists. Those that need data are None until `dataset_dir` is set.
+    """
+    parser = _running_workflow().parser
+    if parser.get("dataset_dir") is None:
+        parser.ref_resolver.resolved_content.update({key: None for key in _NEED_DATA if key in parser})
 
 
 def locate_bundle() -> str:

@@ -57,7 +57,9 @@ class Recipe:
         _refuse_unknown_keys(written, overridden)
         changed = {key for key, value in overridden.items() if value != written.get(key)}
         _refuse_bad_paths(overridden, changed)
-        config = {key: value for key, value in overridden.items() if key not in ("run", ConfigParser.meta_key)}
+        config = {
+            key: value for key, value in overridden.items() if key not in ("initialize", "run", ConfigParser.meta_key)
+        }
         config |= {key: _like(written[key], config[key], key) for key in changed & config.keys()}
         if config.get("bundle_root") == "$locate_bundle()":
             config["bundle_root"] = literal(bundle_root)
