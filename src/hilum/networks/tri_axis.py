@@ -15,6 +15,8 @@ WINDOWS_HU = ((AIR_HU, 600), (-160, 240))
 """Air to bone; and fat to enhanced blood, where a tumour differs from the chest wall. Air is 0 in both."""
 NEIGHBOURS = 1
 """Slices that a network sees on each side of those that it labels."""
+_RUN_OUT = 3
+"""A scan's end slices are repeated this often; next to padding, which is air, they would not look like lung."""
 
 
 class TriAxisNetwork(nn.Module):
@@ -40,7 +42,7 @@ class TriAxisNetwork(nn.Module):
 
     def along(self, axis: int, hounsfield: torch.Tensor, pixels_per_pass: int | None = None) -> torch.Tensor:
         """One view's probabilities, in the shape of the input. `pixels_per_pass` bounds the memory needed."""
-        slices = hounsfield[:, 0].movedim(axis + 1, 1)
+        slices = F.pad(hounsfield, (0, 0, 0, 0, _RUN_OUT, _RUN_OUT), mode="replicate")[:, 0].movedim(axis + 1, 1)
         count, depth, height, width = slices.shape
         padding = (0, -width % self.stride, 0, -height % self.stride, NEIGHBOURS, -depth % self.slab + NEIGHBOURS)
         padded = F.pad(slices, padding, value=AIR_HU).contiguous()
@@ -48,7 +50,7 @@ class TriAxisNetwork(nn.Module):
         passes = slabs.split(max(1, pixels_per_pass // (height * width))) if pixels_per_pass else [slabs]
         probability = torch.cat([self.label_slabs(axis, part).float().sigmoid().contiguous() for part in passes])
         probability = probability.reshape(count, -1, *padded.shape[2:])[:, :depth, :height, :width]
-        return probability.movedim(1, axis + 1)[:, None]
+        return probability.movedim(1, axis + 1)[:, None, _RUN_OUT:-_RUN_OUT]
 
     def label_slabs(self, axis: int, slabs: torch.Tensor) -> torch.Tensor:
         """From Hounsfield units (N, slab_input, H, W) to the logits (N, slab, H, W) of the middle slices."""
