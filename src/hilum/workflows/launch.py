@@ -1,5 +1,6 @@
 """Starts a bundle's job: from `python -m monai.bundle run`, from `hilum` and from Python, through one Recipe."""
 
+import gc
 import inspect
 from collections.abc import Mapping
 from copy import deepcopy
@@ -12,6 +13,8 @@ from hilum.core.errors import UsageError
 from hilum.workflows.bundles import find_config
 from hilum.workflows.console import exit_on_error
 from hilum.workflows.recipe import Recipe, literal
+
+_NEED_DATA = ("dataset", "evaluator", "train::dataset", "train::trainer")
 
 
 def load_recipe(
@@ -58,11 +61,22 @@ def run_to_exit_status(job: Any) -> None:
 
 def launch() -> None:
     """What a config's `run` calls."""
+    gc.freeze()  # Spares every later collection, and the one at exit, a walk through all that MONAI imported.
     with exit_on_error():
         workflow = _running_workflow()
         config = workflow.parser.get()
         written = _written_config(workflow)
         run_to_exit_status(Recipe.from_overridden(written, config, Path(locate_bundle())).build_job())
+
+
+def initialize() -> None:
+    """What a config's `initialize` calls, so that a host can look at a bundle before it has any data.
+
+    MONAI builds a property merely to see that it exists. Those that need data are None until `dataset_dir` is set.
+    """
+    parser = _running_workflow().parser
+    if parser.get("dataset_dir") is None:
+        parser.ref_resolver.resolved_content.update({key: None for key in _NEED_DATA if key in parser})
 
 
 def locate_bundle() -> str:
