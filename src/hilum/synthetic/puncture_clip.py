@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hilum.formats.atomic import write_text
+from hilum.formats.atomic import atomic_file, write_text
 from hilum.formats.table import write_csv
 from hilum.formats.video.writer import write_video
 from hilum.synthetic.needle_force import Specimen, uneven_clock
@@ -42,9 +42,8 @@ def write_demo_insertion(folder: Path, *, vessel_on_path: bool = False, seed: in
     vessel = ENTRY + 0.7 * (TARGET - ENTRY) + (0 if vessel_on_path else np.array([-70, 110]))
     background = ultrasound_phantom(SHAPE, [[*(vessel - _VESSEL_RADIUS), *(vessel + _VESSEL_RADIUS)]], rng)
     shares = np.minimum(SPEED_MM_S * np.arange(0, duration_s, 1 / FPS) / LENGTH_MM, 1)
-    write_video(
-        folder / "insertion.mp4", needle_clip(background, ENTRY, ENTRY + shares[:, None] * (TARGET - ENTRY)), FPS
-    )
+    with atomic_file(folder / "insertion.mp4") as draft:
+        write_video(draft, needle_clip(background, ENTRY, ENTRY + shares[:, None] * (TARGET - ENTRY)), FPS)
 
     time_s = uneven_clock(duration_s, 200, rng)
     force = Specimen.random(_LAYERS, SPEED_MM_S, rng).record(time_s, np.minimum(SPEED_MM_S * time_s, LENGTH_MM), rng)

@@ -12,6 +12,7 @@ from hilum.reports.page import write_page
 from hilum.synthetic import catheter_clip, gallbladder_clip, polyp_clip
 from hilum.synthetic.phantom import make_phantom
 from hilum.synthetic.prostate import write_prostate_model
+from hilum.synthetic.puncture_clip import write_demo_insertion
 from hilum.workflows.console import say
 from hilum.workflows.launch import load_job
 
@@ -56,6 +57,9 @@ DEMOS = {
     ),
     "track": Demo("Tissue tracking", "A rendered polyp, with puffs of smoke.", _clip(polyp_clip.write_demo_clip)),
     "guide": Demo("Cutting guidance", "A rendered gallbladder and tool.", _clip(gallbladder_clip.write_demo_clip)),
+    "puncture": Demo(
+        "Puncture detection", "A needle painted into made-up ultrasound, with its force and plan.", write_demo_insertion
+    ),
 }
 
 
