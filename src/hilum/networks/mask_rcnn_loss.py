@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torchvision.models.detection._utils import BalancedPositiveNegativeSampler, BoxCoder
 from torchvision.models.detection.rpn import concat_box_prediction_layers
 from torchvision.ops import box_iou, clip_boxes_to_image, roi_align
 
@@ -63,7 +64,7 @@ def detection_losses(head: DetectionHead, features: Features, objects: Objects) 
     class_logits, deltas = heads.box_predictor(heads.box_head(pooled))
     class_loss = _mean(F.cross_entropy(class_logits.float(), labels.flatten(), reduction="none"), used)
     own_deltas = _of_class(deltas.float().unflatten(1, (-1, 4)), labels)
-    wanted = heads.box_coder.encode_single(_take(objects.boxes, owner).flatten(0, 1), regions.flatten(0, 1))
+    wanted = _encode(_take(objects.boxes, owner), regions, heads.box_coder)
     box_errors = F.smooth_l1_loss(own_deltas, wanted, beta=HUBER_BETA, reduction="none").sum(dim=1)
     box_loss = _mean(box_errors * positive.flatten(), used)
 
@@ -88,15 +89,13 @@ def _propose(head: DetectionHead, features: Features, objects: Objects) -> tuple
         matched, ~matched & (overlap < rpn.proposal_matcher.low_threshold), rpn.fg_bg_sampler
     )
     boxes = _take(objects.boxes, owner.gather(1, picks))
-    wanted = rpn.box_coder.encode_single(boxes.flatten(0, 1), _take(anchors, picks).flatten(0, 1))
+    wanted = _encode(boxes, _take(anchors, picks), rpn.box_coder)
     box_errors = F.smooth_l1_loss(_take(deltas, picks).flatten(0, 1), wanted, beta=HUBER_BETA, reduction="none")
     errors = F.binary_cross_entropy_with_logits(scores.gather(1, picks), positive.float(), reduction="none")
     loss = _mean(errors.flatten() + box_errors.sum(dim=1) * positive.flatten(), used)
 
     best = scores.detach().topk(min(rpn.pre_nms_top_n(), scores.shape[1]), dim=1).indices
-    proposals = rpn.box_coder.decode_single(
-        _take(deltas.detach(), best).flatten(0, 1), _take(anchors, best).flatten(0, 1)
-    ).view(count, -1, 4)
+    proposals = _decode(_take(deltas.detach(), best), _take(anchors, best), rpn.box_coder)
     return loss, proposals, box_iou(proposals, proposals).triu(1).amax(dim=1) <= rpn.nms_thresh
 
 
@@ -119,18 +118,39 @@ def _overlaps(objects: Objects, regions: Tensor) -> Tensor:
     return box_iou(objects.boxes, regions) * (objects.labels > 0)[..., None]
 
 
-def _positive_slots(sampler: object) -> int:
-    return int(sampler.batch_size_per_image * sampler.positive_fraction)  # type: ignore[attr-defined]
+def _positive_slots(sampler: BalancedPositiveNegativeSampler) -> int:
+    return int(sampler.batch_size_per_image * sampler.positive_fraction)
 
 
-def _sample(positive: Tensor, negative: Tensor, sampler: object) -> tuple[Tensor, Tensor, Tensor]:
+def _sample(
+    positive: Tensor, negative: Tensor, sampler: BalancedPositiveNegativeSampler
+) -> tuple[Tensor, Tensor, Tensor]:
     """Draw each image's sample, positives first: its indices, which are positive, and which are in use."""
     chance = torch.rand(positive.shape, device=positive.device)
     drawn = (chance * positive).topk(min(_positive_slots(sampler), chance.shape[1]), dim=1).indices
     positive = torch.zeros_like(positive).scatter(1, drawn, positive.gather(1, drawn))
-    size = min(sampler.batch_size_per_image, chance.shape[1])  # type: ignore[attr-defined]
+    size = min(sampler.batch_size_per_image, chance.shape[1])
     picks = (chance + 4 * positive + 2 * negative).topk(size, dim=1).indices
     return picks, positive.gather(1, picks), (positive | negative).gather(1, picks)
+
+
+def _encode(boxes: Tensor, references: Tensor, coder: BoxCoder) -> Tensor:
+    """`coder.encode_single`, without its copy from the host."""
+    (centres, sides), (origins, units) = _centres_and_sides(boxes), _centres_and_sides(references)
+    shifts, scalings = coder.weights[0] * (centres - origins) / units, coder.weights[2] * (sides / units).log()
+    return torch.cat([shifts, scalings], dim=-1).flatten(0, 1)
+
+
+def _decode(deltas: Tensor, references: Tensor, coder: BoxCoder) -> Tensor:
+    """`coder.decode_single`, likewise."""
+    origins, units = _centres_and_sides(references)
+    centres = origins + units * deltas[..., :2] / coder.weights[0]
+    sides = units * (deltas[..., 2:] / coder.weights[2]).clamp(max=coder.bbox_xform_clip).exp()
+    return torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
+
+
+def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
 
 
 def _take(boxes: Tensor, indices: Tensor) -> Tensor:
@@ -139,7 +159,7 @@ def _take(boxes: Tensor, indices: Tensor) -> Tensor:
 
 def _of_class(outputs: Tensor, labels: Tensor) -> Tensor:
     """Each region's output for its own class, from (regions, classes, ...)."""
-    return outputs[torch.arange(len(outputs), device=outputs.device), labels.flatten()]
+    return outputs.take_along_dim(labels.reshape(-1, *[1] * (outputs.ndim - 1)), dim=1)[:, 0]
 
 
 def _mean(values: Tensor, used: Tensor) -> Tensor:
