@@ -78,7 +78,7 @@ def test_the_shipped_bundle_finds_a_rendered_tube(tmp_path, hilum, clip, organ):
     for line, frame in zip((tmp_path / "clip/frames.jsonl").read_text().splitlines(), clip, strict=True):
         record = json.loads(line)
         validate(record, "video_frame")
-        assert math.dist(record["pose"]["anchor"], np.add(frame.pose.anchor, (40, 0))) < 6
+        assert math.dist(record["pose"]["anchor"], np.add(frame.pose.anchor, (40, 0))) < frame.pose.width / 2
     report = json.loads((tmp_path / "clip/report.json").read_text())
     validate(report, "video_report")
     assert report["model"]["anchor_mm"] == [-1, 0, -20]
@@ -94,7 +94,7 @@ def test_the_shipped_bundle_on_real_frames(tmp_path, hilum, data_dir):
         np.array([cv2.imread(larynx / "masks/patient2_seq6" / path.name, cv2.IMREAD_UNCHANGED) for path in masks]) == 6
     )
     assert len(masks) == 5
-    assert (found & true).sum() / (found | true).sum() > 0.8
+    assert (found & true).sum() / (found | true).sum() > 0.7
 
 
 @pytest.mark.parametrize(

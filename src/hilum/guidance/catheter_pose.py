@@ -152,7 +152,7 @@ def _free_shaft(outline: np.ndarray, on_edge: np.ndarray) -> _Shaft | None:
         return None
     exits = arc[[0, -1]]
     direction = exits.mean(axis=0) - np.array([moments["m10"], moments["m01"]]) / moments["m00"]
-    return _Shaft(arc, direction / np.linalg.norm(direction), exits)
+    return _Shaft(outline, direction / np.linalg.norm(direction), exits)
 
 
 def _profile(outline: np.ndarray, direction: np.ndarray) -> _Profile:
@@ -176,9 +176,10 @@ def _fit(shaft: _Shaft, focal: float) -> Pose:
     anchor = cap - direction * (cap @ direction - (shaft.outline @ direction).min())
 
     # Neither the rounded end nor a slanting cut by the picture's edge says anything about the shaft.
-    start = min(profile.widths[SLICES // 5] / 2, length / 4)
-    end = length - start if shaft.exits is None else ((shaft.exits - anchor) @ direction).min()
-    body = (distances >= start) & (distances <= max(end, distances[profile.widths.argmax()], length / 2))
+    cap_length = min(profile.widths[SLICES // 5] / 2, length / 4)
+    end = length - cap_length if shaft.exits is None else ((shaft.exits - anchor) @ direction).min()
+    end = max(end, distances[profile.widths.argmax()], length / 4)
+    body = (distances >= min(cap_length, end / 2)) & (distances <= end)
     to_centroid = profile.centroid(body) - anchor
     upper = distances <= np.clip(to_centroid @ direction, *np.quantile(distances[body], [0.25, 0.75]))
     width, taper = _taper(profile, body & upper, body & ~upper)
