@@ -4,7 +4,7 @@ from torchvision.ops import box_iou, masks_to_boxes
 
 from hilum.transforms import frame_effects
 from hilum.transforms.frame_augment import FrameAugment, boxes_of
-from hilum.transforms.scene_mixing import MixFrames, PaintShafts
+from hilum.transforms.scene_mixing import MixFrames, PaintShafts, PaintTissue, ShadeClass
 
 EFFECTS = ["shift_colour", "change_light", "add_blood", "blur", "add_smoke", "add_glare", "add_noise"]
 
@@ -59,8 +59,9 @@ def test_an_effect_scales_from_nothing_and_stays_in_range(name):
 def test_everything_stays_on_the_batch_device(batch):
     on_device = {key: value.to("meta") for key, value in (batch | {"instances": batch["label"]}).items()}
     moved = FrameAugment(light=1, blood=1, blur=1, smoke=1, glare=1, noise=1)(on_device)
-    mixed = PaintShafts({"tool": 1}, "tool", 1)(MixFrames()(moved))
-    assert {value.device.type for value in mixed.values()} == {"meta"}
+    for change in (PaintTissue(1), MixFrames(1), ShadeClass({"a": 1}, "a", 1), PaintShafts({"a": 1}, "a", 1)):
+        moved = change(moved)
+    assert {value.device.type for value in moved.values()} == {"meta"}
 
 
 @pytest.mark.parametrize("ribbed", [True, False])

@@ -134,11 +134,16 @@ def boxes_of(instances: Tensor, count: int) -> Tensor:
     return torch.stack([x0, y0, x1, y1], -1).float()
 
 
-def _apply_to_some(images: Tensor, effect: effects.Effect, chance: float) -> Tensor:
+def choose_some(images: Tensor, chance: float) -> Tensor:
+    """Indices into a batch, each taken with probability `chance`."""
     # How many is drawn on the host and which on the device, so neither waits for the other.
-    if count := int((torch.rand(len(images)) < chance).sum()):
-        chosen = torch.rand(len(images), device=images.device).argsort()[:count]
-        images[chosen] = effect(images[chosen], images.new_empty(count).uniform_(0.3, 1))
+    count = int((torch.rand(len(images)) < chance).sum())
+    return torch.rand(len(images), device=images.device).argsort()[:count]
+
+
+def _apply_to_some(images: Tensor, effect: effects.Effect, chance: float) -> Tensor:
+    if len(chosen := choose_some(images, chance)):
+        images[chosen] = effect(images[chosen], images.new_empty(len(chosen)).uniform_(0.3, 1))
     return images
 
 
