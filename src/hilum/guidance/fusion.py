@@ -15,8 +15,8 @@ from hilum.guidance.structures import StructureMemory
 
 OTHER_TISSUE = "other tissue"
 
-_TIP_JITTER_MM = 3.0
-_FASTEST_TIP_MM_S = 30.0
+_TIP_JITTER_MM = 2.0
+_FASTEST_TIP_MM_S = 25.0
 _LONGEST_FRAME_S = 0.2
 _BACKING_MM = 2.5
 _CLEARING_MM = 6.0

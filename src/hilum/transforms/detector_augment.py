@@ -23,7 +23,8 @@ class DetectorAugment:
         size: Width and height of the frames.
         simulate: Any of `needles`, `phantoms` and `patterns`.
         mosaic_share: Of the frames that become mosaics.
-        plain_epochs: Mosaic is off for this many epochs at the end, however the run is bounded.
+        blend_share: Of the frames that are laid over another, as in mixup.
+        plain_epochs: Mosaic and blending are off for this many epochs at the end, however the run is bounded.
         needle_share: Of the pictures that get a needle.
         simulated_share: Phantoms, and charts, added for each frame.
         pool_size: Charts made in advance; there are a quarter as many phantoms.
@@ -36,6 +37,7 @@ class DetectorAugment:
         size: Sequence[int],
         simulate: Sequence[str] = (),
         mosaic_share: float = 0.75,
+        blend_share: float = 0.0,
         plain_epochs: int = 10,
         needle_share: float = 0.4,
         simulated_share: float = 0.125,
@@ -43,7 +45,7 @@ class DetectorAugment:
     ) -> None:
         self.frames, self.size, self.simulate, self.pool_size = frames, size, simulate, pool_size
         self.labels = {name.casefold(): value for name, value in labels.items()}
-        self.mosaic_share, self.plain_epochs = mosaic_share, plain_epochs
+        self.mosaic_share, self.blend_share, self.plain_epochs = mosaic_share, blend_share, plain_epochs
         self.needle_share, self.simulated_share = needle_share, simulated_share
         self._trainer: Any = None
         self._device = torch.device("cpu")
@@ -68,6 +70,9 @@ class DetectorAugment:
         extra = math.ceil(self.simulated_share * len(examples.images))
         if self.uses_mosaic and (count := round(self.mosaic_share * len(examples.images))):
             examples = join(examples.take(slice(count, None)), Examples(*mosaic(*examples.take(slice(count)))))
+        if self.uses_mosaic and (count := round(self.blend_share * len(examples.images))):
+            examples = examples.take(torch.randperm(len(examples.images), device=self._device))
+            examples = join(_blended(examples.take(slice(count))), examples.take(slice(count, None)))
         if "phantoms" in self.simulate:
             examples = join(examples, self._phantoms.draw(extra))
         if "needles" in self.simulate:
@@ -90,6 +95,19 @@ class DetectorAugment:
 
     def _on_device(self, pool: Examples) -> Examples:
         return Examples(*(tensor.to(self._device) for tensor in pool))
+
+
+def _blended(examples: Examples) -> Examples:
+    """Each picture half and half with its neighbour, and the objects of both."""
+    if len(examples.images) < 2:
+        return examples
+    others = Examples(*(tensor.roll(1, 0) for tensor in examples))
+    share = 0.4 + 0.2 * torch.rand(len(others.images), 1, 1, 1, device=others.images.device)
+    return Examples(
+        examples.images.lerp(others.images, share),
+        torch.cat([examples.boxes, others.boxes], dim=1),
+        torch.cat([examples.labels, others.labels], dim=1),
+    )
 
 
 def _rng() -> np.random.Generator:

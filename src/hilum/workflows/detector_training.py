@@ -2,16 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
 from monai.inferers import Inferer
 from torch import Tensor, nn
 
+from hilum.core.errors import InputError
 from hilum.core.specs import load_spec
 from hilum.evaluators.average_precision import AveragePrecision, Instances
 from hilum.evaluators.validator import Batch
 from hilum.formats.annotations.dataset import LabelledSet
+from hilum.networks.detector.distillation import feature_loss, output_loss
 from hilum.networks.detector.loss import DetectionLoss
+from hilum.networks.detector.model import Detector, EncoderBackbone
+from hilum.runtime.compute import Compute
+from hilum.runtime.weights import load_weights, read_card
 from hilum.transforms.best_boxes import best_boxes
 from hilum.transforms.frame_augment import to_unit_range
 from hilum.transforms.simulated_examples import KINDS
@@ -31,18 +38,55 @@ def simulated_labels(data: LabelledSet, labels: Mapping[str, int]) -> list[str]:
     return [name for name in labels if name not in data.labels]
 
 
+def gentle_on_encoder(network: Detector, learning_rate: float, weight_decay: float) -> torch.optim.Optimizer | None:
+    """AdamW that moves a pretrained encoder a tenth as fast as the rest; None, for the trainer's own, without one."""
+    if not isinstance(network.backbone, EncoderBackbone):
+        return None
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        rate = learning_rate / 10 if name.startswith("backbone.encoder.") else learning_rate
+        groups.setdefault((rate, weight_decay * (parameter.ndim > 1)), []).append(parameter)
+    return torch.optim.AdamW(
+        [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
+    )
+
+
+def load_teacher(path: str | Path | None, student: Mapping[str, Any], compute: Compute) -> Detector | None:
+    """A trained detector to learn from. It must share the settings in `student`: `labels` and `width`."""
+    if path is None:
+        return None
+    settings = read_card(path).settings
+    if differing := [key for key, value in student.items() if settings.get(key) != value]:
+        raise InputError(path, f"cannot teach this detector, since its {differing[0]} differ")
+    shape = {key: settings[key] for key in ("attention", "attention_groups", "width", "encoder") if key in settings}
+    return load_weights(Detector(len(settings["labels"]) - 1, **shape), path, compute)
+
+
 @dataclass(frozen=True)
 class DetectionObjective:
-    """The loss on a batch with `image`, `boxes` and `box_labels`."""
+    """The loss on a batch with `image`, `boxes` and `box_labels`, and with a teacher the distance from it too."""
 
     loss: DetectionLoss
     inferer: Inferer
+    teacher: Detector | None = None
+    feature_weight: float = 4.0
+    output_weight: float = 2.0
 
-    def __call__(self, network: nn.Module, batch: Batch) -> Tensor:
+    def __call__(self, network: Detector, batch: Batch) -> dict[str, Tensor]:
         images = to_unit_range(batch["image"]).contiguous(memory_format=torch.channels_last)
-        logits = self.inferer(images, network)
+        parts = {}
+        if self.teacher is None:
+            logits = self.inferer(images, network)
+        else:
+            with torch.no_grad():
+                teacher_levels = self.teacher.pyramid(images)
+                teacher_logits = self.teacher.head(teacher_levels)
+            levels = network.pyramid(images)
+            logits = network.head(levels)
+            parts["features"] = self.feature_weight * feature_loss(levels, teacher_levels)
+            parts["outputs"] = self.output_weight * output_loss(logits, teacher_logits)
         with torch.autocast(logits.device.type, enabled=False):
-            return self.loss(logits, images.shape[-2:], batch["boxes"], batch["box_labels"] - 1)
+            return {"labels": self.loss(logits, images.shape[-2:], batch["boxes"], batch["box_labels"] - 1), **parts}
 
 
 def detect(network: nn.Module, batch: Batch) -> Tensor:

@@ -1,5 +1,7 @@
 """The detector: backbone, global attention, neck and head."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -34,6 +36,28 @@ def _stage(in_channels: int, depth: int) -> nn.Sequential:
     return nn.Sequential(ConvUnit(in_channels, channels, 3, 2), C2f(channels, channels, depth, residual=True))
 
 
+class EncoderBackbone(nn.Module):
+    """A timm encoder in the backbone's place, so that training can start from published weights."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, level_channels: Sequence[int]) -> None:
+        import timm  # Slow to import, and the shipped weights do without it.
+
+        super().__init__()
+        self.encoder = timm.create_model(name, features_only=True, out_indices=(-3, -2, -1), drop_path_rate=0.1)
+        for buffer, key in (("mean", "mean"), ("deviation", "std")):
+            self.register_buffer(buffer, torch.tensor(self.encoder.pretrained_cfg[key]).view(3, 1, 1), persistent=False)
+        self.adapters = nn.ModuleList(map(ConvUnit, self.encoder.feature_info.channels(), level_channels))
+        self.pooling = SPPF(level_channels[-1])
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        levels = self.encoder((image - self.mean) / self.deviation)
+        fine, middle, coarse = (adapter(level) for adapter, level in zip(self.adapters, levels, strict=True))
+        return [fine, middle, self.pooling(coarse)]
+
+
 class Neck(nn.Module):
     """Carries context down to the fine level, then detail back up to the coarse one."""
 
@@ -62,12 +86,21 @@ class Detector(nn.Module):
         attention: Whether GAM follows the backbone.
         attention_groups: 1 is the full GAM (1.64 M parameters); 4 is its grouped form (0.44 M).
         width: Channels of the first convolution. Every other width is a multiple of it.
+        encoder: The name of a timm encoder to use instead of the C2f backbone.
     """
 
-    def __init__(self, classes: int, *, attention: bool = True, attention_groups: int = 1, width: int = 16) -> None:
+    def __init__(
+        self,
+        classes: int,
+        *,
+        attention: bool = True,
+        attention_groups: int = 1,
+        width: int = 16,
+        encoder: str | None = None,
+    ) -> None:
         super().__init__()
         self.level_channels = (4 * width, 8 * width, 16 * width)
-        self.backbone = Backbone(width)
+        self.backbone = EncoderBackbone(encoder, self.level_channels) if encoder else Backbone(width)
         self.attention = GlobalAttention(self.level_channels[-1], attention_groups) if attention else nn.Identity()
         self.neck = Neck(*self.level_channels)
         self.head = Head(self.level_channels, classes)
