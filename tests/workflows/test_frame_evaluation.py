@@ -22,7 +22,7 @@ def site(tmp_path):
         (folder := tmp_path / "site" / video).mkdir(parents=True)
         for frame in range(3):
             image = np.zeros((96, 160, 3), np.uint8)
-            image[:, 32:128] = (170, 60, 50) + rng.integers(0, 20, (96, 96, 3))
+            image[:, 32:128] = np.array([170, 60, 50]) + rng.integers(0, 20, (96, 96, 3))
             image[40:, 64:88] = (40, 200, 60)
             Image.fromarray(image).save(folder / f"{frame}.png")
             left = 76 if (video, frame) == ("<i>d", 1) else 64

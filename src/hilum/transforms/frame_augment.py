@@ -34,6 +34,7 @@ class FrameAugment:
         padding: `zeros` (black, and background in masks) or `reflection`.
         colour: This and those that follow it, like the flips, are probabilities.
         motion: Camera shake between a clip's frames, as a share of the picture.
+        drift: Steady panning from frame to frame, likewise.
     """
 
     size: Sequence[int] | None = None
@@ -53,6 +54,7 @@ class FrameAugment:
     glare: float = 0.2
     noise: float = 0.3
     motion: float = 0.0
+    drift: float = 0.0
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         return self.spoil_batch(self.move_camera(batch))
@@ -108,7 +110,9 @@ class FrameAugment:
         angle = uniform(-1, 1) * math.radians(self.rotate_degrees) + shake() / 2
         scale_x = scale * stretch * torch.where(uniform(0, 1) < self.flip_x, -1, 1)
         scale_y = scale / stretch * torch.where(uniform(0, 1) < self.flip_y, -1, 1)
-        shift_x, shift_y = (2 * self.shift * uniform(-1, 1) + shake() for _ in "xy")
+        time = torch.arange(length, device=device) - (length - 1) / 2
+        pan_x, pan_y = 2 * self.drift * torch.randn(2, count, 1, device=device) * time
+        shift_x, shift_y = (2 * self.shift * uniform(-1, 1) + shake() + pan for pan in (pan_x, pan_y))
         across = (scale_x * angle.cos(), -scale_y * angle.sin() / aspect, shift_x)
         down = (scale_x * angle.sin() * aspect, scale_y * angle.cos(), shift_y)
         return torch.stack([*across, *down], -1).view(count, length, 2, 3)

@@ -14,11 +14,12 @@ def test_every_fault_is_named_at_once(tmp_path, put, put_labelme):
     put_labelme("resized", ("tool", "rectangle", CORNERS), imageWidth=128)
     put_labelme("odd", ("gauze", "rectangle", CORNERS))
     put_labelme("short", ("tool", "polygon", CORNERS))
+    put_labelme("nameless", (None, "rectangle", CORNERS))
     put("broken.json", '{"shapes": [')
     with pytest.raises(DatasetError) as caught:
         open_dataset(tmp_path, ["tool", "cystic duct"])
     causes = {problem.source.stem: problem.cause for problem in caught.value.problems}
-    assert causes.keys() == {"lost", "resized", "odd", "short", "broken"}
+    assert causes.keys() == {"lost", "resized", "odd", "short", "nameless", "broken"}
     assert "lost.png is missing" in causes["lost"]
     assert "128 x 48" in causes["resized"]
     assert "unknown label 'gauze'" in causes["odd"]
@@ -61,6 +62,8 @@ def test_unnamed_masks_are_not_taken_for_a_public_set(tmp_path, put):
         open_dataset(tmp_path)
     data = open_dataset(tmp_path, ["parathyroid"])
     assert (data.terms, data.annotation(data.split("all")[0]).mask.sum()) == ("", 48)
+    put("classes.txt", "gland")
+    assert open_dataset(tmp_path).classes == ["gland"]
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def _survey_frame(frame: LabelledFrame, survey: Survey) -> None:
     if stated not in (None, size):
         sizes = (" x ".join(map(str, pair or ())) for pair in (stated, size))
         raise ValueError("labels are for {} pixels, but {name} has {}".format(*sizes, name=frame.image_path.name))
-    if encoded := tuple(shape for shape in frame.shapes or () if shape.kind == "bitmap"):
+    if encoded := tuple(shape for shape in frame.shapes or () if isinstance(shape.encoded, bytes | dict)):
         rasterise_shapes(encoded, lambda _: IGNORE, size)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hilum.formats.annotations.files import DatasetFiles, as_points, collecting
-from hilum.formats.annotations.records import LabelledFrame, Listing, Shape
+from hilum.formats.annotations.records import LabelledFrame, Listing, Shape, clean_name
 from hilum.formats.annotations.splits import split_named_by
 
 
@@ -22,7 +22,7 @@ def read_coco(files: DatasetFiles, documents: dict[Path, Any]) -> Listing:
 
 
 def _read_file(files: DatasetFiles, path: Path, document: dict[str, Any], listing: Listing) -> None:
-    names = {str(category["id"]): str(category["name"]) for category in document["categories"]}
+    names = {str(category["id"]): clean_name(category["name"]) for category in document["categories"]}
     listing.names += names.values()
     images = {str(image["id"]): image for image in document["images"]}
     if len(images) < len(document["images"]):

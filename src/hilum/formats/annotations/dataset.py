@@ -16,6 +16,7 @@ from hilum.formats.annotations.records import BACKGROUND, IGNORE, Annotation, La
 from hilum.formats.annotations.splits import SPLITS, Splits, assign_videos, split_frames
 
 _RESERVED = {"background": BACKGROUND, "ignore": IGNORE}
+_BINARY_MASKS = ({0, 1}, {0, 255})
 _COMBINED_SPLITS = {"development": ("train", "validation"), "all": SPLITS}
 
 
@@ -123,8 +124,8 @@ def open_dataset(
         aliases = {
             key: "background" for key in map(match_key, listing.mask_names.values()) if key not in asked
         } | aliases
-    elif unnamed and wanted and len(wanted) == 1 and len(survey.mask_values.keys() - {BACKGROUND}) == 1:
-        listing.mask_names = {value: wanted[0] if value else "background" for value in survey.mask_values}
+    elif survey.mask_values.keys() in _BINARY_MASKS and len(only := _meanings_of_white(listing, wanted)) == 1:
+        listing.mask_names = {BACKGROUND: "background", 1: only[0]} | listing.mask_names | {255: only[0]}
     _name_mask_values(listing, survey)
 
     wanted = wanted or _classes_in_use(listing, survey, aliases, lines or ())
@@ -183,6 +184,11 @@ def _class_list(classes: Sequence[str] | Mapping[str, int] | None) -> list[str]:
     if len(set(map(match_key, names))) < len(names):
         raise UsageError(f"classes names one class twice: {', '.join(names)}")
     return names
+
+
+def _meanings_of_white(listing: Listing, wanted: list[str]) -> list[str]:
+    """The classes that the white of a black-and-white mask could be."""
+    return [name for name in listing.names if match_key(name) not in _RESERVED] if listing.names else wanted
 
 
 def _name_mask_values(listing: Listing, survey: check.Survey) -> None:

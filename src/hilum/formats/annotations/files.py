@@ -103,7 +103,7 @@ def read_text(path: Path) -> str:
 
 def read_names(path: Path) -> list[str]:
     """A list of classes, one to a line."""
-    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    return [" ".join(line.split()) for line in read_text(path).splitlines() if line.strip()]
 
 
 def as_points(numbers: Any) -> NDArray[np.float64]:
@@ -123,5 +123,5 @@ def collecting(problems: list[InputError], path: Path, where: str = "") -> Itera
         problems.append(error)
     except KeyError as error:
         problems.append(InputError(path, f"{where}{error} is missing"))
-    except (ValueError, TypeError, AttributeError, IndexError, OSError, SyntaxError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, OSError, SyntaxError) as error:
         problems.append(InputError(path, f"{where}{error}"))

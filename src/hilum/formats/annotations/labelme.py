@@ -6,7 +6,7 @@ from typing import Any
 
 from hilum.core.errors import InputError
 from hilum.formats.annotations.files import DatasetFiles, as_points, collecting
-from hilum.formats.annotations.records import LabelledFrame, Listing, Shape, ShapeKind
+from hilum.formats.annotations.records import LabelledFrame, Listing, Shape, ShapeKind, clean_name
 
 # Each shape type, with the fewest points that describe it.
 _KINDS: dict[str, tuple[ShapeKind, int]] = {
@@ -56,7 +56,7 @@ def _read_frame(files: DatasetFiles, path: Path, document: dict[str, Any]) -> La
 
 
 def _read_shape(shape: dict[str, Any]) -> Shape:
-    label, shape_type = str(shape["label"]), shape.get("shape_type") or "polygon"
+    label, shape_type = clean_name(shape["label"]), (shape.get("shape_type") or "polygon").strip().lower()
     if shape_type not in _KINDS:
         raise ValueError(f"'{label}' has the unknown shape type '{shape_type}'")
     kind, fewest = _KINDS[shape_type]

@@ -9,7 +9,7 @@ from PIL import Image
 from hilum.core.errors import InputError
 from hilum.core.specs import read_json
 from hilum.formats.annotations.files import MASK_FOLDERS, DatasetFiles, collecting, read_names
-from hilum.formats.annotations.records import BACKGROUND, IGNORE, LabelledFrame, Listing, match_key
+from hilum.formats.annotations.records import BACKGROUND, IGNORE, LabelledFrame, Listing, clean_name, match_key
 
 _COLOUR = 1 << 24  # keeps packed colours apart from grey values
 _NAME_ENDINGS = ("_mask", "-mask", "_label", "_gt", "_seg")
@@ -31,7 +31,8 @@ def read_masks(files: DatasetFiles) -> Listing:
     listing.problems += [InputError(path, "its mask is missing") for path in unlabelled]
     if path := files.named("labels.json", "labelmap.txt", "class_names.txt", "classes.txt", "labels.txt"):
         with collecting(listing.problems, path):
-            listing.mask_names = {BACKGROUND: "background", IGNORE: "ignore", **_read_value_names(path)}
+            names = {value: clean_name(name) for value, name in _read_value_names(path).items()}
+            listing.mask_names = {BACKGROUND: "background", IGNORE: "ignore", **names}
             listing.names = list(listing.mask_names.values())
     return listing
 
@@ -74,9 +75,12 @@ def _pack(red: int, green: int, blue: int) -> int:
 
 
 def _parse_value(value: int | str | list[int]) -> int:
-    if isinstance(value, list):
-        return _pack(*value)
-    return _pack(*bytes.fromhex(value[1:])) if isinstance(value, str) and value.startswith("#") else int(value)
+    try:
+        if isinstance(value, list):
+            return _pack(*value)
+        return _pack(*bytes.fromhex(value[1:])) if isinstance(value, str) and value.startswith("#") else int(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{value!r} is neither a whole number nor a colour") from error
 
 
 def _read_value_names(path: Path) -> dict[int, str]:
@@ -86,7 +90,7 @@ def _read_value_names(path: Path) -> dict[int, str]:
             return _number(document)
         document = document.get("labels", document)
         if all(key.strip().isdigit() or key.startswith("#") for key in document):
-            return {_parse_value(value): str(name) for value, name in document.items()}
+            return {_parse_value(value): name for value, name in document.items()}
         return {_parse_value(value): name for name, value in document.items()}
     lines = [line for line in read_names(path) if not line.startswith("#")]
     if path.name.lower() != "labelmap.txt":

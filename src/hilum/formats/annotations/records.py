@@ -24,6 +24,14 @@ def match_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
+def clean_name(name: object) -> str:
+    """A label as outputs will show it: on one line, with single spaces."""
+    printable = "".join(character if character.isprintable() else " " for character in str(name))
+    if name is None or not printable.strip():
+        raise ValueError("a label has no name")
+    return " ".join(printable.split())
+
+
 @dataclass(frozen=True, eq=False)
 class Shape:
     """One thing that was drawn on a frame.

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from hilum.core.errors import InputError
 from hilum.formats.annotations.files import DatasetFiles, as_points, collecting, read_names
-from hilum.formats.annotations.records import LabelledFrame, Listing, Shape
+from hilum.formats.annotations.records import LabelledFrame, Listing, Shape, clean_name
 from hilum.formats.annotations.splits import SPLIT_WORDS
 
 
@@ -42,7 +42,7 @@ def _read_object(element: ElementTree.Element) -> Shape:
     corners.sort(axis=0)
     corners[0] -= 1  # VOC counts pixels from 1 and includes both ends
     difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
-    return Shape(_text(element, "name"), "box", corners, crowd=difficult)
+    return Shape(clean_name(_text(element, "name")), "box", corners, crowd=difficult)
 
 
 def _text(element: ElementTree.Element, tag: str) -> str:

@@ -7,7 +7,7 @@ import yaml
 
 from hilum.core.errors import InputError
 from hilum.formats.annotations.files import DatasetFiles, as_points, collecting, read_names, read_text
-from hilum.formats.annotations.records import LabelledFrame, Listing, Shape
+from hilum.formats.annotations.records import LabelledFrame, Listing, Shape, clean_name
 
 _NAME_FILES = ("classes.txt", "obj.names", "labels.txt")
 _LIST_FILES = (*_NAME_FILES, "train.txt", "val.txt", "valid.txt", "test.txt")
@@ -48,7 +48,7 @@ def _read_class_names(files: DatasetFiles) -> dict[int, str]:
         try:
             names = yaml.safe_load(read_text(path))["names"]
             numbered = names.items() if isinstance(names, dict) else enumerate(names)
-            return {int(number): str(name) for number, name in numbered}
+            return {int(number): clean_name(name) for number, name in numbered}
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise InputError(path, "not valid YAML with a list of `names`") from error
         except (KeyError, TypeError):
