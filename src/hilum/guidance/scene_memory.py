@@ -5,6 +5,7 @@ import numpy as np
 
 GREY_SIZE = (192, 128)  # camera motion is measured on pictures of this width and height
 SAME_SCENE = 0.5  # correlation of fine texture after alignment; below it, the video has cut to another view
+LONGEST_GAP_S = 2.0  # frames further apart than this are unrelated
 DARK = 16  # grey level of the scope's surround, which never moves
 
 
@@ -48,7 +49,7 @@ class SceneMemory:
         tissue = (cv2.resize(hidden, GREY_SIZE, interpolation=cv2.INTER_NEAREST_EXACT) == 0) & (grey > DARK)
         elapsed = max(time_s - self._time_s, 0.0)
         now = np.concatenate([maps, np.zeros_like(maps[:1])])
-        motion = self._camera_motion(grey, tissue) if self._maps is not None and elapsed <= self.hold_s else None
+        motion = self._camera_motion(grey, tissue) if self._maps is not None and elapsed <= LONGEST_GAP_S else None
         self.continued = motion is not None
         if motion is not None and self._maps is not None:
             now = self._blend(_follow(self._maps, motion, now), now, hidden.view(bool), elapsed)

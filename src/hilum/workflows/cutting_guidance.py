@@ -56,7 +56,7 @@ class CuttingGuidance(VideoTask):
         curve_source: str,
         planner: CuttingPlanner,
         min_score: float = 0.5,
-        instance_weight: float = 0.3,
+        instance_weight: float = 0.1,
         steady_s: float = 0.15,
         hold_s: float = 2.0,
     ) -> None:
