@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
+import cv2
 import numpy as np
 import torch
 
@@ -24,6 +25,7 @@ from hilum.formats.video.sources import VideoSource
 from hilum.guidance.canvas import Canvas
 from hilum.guidance.colours import label_colours
 from hilum.reports.video import VideoSummary, write_video_report
+from hilum.runtime.memory import reuse_freed_memory
 from hilum.runtime.weights import Card, read_card
 from hilum.workflows.cohort import CohortJob
 from hilum.workflows.console import progress_bar, say
@@ -89,6 +91,7 @@ class VideoJob(CohortJob[VideoSource]):
         return {"case": self._folder(item).name, "source": item.shown}
 
     def process(self, item: VideoSource) -> CaseResult:
+        reuse_freed_memory()
         started = time.perf_counter()
         folder = self._folder(item)
         with (
@@ -127,6 +130,7 @@ class VideoJob(CohortJob[VideoSource]):
         self.stop.clear()
         depth = 1 if footage.live else FRAMES_IN_HAND
         with (
+            _opencv_threads(_codec_threads()),
             self._stopping_on_interrupt(footage),
             in_background(self._frames(footage), depth, drop=footage.live) as frames,
             in_background(self.task.process(frames, footage.live), depth) as results,
@@ -178,3 +182,14 @@ class VideoJob(CohortJob[VideoSource]):
 def _codec_threads() -> int:
     """On a few cores the network needs them all, and threads in a codec only add work."""
     return min(max(torch.get_num_threads() // CORES_PER_CODEC_THREAD, 1), 4)
+
+
+@contextmanager
+def _opencv_threads(count: int) -> Iterator[None]:
+    """OpenCV's idle threads spin, on cores that the other stages need."""
+    earlier = cv2.getNumThreads()
+    cv2.setNumThreads(count)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(earlier)
