@@ -5,7 +5,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -17,6 +16,15 @@ INTERFACES = ("hilum", "monai.bundle", "Python")
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("HILUM_DATA", ROOT.parent / "shared" / "data"))
 
+# A child's peak memory starts from its parent's, so a small process in between does the starting and measuring.
+_WATCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+sys.exit(status)
+"""
+
 
 class ProcessCost(NamedTuple):
     seconds: float
@@ -25,32 +33,28 @@ class ProcessCost(NamedTuple):
 
 def run_process(*command: object, statuses: Sequence[int] = (0,), env: dict[str, str] | None = None) -> ProcessCost:
     """Wall time and peak resident memory of a whole process."""
-    with tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
-        arguments = [str(part) for part in command]
-        process = subprocess.Popen(arguments, stdout=log, stderr=log, env=os.environ | (env or {}))
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        if os.waitstatus_to_exitcode(status) not in statuses:
-            log.seek(0)
-            raise SystemExit(f"{' '.join(arguments)} failed:\n{log.read()[-2000:]}")
-    return ProcessCost(seconds, usage.ru_maxrss / 1024)
+    arguments = [str(part) for part in command]
+    watcher = [sys.executable, "-S", "-c", _WATCHER, *arguments]
+    run = subprocess.run(watcher, capture_output=True, text=True, env=os.environ | (env or {}))
+    if run.returncode not in statuses:
+        raise SystemExit(f"{' '.join(arguments)} failed:\n{run.stderr[-2000:]}")
+    return ProcessCost(*map(float, run.stdout.split()))
 
 
 def task_command(
     interface: str, task: str, source: Path, output: Path, bundle: str = "", **options: object
 ) -> list[object]:
     """The command line that runs a task through one of `INTERFACES`. `bundle` is for train and evaluate."""
-    leading = [bundle] if bundle else []
+    leading, outputs = [bundle] if bundle else [], [output] if task != "inspect" else []
     if interface == "Python":
-        arguments = json.dumps([[*leading, source, output], options], default=str)
+        arguments = json.dumps([[*leading, source, *outputs], options], default=str)
         call = f"import json, sys; from hilum import api; a, k = json.loads(sys.argv[1]); api.{task}(*a, **k)"
         return [sys.executable, "-c", call, arguments]
     if interface == "hilum":
         flags = [
             f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in options.items()
         ]
-        return [Path(sys.executable).with_name("hilum"), task, *leading, source, "-o", output, *flags]
+        return [Path(sys.executable).with_name("hilum"), task, *leading, source, *(f"-o{o}" for o in outputs), *flags]
     config = find_config(bundle or task, task if bundle else "inference")
     flags = [f"--{key}={value}" for key, value in {"dataset_dir": source, "output_dir": output, **options}.items()]
     return [sys.executable, "-m", "monai.bundle", "run", "--config_file", config, *flags]
