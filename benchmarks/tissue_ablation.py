@@ -4,7 +4,7 @@
     python benchmarks/tissue_ablation.py OUT --weights monai_bundles/tissue_tracking/models/model.pt    # only scores
 
 Scores come from the real frames of held-out sequences, and from clips simulated from those frames: each still gives one
-clip of the whole view and one of a target-free crop, with camera shake and some frames blinded. The table has a row for
+clip of the whole view and one of a target-free crop, with a panning, shaking camera and some frames blinded. The table has a row for
 every result in OUT, so variants may be run at different times.
 """
 
@@ -39,7 +39,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 CLIP_FRAMES = 8
 BLINDED_SHARE = 0.3
-CAMERA = FrameAugment(zoom=(1.0, 1.2), stretch=1.0, rotate_degrees=10, shift=0.03, flip_x=0, motion=0.015)
+CAMERA = FrameAugment(zoom=(1.0, 1.2), stretch=1.0, rotate_degrees=10, shift=0.03, flip_x=0, motion=0.005, drift=0.015)
 FALSE_ALARM_RATES = (0.05, 0.02)
 
 

@@ -2,7 +2,14 @@ import pytest
 import torch
 
 from hilum.transforms.blinding import BLINDINGS, blind_some
-from hilum.transforms.clip_simulation import SimulateClips, crop_anywhere, crop_target_free, graft, warp_tissue
+from hilum.transforms.clip_simulation import (
+    SimulateClips,
+    add_debris,
+    crop_anywhere,
+    crop_target_free,
+    graft,
+    warp_tissue,
+)
 from hilum.transforms.frame_augment import FrameAugment
 
 
@@ -11,7 +18,7 @@ def batch():
     """Red clips whose targets, and nothing else, are green."""
     torch.manual_seed(0)
     labels = torch.zeros(8, 3, 1, 64, 64, dtype=torch.uint8)
-    labels[..., 8:30, 10:34] = 1
+    labels[..., 4:22, 6:26] = 1
     clips = torch.full((8, 3, 3, 64, 64), 0.1)
     clips[:, :, 0], clips[:, :, 1] = 0.6, 0.1 + 0.8 * labels[:, :, 0]
     return clips, labels
@@ -39,6 +46,14 @@ def test_a_graft_brings_its_label(batch):
     clips, labels = graft(*crop_target_free(*batch), *batch)
     assert labels.flatten(1).any(1).sum() >= 6
     assert mislabelled_share(clips, labels) < 0.005
+
+
+def test_decoys_and_debris_add_no_target(batch):
+    clips, labels = crop_target_free(*batch)
+    for changed, new_labels in (graft(clips, labels, *batch, is_decoy=True), add_debris(clips, labels)):
+        assert changed.shape == clips.shape
+        assert not new_labels.any()
+    assert not torch.equal(changed, clips)
 
 
 @pytest.mark.parametrize("blinding", BLINDINGS)

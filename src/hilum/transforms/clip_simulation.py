@@ -54,6 +54,8 @@ class SimulateClips:
         target_free: A cropped view that avoids the targets, so that the network learns to find nothing.
         close_up: A view cropped alike at any place, so that magnification says nothing about targets.
         graft: Another clip's target blended in, so that a target is not known by its surroundings.
+        decoy: A graft of the same shape from elsewhere in that clip, so that a seam says nothing about targets.
+        debris: Yellow to brown lumps, as of stool or mucus, which change no label.
         warp: Tissue bent out of shape.
         tool: A tool that stays in view; what it covers becomes background.
         blinded: Blur, smoke, glare or a passing tool hides the frame. Its label stays, to be found from neighbours.
@@ -63,6 +65,8 @@ class SimulateClips:
     target_free: float = 0.15
     close_up: float = 0.1
     graft: float = 0.25
+    decoy: float = 0.25
+    debris: float = 0.15
     warp: float = 0.4
     tool: float = 0.08
     blinded: float = 0.2
@@ -73,13 +77,16 @@ class SimulateClips:
         for change, chance in (
             (crop_target_free, self.target_free),
             (crop_anywhere, self.close_up),
+            (add_debris, self.debris),
             (warp_tissue, self.warp),
         ):
             if len(chosen := _some(clips, chance)):
                 clips[chosen], labels[chosen] = change(clips[chosen], labels[chosen])
-        if len(chosen := _some(clips, self.graft)):
-            donors = (chosen + 1) % len(clips)
-            clips[chosen], labels[chosen] = graft(clips[chosen], labels[chosen], clips[donors], labels[donors])
+        for is_decoy, chance in ((True, self.decoy), (False, self.graft)):
+            if len(chosen := _some(clips, chance)):
+                others = (chosen + 1 + is_decoy) % len(clips)
+                donors = clips[others], labels[others]
+                clips[chosen], labels[chosen] = graft(clips[chosen], labels[chosen], *donors, is_decoy)
         if len(chosen := _some(clips, self.tool)):
             colours, opacity = (part[:, None] for part in draw_tool(clips[chosen, 0], widths=(0.08, 0.3)))
             clips[chosen] = torch.lerp(clips[chosen], colours, opacity)
@@ -113,12 +120,32 @@ def warp_tissue(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return _resample(clips, labels, _grid(clips, clips.new_ones(1, 1), clips.new_zeros(1, 2)) + 0.06 * bend)
 
 
-def graft(clips: Tensor, labels: Tensor, donors: Tensor, donor_labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The donors' targets with a rim of their tissue, shrunk, moved and lit like the place where they land."""
+def add_debris(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """A few ragged lumps that take the light of the tissue under them."""
+    stills = clips[:, 0]
+    height = smooth_noise(stills, 8) + 0.35 * smooth_noise(stills, 20) + 0.1 * smooth_noise(stills, 60) - 1.7
+    green, blue, gain = clips.new_empty(3, len(clips), 1, 1, 1).uniform_(0, 1)
+    tint = torch.cat([torch.ones_like(green), 0.65 + 0.25 * green, 0.1 + 0.3 * blue], 1) * (0.6 + 0.7 * gain)
+    relief = 0.85 + 0.25 * height.clamp(0, 1) + 0.06 * smooth_noise(stills, 50)
+    light = _spread(clips.flatten(0, 1).amax(1, keepdim=True), 8).unflatten(0, clips.shape[:2])
+    opacity = (6 * height).clamp(0, 1)[:, None]
+    lumps = (light * (tint * relief)[:, None]).clamp(0, 1)
+    return torch.lerp(clips, lumps, opacity), labels
+
+
+def graft(
+    clips: Tensor, labels: Tensor, donors: Tensor, donor_labels: Tensor, is_decoy: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The donors' targets with a rim of their tissue, shrunk, moved and lit like the place where they land.
+
+    A decoy is cut to a target's shape, but from the opposite side of the donor.
+    """
     count, length = clips.shape[:2]
     shrink, shift = clips.new_empty(count, 1).uniform_(1, 2.2), clips.new_empty(count, 2).uniform_(-0.7, 0.7)
-    donors, donor_labels = _resample(donors, donor_labels, _grid(clips, shrink, shift))
-    hosts, donors, inside = (part.flatten(0, 1) for part in (clips, donors, (donor_labels != BACKGROUND).float()))
+    grid = _grid(clips, shrink, shift)
+    outlines = _resample(donors, donor_labels, grid)[1] != BACKGROUND
+    donors, donor_labels = _resample(donors, donor_labels, -grid if is_decoy else grid)
+    hosts, donors, inside = (part.flatten(0, 1) for part in (clips, donors, outlines.float()))
     opacity = torch.maximum((3 * _spread(inside, 8)).clamp(max=1), inside) * (donors.amax(1, keepdim=True) > 0.04)
     rim = opacity - inside * opacity
     host_light, donor_light = ((part * rim).sum((2, 3), keepdim=True) + 1 for part in (hosts, donors))
