@@ -21,7 +21,7 @@ def test_the_fit_recovers_the_simulated_layers(rate_hz):
     fit = fit_force(recording)
     assert len(fit.ruptures) == 2
     assert fit.r_squared > 0.99
-    for found, true in zip(fit.model.layers[:2], specimen.model.layers, strict=True):
+    for found, true in zip(fit.model.layers, specimen.model.layers, strict=True):
         assert (found.contact_mm, found.rupture_mm) == pytest.approx((true.contact_mm, true.rupture_mm), abs=0.2)
         assert (found.stiffness, found.cutting_n, found.friction) == pytest.approx(
             (true.stiffness, true.cutting_n, true.friction), rel=0.2

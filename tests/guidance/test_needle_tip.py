@@ -18,6 +18,11 @@ def test_the_tip_comes_from_the_picture_even_if_the_box_is_off(tail, tip):
     assert LeadingEnd().orient(ends, SHAPE)[1] == pytest.approx(tip, abs=3)
 
 
+def test_a_box_around_part_of_the_needle_still_leads_to_its_tip():
+    [image] = needle_clip(TISSUE, np.array([0, 30]), np.array([[300, 180]]))
+    assert LeadingEnd().orient(find_shaft(image, [0, 26, 104, 86]), SHAPE)[1] == pytest.approx((300, 180), abs=3)
+
+
 def test_a_box_with_no_line_or_only_an_edge_has_no_shaft():
     edge = np.zeros((*SHAPE, 3), np.uint8)
     edge[120:] = 200

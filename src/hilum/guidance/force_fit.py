@@ -1,8 +1,6 @@
 """Fits the force model to a whole recording."""
 
 import math
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar, nnls
@@ -10,20 +8,15 @@ from scipy.optimize import minimize_scalar, nnls
 from hilum.core.force import ForceFit, ForceLayer, ForceModel, ForceRecording, Rupture
 from hilum.guidance.force_monitor import ForceMonitor
 
-_MOST_SAMPLES = 2000
-"""For each stretch between ruptures; longer ones are thinned."""
+_MOST_SAMPLES = 4000
+"""Longer insertions are thinned."""
+_MOST_LAYERS = 30
+"""The fit ends at the rupture after these."""
+_LEAST_LAST_DENT = 0.1
+"""A dent that never ruptured counts only if it reaches this share of the highest force."""
 _LEAST_SAMPLES = 6
 _FALL_S = 0.04
 _CHUNK = 10_000
-
-
-class _Stretch(NamedTuple):
-    """From one rupture to the next, force is level + slope · way + stiffness · (position - contact)²."""
-
-    level: float
-    slope: float
-    stiffness: float
-    contact: float
 
 
 def fit_force(recording: ForceRecording) -> ForceFit:
@@ -50,7 +43,7 @@ def fit_force(recording: ForceRecording) -> ForceFit:
         if last < len(rows):
             is_modelled[first:last] = False
             breaks.add(float(np.interp(rupture.time_s, time_s[first : last + 1], position[rows[first : last + 1]])))
-    rows = rows[is_modelled]
+    rows = rows[is_modelled] if is_modelled.any() else rows
     model = _fit_layers(position[rows], force_n[rows], sorted(breaks))
     curve[rows] = model.force(position[rows]) + monitor.resting_n
     error = float(np.mean((curve[rows] - recording.force_n[rows]) ** 2))
@@ -61,6 +54,8 @@ def fit_force(recording: ForceRecording) -> ForceFit:
 def _inserting_rows(recording: ForceRecording, position: np.ndarray, ruptures: list[Rupture]) -> np.ndarray:
     """The samples in which the needle breaks new ground. Without depth, they end at the last peak of force."""
     rows = np.flatnonzero(np.isfinite(position + recording.force_n))
+    if len(ruptures) > _MOST_LAYERS:
+        rows, ruptures = rows[recording.time_s[rows] < ruptures[_MOST_LAYERS].time_s], ruptures[:_MOST_LAYERS]
     if not len(rows):
         return rows
     if recording.depth_mm is not None:
@@ -72,37 +67,35 @@ def _inserting_rows(recording: ForceRecording, position: np.ndarray, ruptures: l
 
 
 def _fit_layers(position: np.ndarray, force_n: np.ndarray, breaks: list[float]) -> ForceModel:
-    order = np.argsort(position, kind="stable")
+    """Each contact is searched for in its own stretch. The model is linear in all else, and no term is negative."""
+    order = np.argsort(position, kind="stable")[:: -(-len(position) // _MOST_SAMPLES)]
     position, force_n = position[order], force_n[order]
     edges = np.searchsorted(position, breaks, side="right")
-    parts = zip([-math.inf, *breaks], np.split(position, edges), np.split(force_n, edges), strict=True)
-    stretches = [_fit_stretch(*part) for part in parts]
+    stretches = zip([-math.inf, *breaks], np.split(position, edges), np.split(force_n, edges), strict=True)
+    places = list(zip([_find_contact(*stretch) for stretch in stretches], [*breaks, math.inf], strict=True))
 
-    layers, drag_n = [], 0.0
-    for (start, end), (before, after) in zip(pairwise([*breaks, position[-1]]), pairwise(stretches), strict=True):
-        layers.append(ForceLayer(before.contact, start, before.stiffness, after.level - drag_n, after.slope))
-        drag_n += after.slope * (end - start)
-    if stretches[-1].stiffness:
-        layers.append(ForceLayer(stretches[-1].contact, math.inf, stretches[-1].stiffness))
-    return ForceModel(tuple(layers))
+    def model_of(terms: np.ndarray) -> ForceModel:
+        rows = terms.reshape(-1, 3).tolist()
+        return ForceModel(tuple(ForceLayer(*place, *row) for place, row in zip(places, rows, strict=True)))
+
+    basis = np.column_stack([model_of(unit).force(position) for unit in np.eye(3 * len(places))])
+    terms = nnls(basis, force_n)[0]
+    if breaks and terms[-3] * basis[-1, -3] < _LEAST_LAST_DENT * force_n.max():
+        return ForceModel(model_of(np.append(nnls(basis[:, :-3], force_n)[0], [0, 0, 0])).layers[:-1])
+    return model_of(terms)
 
 
-def _fit_stretch(start: float, position: np.ndarray, force_n: np.ndarray) -> _Stretch:
-    """Least squares with no negative term. Before the first rupture (`start` is infinite) there is only the dent."""
-    is_inside = math.isfinite(start)
-    if len(position) < _LEAST_SAMPLES or not np.ptp(position):
-        return _Stretch(float(force_n.mean()) if is_inside and len(force_n) else 0.0, 0.0, 0.0, max(start, 0.0))
-    thinning = slice(None, None, -(-len(position) // _MOST_SAMPLES))
-    position, force_n = position[thinning], force_n[thinning]
-    steady = [np.ones_like(position), position - start] if is_inside else [np.zeros_like(position)] * 2
+def _find_contact(start: float, position: np.ndarray, force_n: np.ndarray) -> float:
+    """Where the next dent begins, after a rupture at `start`. Before the first one, there is no other force."""
+    if len(position) < _LEAST_SAMPLES or position[0] == position[-_LEAST_SAMPLES + 1]:
+        return float(position[0]) if len(position) else max(start, 0.0)
+    steady = [np.ones_like(position), position - start] if math.isfinite(start) else []
 
-    def solve(contact: float) -> tuple[np.ndarray, float]:
-        return nnls(np.column_stack([*steady, (position - contact).clip(0) ** 2]), force_n)
+    def error(contact: float) -> float:
+        return float(nnls(np.column_stack([*steady, (position - contact).clip(0) ** 2]), force_n)[1])
 
     # A dent over the last few samples alone would only fit their noise.
     tries = np.linspace(position[0], position[-_LEAST_SAMPLES + 1], 24)
-    best = int(np.argmin([solve(contact)[1] for contact in tries]))
+    best = int(np.argmin([error(contact) for contact in tries]))
     bounds = tries[max(best - 1, 0)], tries[min(best + 1, len(tries) - 1)]
-    contact = float(minimize_scalar(lambda contact: solve(contact)[1], bounds=bounds, method="bounded").x)
-    level, slope, stiffness = solve(contact)[0].tolist()
-    return _Stretch(level, slope, stiffness, contact)
+    return float(minimize_scalar(error, bounds=bounds, method="bounded").x)

@@ -9,8 +9,9 @@ import numpy as np
 _SAMPLES = 48
 _LEAST_CONTRAST = 12.0
 """Grey levels by which a shaft outshines the tissue on both of its sides."""
-_OVERHANG = 0.25
-"""A shaft is followed this share of its length past each end of its box."""
+_OVERHANG = 0.5
+"""A shaft is followed this share of its length past each end, again and again while it grows."""
+_MOST_EXTENSIONS = 5
 _EDGE_SHARE = 0.02
 _LEAST_SLOPE = 0.15
 _NUDGES = np.array(list(product(np.linspace(-1, 1, 7), repeat=2)))
@@ -23,14 +24,29 @@ def find_shaft(image: np.ndarray, box: Sequence[float]) -> np.ndarray | None:
     if max(x1 - x0, y1 - y0) < 3 * thickness:
         return None
     diagonals = np.array([[[x0, y0], [x1, y1]], [[x0, y1], [x1, y0]]], dtype=float)
-    along = np.linspace(0.08, 0.92, _SAMPLES)
     lines = np.concatenate([_nudged(diagonal, 1.5 * thickness) for diagonal in diagonals])
-    for reach in (0.5, 0.15, None):
-        line = lines[_ridge(image, lines, along, thickness).mean(1).argmax()]
-        lines = _nudged(line, reach * thickness) if reach else line[None]
+    line = _brightest(image, lines, thickness)
+    # A box may hold only part of a long needle, and a tip placed short of the true one is the dangerous mistake.
+    for _ in range(_MOST_EXTENSIONS):
+        for reach in (0.5, 0.15):
+            line = _brightest(image, _nudged(line, reach * thickness), thickness)
+        length, ends = np.linalg.norm(line[1] - line[0]), _lit_stretch(image, line, thickness)
+        if ends is None or np.linalg.norm(ends[1] - ends[0]) < 2 * thickness:
+            return None
+        if np.linalg.norm(ends[1] - ends[0]) < length + thickness:
+            break
+        line = ends
+    return ends
 
-    along = np.linspace(-_OVERHANG, 1 + _OVERHANG, 4 * _SAMPLES)
-    profile = _ridge(image, lines, along, thickness)[0]
+
+def _brightest(image: np.ndarray, lines: np.ndarray, thickness: float) -> np.ndarray:
+    return lines[_ridge(image, lines, np.linspace(0.05, 0.95, _SAMPLES), thickness).mean(1).argmax()]
+
+
+def _lit_stretch(image: np.ndarray, line: np.ndarray, thickness: float) -> np.ndarray | None:
+    """Where the line, drawn on past its ends, is bright; None if most of it is not."""
+    along = np.linspace(-_OVERHANG, 1 + _OVERHANG, 8 * _SAMPLES)
+    profile = _ridge(image, line[None], along, thickness)[0]
     contrast = np.median(profile[(along > 0.05) & (along < 0.95)])
     if contrast < _LEAST_CONTRAST:
         return None

@@ -53,7 +53,7 @@ def draw_scene(canvas: Canvas, scene: PunctureScene) -> None:
     known = [
         state.tissue,
         state.phase,
-        None if state.force_n is None else f"{state.force_n:.2f} N",
+        None if state.force_n is None else f"{state.force_n:z.2f} N",
         None if state.deviation_mm is None else f"{state.deviation_mm:.1f} mm off the path",
     ]
     if any(known):

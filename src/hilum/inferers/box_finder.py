@@ -50,9 +50,15 @@ class BoxFinder:
         return self.model.stream(frames, live, then=self._frame_finds)
 
     def in_chart(self, image: np.ndarray) -> list[Detection]:
-        """The sure patterns on a force chart."""
+        """The sure patterns on a force chart; of those that claim one stretch of time, the surest."""
         [(_, objects)] = self.model.stream([Frame.from_image(image)], live=True, then=self.detections)
-        return [found for found in objects if is_pattern(found.label) and found.score >= self.least_score]
+        patterns: list[Detection] = []
+        for found in objects:
+            middle = (found.box[0] + found.box[2]) / 2
+            is_taken = any(surer.box[0] <= middle <= surer.box[2] for surer in patterns)
+            if is_pattern(found.label) and found.score >= self.least_score and not is_taken:
+                patterns.append(found)
+        return patterns
 
     def detections(self, frame: Frame, rows: Tensor) -> list[Detection]:
         """Every box, whichever kind of picture its label belongs on."""

@@ -95,7 +95,8 @@ class PunctureLog:
             figures["Largest deviation"] = format_number(self._largest_deviation_mm, 1, " mm")
         notices = [] if plan else ["There is no plan, so the advice is always to stop."]
         context = {"facts": plain(facts), "chart": None}
-        report = TaskReport({"puncture": facts}, figures, notices, self.timelines, "puncture.html", context)
+        timelines = {heading: timeline for heading, timeline in self.timelines.items() if timeline.spans}
+        report = TaskReport({"puncture": facts}, figures, notices, timelines, "puncture.html", context)
         if recording is not None and fit is not None:
             figures["Ruptures"] = str(len(fit.ruptures))
             notices += recording.notes

@@ -49,12 +49,12 @@ class NeedleLook:
 def random_needles(count: int, height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The tails and tips (count, 2) of needles inside a picture. Most reach its edge; the rest fade out before it."""
     draws = torch.rand(6, count, device=device)
-    tip = torch.stack([width * (0.15 + 0.75 * draws[0]), height * (0.15 + 0.7 * draws[1])], dim=1)
+    tip = torch.stack([width * (0.12 + 0.83 * draws[0] ** 0.75), height * (0.15 + 0.75 * draws[1] ** 0.8)], dim=1)
     angle = torch.deg2rad(65 * draws[2] ** 1.5 - 8)
     backwards = -torch.stack([angle.cos(), angle.sin()], dim=1)
     room = torch.stack([tip[:, 0], torch.where(angle > 0, tip[:, 1], height - tip[:, 1])], dim=1)
     to_edge = (room / backwards.abs().clamp(min=1e-6)).amin(1)
-    length = torch.where(draws[3] < 0.55, to_edge, to_edge.minimum(width * (0.2 + 0.4 * draws[4])))
+    length = torch.where(draws[3] < 0.6, to_edge, to_edge.minimum(width * (0.2 + 0.5 * draws[4])))
     ends = torch.stack([tip + backwards * length[:, None], tip])
     ends[..., 0] = torch.where(draws[5] < 0.5, ends[..., 0], width - ends[..., 0])
     return ends[0], ends[1]
