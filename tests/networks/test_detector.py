@@ -108,8 +108,9 @@ def test_the_loss_leads_to_the_labelled_box():
     assert torch.allclose(found[:4], box.flatten(), atol=1.5)
 
 
-def test_the_fast_path_gives_what_the_plain_network_gives():
-    compute, images = Compute("cpu", "float32"), torch.rand(2, 3, 64, 96)
+@pytest.mark.parametrize("cells", [3, 300])
+def test_the_fast_path_gives_what_the_plain_network_gives(cells):
+    compute, images = Compute("cpu", "float32"), torch.rand(2, 3, 256, 64)
     network = Detector(2, width=8)
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -119,7 +120,7 @@ def test_the_fast_path_gives_what_the_plain_network_gives():
     fuse_activations(fast, compute)
     with compute.inference():
         plain = network(images)
-        least_score = plain[:, 4:].amax(1).median().item() * 1.001
+        least_score = plain[:, 4:].amax(1).flatten().topk(cells + 1).values[-2:].mean().item()
         likely = LikelyBoxInferer(least_score)(images, fast)
     for whole, part in zip(plain, likely, strict=True):
         assert torch.allclose(whole[:, whole[4:].amax(0) >= least_score], part, rtol=1e-3, atol=0.05)

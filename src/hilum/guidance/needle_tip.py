@@ -14,6 +14,7 @@ _OVERHANG = 0.5
 _MOST_EXTENSIONS = 5
 _EDGE_SHARE = 0.02
 _LEAST_SLOPE = 0.15
+_SIDE_STEPS = np.array([0, -0.7, -1.3, 0.7, 1.3], np.float32)[:, None, None]
 _NUDGES = np.array(list(product(np.linspace(-1, 1, 7), repeat=2)))
 
 
@@ -23,6 +24,7 @@ def find_shaft(image: np.ndarray, box: Sequence[float]) -> np.ndarray | None:
     thickness = max(image.shape[0] / 50, 3.0)
     if max(x1 - x0, y1 - y0) < 3 * thickness:
         return None
+    image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     diagonals = np.array([[[x0, y0], [x1, y1]], [[x0, y1], [x1, y0]]], dtype=float)
     lines = np.concatenate([_nudged(diagonal, 1.5 * thickness) for diagonal in diagonals])
     line = _brightest(image, lines, thickness)
@@ -68,13 +70,14 @@ def _nudged(line: np.ndarray, reach: float) -> np.ndarray:
 
 def _ridge(image: np.ndarray, lines: np.ndarray, along: np.ndarray, thickness: float) -> np.ndarray:
     """(lines, places): how much brighter each line is than the tissue on its brighter side. An edge scores nothing."""
-    start, run = (part.astype(np.float32)[:, None] for part in (lines[:, 0] - 0.5, lines[:, 1] - lines[:, 0]))
-    points = start + along.astype(np.float32)[:, None] * run
-    sideways = (thickness * _normals(lines)).astype(np.float32)[:, None]
-    places = np.concatenate([points + step * sideways for step in (0, -0.7, -1.3, 0.7, 1.3)])
-    green = cv2.remap(image, places, None, cv2.INTER_LINEAR)[..., 1].astype(np.float32).reshape(5, len(lines), -1)
+    # As complex numbers, since NumPy is slow over a last axis of two.
+    start, end = (lines - 0.5).astype(np.float32, order="C").view(np.complex64).transpose(1, 0, 2)
+    sideways = 1j * thickness * (end - start) / abs(end - start)
+    places = (start + _SIDE_STEPS * sideways) + along.astype(np.float32) * (end - start)
+    grid = places.astype(np.complex64, copy=False).view(np.float32).reshape(-1, len(along), 2)
+    grey = cv2.remap(image, grid, None, cv2.INTER_LINEAR).astype(np.float32).reshape(places.shape)
     # Of two distances the darker counts, since a needle's ghost lines run beside it.
-    return green[0] - np.maximum(np.minimum(green[1], green[2]), np.minimum(green[3], green[4]))
+    return grey[0] - np.maximum(np.minimum(grey[1], grey[2]), np.minimum(grey[3], grey[4]))
 
 
 class LeadingEnd:
