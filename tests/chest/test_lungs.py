@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hilum.chest.lung_grid import check_hounsfield, enlarge_labels, shrink_to_body
+from hilum.chest.lung_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
 from hilum.chest.lung_rules import Corrections, label_lungs
 from hilum.chest.lung_sides import assign_sides
 from hilum.chest.lungs import check_agreement, describe, find_lungs
@@ -127,6 +127,16 @@ def test_shrinking_and_enlarging_put_the_lungs_back_in_place():
     for value, lung in ((1, RIGHT), (2, LEFT)):
         assert np.count_nonzero((labels == value) != lung) < 0.03 * lung.sum()
         np.testing.assert_allclose(np.argwhere(labels == value).mean(axis=0), np.argwhere(lung).mean(axis=0), atol=0.05)
+
+
+def test_the_border_snaps_to_aerated_lung_and_stays_at_a_mass():
+    ct = Volume(np.full((1, 40, 40), 30, np.int16), Geometry.axial((1, 40, 40), (1, 0.8, 0.8)))
+    ct.array[0, :20, 10:30] = -850
+    labels = ct.with_array(np.zeros(ct.array.shape, np.uint8))
+    labels.array[0, :, 11:31] = 2
+    snap_to_pleura(labels, ct)
+    assert np.flatnonzero(labels.array[0, 8] == 2).tolist() == list(range(10, 30))
+    assert np.flatnonzero(labels.array[0, 32] == 2).tolist() == list(range(11, 31))
 
 
 def test_rules_leave_out_trachea_and_gas_and_take_in_a_corrected_mass():

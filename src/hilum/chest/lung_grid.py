@@ -11,6 +11,9 @@ from hilum.core.volume import Box, Geometry, Volume, bounding_box
 
 BODY_HU = -500
 BODY_MARGIN_MM = 10.0
+PLEURA_HU = -400
+"""Halfway between lung and chest wall, so the edge of a blurred lung stays where it is."""
+SNAP_MM = 0.8
 CEILING_HU = 3071
 MAX_EXTENT_MM = (2500, 900, 900)
 MIN_EXTENT_MM = (10, 60, 60)
@@ -78,6 +81,24 @@ def enlarge_labels(probability: np.ndarray, sides: Volume, target: Geometry) -> 
         )
         plane[:] = (cv2.add(right, left) > 127) * (np.uint8(RIGHT) + (left > right))
     return result
+
+
+def snap_to_pleura(labels: Volume, ct: Volume) -> None:
+    """Move the border of aerated lung, in place and by about a millimetre at most, to where the scan shows it.
+
+    The network works on a coarser grid than the scan. Where dense lung meets the wall there is no edge to go by, and
+    nothing changes. Both volumes are on one grid.
+    """
+    labels, ct = labels.canonical(), ct.canonical()
+    height, width = (2 * int(SNAP_MM / step + 0.5) + 1 for step in labels.geometry.spacing[1:])
+    near = np.ones((height, width), np.uint8)
+    box = bounding_box(labels.array, (0, height, width))
+    for plane, hounsfield in zip(labels.array[box], ct.array[box], strict=True):
+        old = np.ascontiguousarray(plane)
+        smooth = cv2.GaussianBlur(np.ascontiguousarray(hounsfield, np.float32), (3, 3), 0.6)
+        dark = (smooth < PLEURA_HU).view(np.uint8)
+        is_wall = cv2.dilate(dark, near, iterations=2) & (dark ^ 1) & (cv2.erode(old, near) == 0)
+        plane[:] = cv2.copyTo(cv2.dilate(old, near), dark & (old == 0), old * (is_wall ^ 1))
 
 
 def _shares_of_sides(probability: np.ndarray, sides: np.ndarray) -> np.ndarray:

@@ -10,21 +10,19 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from hilum.chest.lung_grid import resize
+from hilum.chest.lung_grid import PLEURA_HU, resize
 from hilum.chest.lung_sides import assign_sides
 from hilum.core.errors import RefusedError
 from hilum.core.lung_mask import SIDES
 from hilum.core.volume import Volume, bounding_box
 
 GRID_MM = 1.5
-AIR_HU = -400
-"""Halfway between lung and chest wall, so the edge of a blurred lung stays where it is."""
 CORE_MM = 14.0
 """Deeper inside air than any point of the trachea."""
 LUMEN_HU = (-700, -780, -840, -880, -920)
 """Tried in turn, until the trachea no longer leaks into the lung."""
 TRACHEA_ML = 3.0
-VESSEL_MM = 8.0
+VESSEL_MM = 6.0
 """Radius of the ball that closes the lung over its vessels."""
 
 
@@ -49,21 +47,21 @@ def label_lungs(ct: Volume, corrections: Corrections) -> Volume:
     shape = tuple(np.round(np.array(source.array.shape) * source.geometry.spacing / GRID_MM).astype(int))
     smooth = ndimage.gaussian_filter(np.maximum(source.array, -1024), (0, 0.7, 0.7), output=np.float32)
     coarse = resize(source.with_array(smooth), shape)
-    found = _aerated_lung(coarse, corrections)
+    found, bronchi = _aerated_lung(coarse, corrections)
     for mass in corrections.masses:
         found |= _ellipsoid(coarse, mass)
     sides = assign_sides(found, coarse)
     labels = np.zeros(source.array.shape, np.uint8)
     for value in SIDES.values():
-        lung = _fill_holes(_close(sides == value, VESSEL_MM)) & ((sides == 0) | (sides == value))
+        lung = _fill_holes(_close(sides == value, VESSEL_MM)) & ((sides == value) | ((sides == 0) & ~bronchi))
         share = resize(coarse.with_array(ndimage.gaussian_filter(lung, 0.8, output=np.float32)), labels.shape).array
-        labels[(share > 0.62) | ((share > 0.25) & (smooth < AIR_HU) & (labels == 0))] = value
+        labels[(share > 0.62) | ((share > 0.25) & (smooth < PLEURA_HU) & (labels == 0))] = value
     return source.with_array(labels).oriented_like(ct.geometry)
 
 
-def _aerated_lung(ct: Volume, corrections: Corrections) -> np.ndarray:
-    """Air inside the body, shared out between lung and central airways along the walls that part them."""
-    tissue = ct.array > AIR_HU
+def _aerated_lung(ct: Volume, corrections: Corrections) -> tuple[np.ndarray, np.ndarray]:
+    """Air inside the body, shared out along the walls that part them: lung, and the wide airways with their walls."""
+    tissue = ct.array > PLEURA_HU
     air = _fill_slices(cc3d.largest_k(ndimage.binary_opening(tissue), 1, connectivity=6) > 0) & ~tissue
     for bowel in corrections.gas:
         air &= ~_ellipsoid(ct, bowel)
@@ -80,9 +78,10 @@ def _aerated_lung(ct: Volume, corrections: Corrections) -> np.ndarray:
     near_airway = _dilate(airway, 9.0)
     lung |= joined & (depth > 4.0) & ~near_airway & _dilate(lung, 20.0)
     basins = watershed(inner.array, np.where(airway, 2, lung.astype(np.int32)), mask=joined)
-    aerated = np.zeros(ct.array.shape, bool)
+    aerated, bronchi = np.zeros((2, *ct.array.shape), bool)
+    bronchi[box] = _dilate(ndimage.binary_erosion(airway), 6.0)
     aerated[box] = (basins == 1) | ((basins == 2) & ~near_airway)
-    return cc3d.dust(aerated, 1000, connectivity=6)
+    return cc3d.dust(aerated, 1000, connectivity=6), bronchi
 
 
 def _central_airways(ct: Volume, air: np.ndarray, depth: np.ndarray, lung: np.ndarray) -> np.ndarray:

@@ -9,10 +9,13 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
-from hilum.chest.lung_grid import check_hounsfield, enlarge_labels, shrink_to_body
+from hilum.chest.lung_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
 from hilum.chest.lungs import check_agreement, describe, find_lungs
 from hilum.core.errors import RefusedError
 from hilum.core.volume import LPS_TO_RAS, Geometry, Volume
+
+SOURCE_VOXELS = "source_voxels"
+"""The `meta` key under which a shrunken image keeps the original; some hosts pass postprocessing nothing else."""
 
 
 def volume_to_tensor(volume: Volume, **meta: Any) -> MetaTensor:
@@ -59,7 +62,12 @@ class ShrinkToBodyd(MapTransform):
             image = result[key]
             ct = tensor_to_volume(image)
             source = _source_geometry(image)
-            meta = {"original_affine": LPS_TO_RAS @ source.affine, "spatial_shape": np.array(source.shape)}
+            meta: dict[str, Any] = {
+                "original_affine": LPS_TO_RAS @ source.affine,
+                "spatial_shape": np.array(source.shape),
+            }
+            if source.matches(ct.geometry):
+                meta[SOURCE_VOXELS] = image.as_tensor()
             result[key] = volume_to_tensor(shrink_to_body(ct, self.spacing_mm), **image.meta | meta | {"space": "RAS"})
         return result
 
@@ -88,8 +96,11 @@ class LabelLungsd(MapTransform):
             sides, coverage = find_lungs(probability, ct.canonical())
             check_agreement(agreement)
             labels = enlarge_labels(probability, sides, _source_geometry(image))
+            meta = dict(image.meta)
+            if (source := meta.pop(SOURCE_VOXELS, None)) is not None:
+                snap_to_pleura(labels, labels.with_array(source.cpu().numpy().reshape(labels.array.shape)))
             facts = {"agreement": agreement, "coverage": coverage, "notes": describe(coverage, agreement)}
-            result[key] = volume_to_tensor(labels, **image.meta | facts | {"space": "RAS"})
+            result[key] = volume_to_tensor(labels, **meta | facts | {"space": "RAS"})
         return result
 
 

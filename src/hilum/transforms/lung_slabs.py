@@ -12,6 +12,8 @@ from hilum.synthetic.disease.chest import Chest
 from hilum.synthetic.disease.patient import PatientPainter
 
 WHOLE_LUNG_MM = 180.0
+EMPTY_WEIGHT = 0.4
+"""The odds of drawing a slab without lung; one with lung has 1 more."""
 RESIDENT_VOXELS = 300_000_000
 """Scans stay on the device up to this many voxels in all (12 bytes each); more are sent as they are needed."""
 
@@ -63,7 +65,13 @@ class SlabBatches:
     def _draw(self, images: torch.Tensor, labels: torch.Tensor, axis: int) -> tuple[torch.Tensor, torch.Tensor]:
         images, labels = images.movedim(axis + 1, 1), labels.movedim(axis + 1, 1)
         thickness = self.slab + 2 * NEIGHBOURS
-        patients = torch.randint(len(images), (self.batch_size, 1), device=self.device)
-        starts = torch.randint(images.shape[1] - thickness + 1, (self.batch_size, 1), device=self.device)
-        slices = starts + torch.arange(thickness, device=self.device)
+        middles = labels[:, thickness // 2 : -((thickness - 1) // 2), ::4, ::4]
+        weights = EMPTY_WEIGHT + middles.flatten(2).amax(dim=2).float()
+        # A weighted draw, as `multinomial` makes it, but without waiting for the GPU.
+        drawn = (weights.flatten() / torch.empty_like(weights).flatten().exponential_()).argsort(descending=True)
+        drawn = drawn[torch.arange(self.batch_size, device=self.device) % len(drawn), None]
+        patients, slices = (
+            drawn // weights.shape[1],
+            drawn % weights.shape[1] + torch.arange(thickness, device=self.device),
+        )
         return images[patients, slices].float(), labels[patients, slices[:, NEIGHBOURS:-NEIGHBOURS]].float()

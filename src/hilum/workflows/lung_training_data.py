@@ -11,6 +11,7 @@ import cc3d
 import numpy as np
 import torch
 
+import hilum
 from hilum.chest.lung_grid import check_hounsfield, resize, shrink_to_body
 from hilum.chest.lung_rules import Corrections, label_lungs
 from hilum.chest.lung_sides import assign_sides
@@ -140,7 +141,8 @@ class LungTrainingData:
     def _prepare(self, scan: LabelledScan, corrections: Corrections) -> Path:
         files = [hashlib.sha256(path.read_bytes()).digest() for path in (scan.label_file, scan.tumour_file) if path]
         recipe = (scan.study.fingerprint, files, scan.structures, self.lung_values, corrections, self.spacing_mm)
-        path = self.cache_dir / f"{scan.study.case}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}{SUFFIX}"
+        digest = hashlib.sha256(repr((hilum.__version__, recipe)).encode()).hexdigest()[:8]
+        path = self.cache_dir / f"{scan.study.case}-{digest}{SUFFIX}"
         if not path.exists():
             ct = read_scan(scan.study)
             check_hounsfield(ct.volume)

@@ -33,9 +33,13 @@ def rescan(hounsfield: torch.Tensor, lung: torch.Tensor, spacing_mm: float) -> P
 
 
 def _vary_contrast(hounsfield: torch.Tensor, lung: torch.Tensor) -> torch.Tensor:
-    """Fade or strengthen contrast medium and bone, and let some soft tissue around the lungs enhance."""
-    gain = (random.uniform(-0.7, 0.7) + smooth_noise(hounsfield, 30) * 0.2).clamp(min=-0.9)
+    """Fade or strengthen contrast medium, bone and fat, and let some soft tissue around the lungs enhance."""
+    gain = (random.uniform(-0.9, 0.6) + smooth_noise(hounsfield, 30) * 0.2).clamp(min=-0.9)
     hounsfield = hounsfield + (hounsfield - 50).clamp(0, 250) * gain
+    if chance(0.3):
+        # A wasted or oedematous patient has no fat planes to tell the organs apart.
+        fat = edge(blur(hounsfield) + 170, 60) * (1 - lung)
+        hounsfield = hounsfield + fat * (20 - hounsfield).clamp(0, 130) * random.uniform(0.3, 0.9)
     if chance(0.35):
         organs = edge(smooth_noise(hounsfield, random.uniform(10, 30)) - random.uniform(0, 1), 0.3) * (1 - lung)
         hounsfield = hounsfield + organs * edge(blur(hounsfield) - 5, 40) * log_uniform(20, 250)

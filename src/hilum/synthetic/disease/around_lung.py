@@ -14,16 +14,21 @@ def paint_effusion(chest: Chest) -> None:
     from_wall = blur(blur(from_back.lerp(chest.depth.clamp(min=0), random.uniform(0, 0.6))))
     for sign in random.choice([(-1,), (1,), (-1, 1)]):
         normal = (random.uniform(-0.4, 0), 1, 0)
-        level = chest.point_at_level(normal, random.uniform(0.3, 0.85))
-        meniscus = random.uniform(0.5, 3)
+        level = chest.point_at_level(normal, random.uniform(0.3, 0.88))
+        meniscus = log_uniform(0.6, 6)
         inside = (chest.plane(level, normal) - meniscus * from_wall) / (1 + meniscus)
-        inside += chest.noise(45) * random.uniform(0, 1.5)
+        is_loculated = chance(0.3)
+        inside += chest.noise(50) * (random.uniform(3, 7) if is_loculated else random.uniform(0, 1.5))
         side = chest.one_side(sign)
-        if chance(0.5):
+        if chance(0.6):
+            squeezed = edge(inside + random.uniform(5, 30) + chest.noise(25) * 8, 25) * random.uniform(0.15, 0.6)
+            squeezed *= 1 + chest.noise(random.uniform(3, 8)) * random.uniform(0.1, 0.5)
+            chest.fill(squeezed.clamp(0, 1) * side, chest.hounsfield.clamp(min=40))
+        if chance(0.35):
             collapsed = inside + random.uniform(-3, 8) + chest.noise(30) * 6 + chest.noise(5) * 1.5
             bronchi = edge(chest.hounsfield + 550, 400) * edge(chest.depth - 5) * random.uniform(0, 600)
             chest.fill(edge(collapsed, 4) * side, chest.tissue(40, 100) - bronchi)
-        chest.fill(edge(inside, 1.5) * side, chest.tissue(-3, 18, mottle=3), is_lung=False)
+        chest.fill(edge(inside, 1.5) * side, chest.tissue(-5, 24, mottle=6), is_lung=False)
 
 
 def paint_pneumothorax(chest: Chest) -> None:
@@ -35,9 +40,35 @@ def paint_pneumothorax(chest: Chest) -> None:
     chest.fill(edge(inside, 1.5) * side, chest.tissue(-1005, -985, mottle=0), is_lung=False)
 
 
+def unfold_aorta(chest: Chest) -> None:
+    """A wide, winding aorta that bulges into the left lung: as dense as a tumour, but a smooth tube."""
+    points, radius = chest.lung_points, random.uniform(12, 21)
+    level = chest.point_at_level((0, 1, 0), random.uniform(0.66, 0.9))[1]
+    beside = points[(np.abs(points[:, 1] - level) < 20) & (points[:, 2] > points[:, 2].mean()), 2]
+    if not beside.size:
+        return
+    top = np.percentile(points[:, 0], 99.5) - random.uniform(30, 65)
+    arch = np.array([top, level, np.percentile(beside, 4) + random.uniform(-6, 14)])
+    up, back, left = chest.offsets(arch)
+    back, left = (line + (up / random.uniform(30, 70) + random.uniform(0, 6.3)).sin() * 7 for line in (back, left))
+    # Below the arch it runs straight down; the arch itself bends forwards and to the middle.
+    bend = random.uniform(20, 35)
+    left = left + (-back).clamp(0, 70) * random.uniform(0.2, 0.7) * edge(up + bend, bend)
+    along = torch.hypot((up + bend).clamp(min=0), back + bend) - bend
+    along = torch.where((back > -bend) | (up > -bend), along, 99)
+    inside = radius - torch.hypot(along, left)
+    stalk = torch.minimum(radius * random.uniform(0.4, 1) - along.abs(), torch.minimum(-left, left + 35))
+    blood = chest.tissue(28, 55, mottle=3) if chance(0.75) else chest.tissue(90, 350, mottle=6)
+    if chance(0.3):
+        blood = blood + edge(2.5 - inside) * edge(chest.noise(6) - 1.6, 0.4) * 400
+    chest.fill(edge(torch.maximum(inside, stalk)) * chest.one_side(1), chest.tissue(-90, 35), is_lung=False)
+    is_free = edge(250 - chest.hounsfield, 100) * edge(chest.hounsfield + 400, 200)
+    chest.hounsfield = chest.hounsfield.lerp(blood, edge(inside) * is_free * (1 - chest.lung))
+
+
 def remove_lung(chest: Chest, sign: int) -> None:
     """The space after pneumonectomy: fluid in a rind, sometimes under air."""
-    content = chest.tissue(0, 45, mottle=5)
+    content = chest.tissue(0, 42, mottle=5)
     if chance(0.6):
         content = content.lerp(chest.tissue(30, 70), edge(random.uniform(2, 8) - chest.depth))
     if chance(0.15):
@@ -47,19 +78,16 @@ def remove_lung(chest: Chest, sign: int) -> None:
 
 
 def raise_diaphragm(chest: Chest) -> None:
-    """A dome that rises into the lung, over a stomach or bowel full of gas, or over solid organs."""
+    """A dome that rises into the lung, over a stomach or bowel full of gas."""
     radii = np.array([random.uniform(35, 85), random.uniform(45, 85), random.uniform(40, 70)])
     centre = chest.point_on_dome() + np.array([random.uniform(-0.9, 0.1) * radii[0], 0, 0])
     beneath_lung = blur(blur(chest.space.flip(0).cummax(dim=0).values.flip(0)))
     inside = chest.ellipsoid(centre, radii) + chest.noise(45) * 3
     dome = edge(inside) * chest.side_of(centre)
-    organs = chest.tissue(30, 110, mottle=4)
-    if chance(0.7):
-        organs = organs.lerp(chest.tissue(-115, -85), edge(chest.noise(25) + random.uniform(-0.5, 1), 0.15))
+    is_fat = edge(chest.noise(25) + random.uniform(-0.5, 1), 0.15)
+    organs = chest.tissue(30, 110, mottle=4).lerp(chest.tissue(-115, -85), is_fat)
     chest.fill(dome, organs, is_lung=False)
-    if chance(0.85):
-        room = torch.minimum(inside - random.uniform(2, 7), (beneath_lung - 0.8) * 15)
-        _fill_with_gas(chest, room, centre)
+    _fill_with_gas(chest, torch.minimum(inside - random.uniform(2, 7), (beneath_lung - 0.8) * 15), centre)
 
 
 def distend_bowel(chest: Chest) -> None:

@@ -11,7 +11,7 @@ from hilum.synthetic.disease.chest import Chest, blur, chance, edge, log_uniform
 def paint_mass(chest: Chest) -> None:
     """A lobulated tumour up to 12 cm across, which ends where it meets chest wall, mediastinum or diaphragm."""
     radius = random.uniform(18, 58) if chance(0.75) else random.uniform(5, 20)
-    centre = chest.point_in_lung()
+    centre = chest.point_on_dome() + (radius / 2, 0, 0) if chance(0.15) else chest.point_in_lung()
     inside = chest.ellipsoid(centre, radius * np.random.uniform(0.7, 1.3, 3))
     for _ in range(random.randrange(3)):
         lobe = chest.ellipsoid(centre + np.random.normal(0, radius / 2, 3), radius * np.random.uniform(0.4, 0.9, 3))
@@ -22,7 +22,7 @@ def paint_mass(chest: Chest) -> None:
     if chance(0.4):
         spicules = (chest.noise(3.5) * 0.3 + random.uniform(0.1, 0.6)).clamp(0, 1)
         opacity = torch.maximum(opacity, spicules * (inside.clamp(max=0) / random.uniform(3, 14)).exp())
-    tissue = chest.tissue(15, 65, mottle=18)
+    tissue = chest.tissue(20, 65, mottle=18)
     if chance(0.3):
         necrosis = edge(inside - radius * 0.3 + chest.noise(10) * 4, 8)
         tissue = tissue.lerp(chest.tissue(0, 25), necrosis)
@@ -38,10 +38,13 @@ def paint_lobar_consolidation(chest: Chest) -> None:
     centre = chest.point_in_lung()
     normal = np.random.normal(0, 0.35, 3) + random.choice([(-0.7, 0.7, 0), (-0.7, 0.7, 0), (0.7, -0.7, 0), (1, 0, 0)])
     fissure = edge(chest.plane(centre, normal) + chest.noise(50) * 6 + random.uniform(-15, 15), 3)
-    extent = chest.ellipsoid(centre + 30 * normal, np.random.uniform(45, 130, 3))
+    extent = chest.ellipsoid(centre + 30 * normal, np.random.uniform(45, 130, 3) * (2 if chance(0.3) else 1))
     ragged = extent + chest.noise(16) * random.uniform(4, 14) + chest.noise(5) * random.uniform(2, 8)
     opacity = fissure * edge(ragged, random.uniform(3, 25)) * chest.side_of(centre)
-    _consolidate(chest, opacity)
+    if chance(0.25):
+        chest.fill(opacity, chest.tissue(30, 80))  # Behind a blocked bronchus, no air is left.
+    else:
+        _consolidate(chest, opacity)
 
 
 def paint_dependent_consolidation(chest: Chest) -> None:
@@ -92,7 +95,7 @@ def paint_emphysema(chest: Chest) -> None:
 
 def _consolidate(chest: Chest, opacity: torch.Tensor) -> None:
     vessels = edge(chest.hounsfield + 600, 400) * edge(chest.depth - 5)
-    tissue = chest.tissue(15, 75)
+    tissue = chest.tissue(28, 75)
     if chance(0.35):
         tissue = tissue + vessels * random.uniform(40, 250)
     if chance(0.75):

@@ -23,6 +23,7 @@ PAINTERS = {
     "second_mass": in_lung.paint_mass,
     "pneumothorax": around_lung.paint_pneumothorax,
     "effusion": around_lung.paint_effusion,
+    "unfolded_aorta": around_lung.unfold_aorta,
     "raised_diaphragm": around_lung.raise_diaphragm,
     "distended_bowel": around_lung.distend_bowel,
 }
