@@ -9,6 +9,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pydicom
+from monai.transforms import LoadImage
 from pydicom.encaps import encapsulate
 from timing import DATA, median_seconds, print_table, run_process
 
@@ -40,8 +41,6 @@ def copy_series(folder: Path) -> dict[str, Path]:
 
 def time_reading(name: str, folder: Path) -> list[object]:
     """From a folder's path to Hounsfield units with their geometry, finding and sorting included."""
-    from monai.transforms import LoadImage  # late: see the remark on memory in main
-
     readers = [partial(LoadImage(reader=reader), folder) for reader in ("ITKReader", "PydicomReader")]
     itk, other = (median_seconds(read, repeats=3, warm_up=0) for read in readers)
     ours = median_seconds(partial(read_only_scan, folder))
@@ -67,7 +66,6 @@ def grow_export(folder: Path, first: int, last: int) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
-        # First, because a child's peak memory is never reported as less than its parent's was when it started.
         export, rows = Path(scratch, "export"), []
         export.mkdir()
         for first, last in ((0, 5_000), (5_000, 20_000)):
