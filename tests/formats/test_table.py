@@ -38,6 +38,12 @@ def test_a_table_may_have_no_header_and_gaps(tmp_path):
     np.testing.assert_equal(table.numbers(1), [np.nan, 5, 6, 7])
 
 
+@pytest.mark.parametrize("first_row", ["0,NaN", "0,#DIV/0!", "about 0,4"])
+def test_a_flawed_first_row_is_still_data(tmp_path, first_row):
+    table = table_of(tmp_path, f"time,force (mN)\n{first_row}\n1,5\n2,6\n3,7\n")
+    assert (table.header, len(table.rows)) == (["time", "force (mN)"], 4)
+
+
 def test_workbook(tmp_path):
     workbook = openpyxl.Workbook()
     for row in [["Results"], [], [None, "group", "score"], [None, "a", 1.5], [None, "b", 2]]:

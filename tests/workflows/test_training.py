@@ -7,7 +7,7 @@ from torch import nn
 from hilum.core.errors import RefusedError, UsageError
 from hilum.evaluators.validator import Validator
 from hilum.runtime.compute import Compute
-from hilum.runtime.weights import load_weights, read_card
+from hilum.runtime.weights import load_weights, read_card, save_weights
 from hilum.workflows.recipe import Recipe
 from hilum.workflows.training import SupervisedObjective, Trainer
 
@@ -51,6 +51,12 @@ def test_learns_and_stores_weights_with_their_card(tmp_path):
     assert learnt.weight.flatten().tolist() == pytest.approx([1, 1, 1], abs=0.05)
     assert read_card(tmp_path / "model.pt").settings == {"labels": ["a"]}
     assert "<img" in (tmp_path / "curves.html").read_text()
+
+
+def test_fine_tuned_weights_keep_their_parents_terms(tmp_path):
+    save_weights(nn.Linear(3, 1), tmp_path / "parent.pt", {}, "Non-commercial.")
+    make_trainer(tmp_path / "run", 1, weights=tmp_path / "parent.pt").run()
+    assert read_card(tmp_path / "run" / "model.pt").terms == "CC BY Fine-tuned from weights under: Non-commercial."
 
 
 def test_resumes_after_an_interruption(tmp_path):

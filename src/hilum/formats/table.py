@@ -23,6 +23,7 @@ _SEPARATORS = "\t;|, "  # Earlier ones win a tie, since commas and spaces also o
 _LINES_TO_JUDGE = 200
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_MISSING = ("", "nan", "na", "n/a", "#n/a")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -71,7 +72,7 @@ class Table:
         return np.array([self._number(row.line, row.cells[column]) for row in self.rows], dtype=float)
 
     def _number(self, line: int, cell: str) -> float:
-        if cell.lower() in ("", "nan", "na", "n/a", "#n/a"):
+        if cell.lower() in _MISSING:
             return np.nan
         if not is_number(cell):
             raise InputError(self.source, f"line {line}: {cell[:40]!r} is not a plain number")
@@ -191,11 +192,18 @@ def _first_data_row(rows: list[Row], header_keys: set[str]) -> int:
     usual_numbers = Counter(sum(map(is_number, row.cells)) for row in head[len(head) // 2 :]).most_common(1)[0][0]
     if usual_numbers:
         start = next(index for index, row in enumerate(head) if sum(map(is_number, row.cells)) >= usual_numbers)
-        # Rows with a gap may come first; they are data, not a header.
-        while start and all(is_number(cell) or not cell for cell in head[start - 1].cells):
+        while start and _is_flawed_data(head[start - 1], head[start - 2] if start > 1 else None, usual_width):
             start -= 1
         return start
     return next(index for index, row in enumerate(head) if _filled(row) >= usual_width) + 1
+
+
+def _is_flawed_data(row: Row, above: Row | None, usual_width: int) -> bool:
+    """A first row with a gap or a dirty cell must not pass for the header."""
+    if all(is_number(cell) or cell.lower() in _MISSING for cell in row.cells):
+        return True
+    has_header_above = above is not None and _filled(above) >= usual_width and not any(map(is_number, above.cells))
+    return is_number(row.cells[0]) or (has_header_above and any(map(is_number, row.cells)))
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None) -> None:

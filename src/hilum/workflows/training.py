@@ -20,7 +20,7 @@ from hilum.core.errors import RefusedError, UsageError
 from hilum.evaluators.validator import Batch, Validator
 from hilum.runtime.compute import Compute
 from hilum.runtime.encoders import load_pretrained_encoders
-from hilum.runtime.weights import load_for_fine_tuning, save_weights
+from hilum.runtime.weights import Card, load_for_fine_tuning, read_card, save_weights
 from hilum.workflows.console import progress_bar, say
 from hilum.workflows.recipe import Recipe, seed_everything
 from hilum.workflows.training_record import (
@@ -128,6 +128,7 @@ class Trainer(SupervisedTrainer):
             raise UsageError("started by torchrun: add multi_gpu_train.json to the config files")
         if weights is not None:
             load_for_fine_tuning(network, weights)
+            settings, terms = _with_ancestry(settings, terms, read_card(weights))
         elif pretrained:
             load_pretrained_encoders(network, encoder_dir)
         compute.prepare(network)
@@ -265,6 +266,15 @@ class Trainer(SupervisedTrainer):
             self._checkpointed = time.monotonic()
         if keep:
             save_weights(self.average, self.output_dir / "model.pt", self.settings, self.terms)
+
+
+def _with_ancestry(settings: dict[str, Any], terms: str, parent: Card) -> tuple[dict[str, Any], str]:
+    """Fine-tuned weights stay under their parent's terms, and have `seen` what their parent saw."""
+    if "seen" in settings:
+        settings = settings | {"seen": sorted({*settings["seen"], *parent.settings.get("seen", ())})}
+    if terms in parent.terms:
+        return settings, parent.terms
+    return settings, terms if parent.terms in terms else f"{terms} Fine-tuned from weights under: {parent.terms}"
 
 
 def _endless(data_loader: Iterable[Batch]) -> Iterator[Batch]:
