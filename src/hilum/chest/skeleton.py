@@ -1,0 +1,179 @@
+"""Centrelines of tubes. A wave runs through the voxels from the root; each connected piece of its front is a node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from hilum.chest.forest import Forest
+from hilum.core.anatomy import Branch
+from hilum.core.volume import Geometry
+
+STEPS = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
+"""One of each opposite pair among a voxel's 26 neighbours."""
+
+FRONT_VOXELS = 2.0
+"""Thickness of a front; more than a voxel's diagonal, so that a front holds together."""
+
+
+@dataclass(frozen=True, eq=False)
+class VoxelGraph:
+    """The voxels of a mask, as flat indices, and the pairs of them that touch (as positions in `voxels`)."""
+
+    geometry: Geometry
+    voxels: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, mask: np.ndarray, geometry: Geometry) -> VoxelGraph:
+        voxels = np.flatnonzero(mask)
+        # A spare plane, row and column keep neighbours from wrapping round the edges.
+        depth, height, width = np.add(mask.shape, 2)
+        strides = np.array([height * width, width, 1])
+        padded = strides @ (np.array(np.unravel_index(voxels, mask.shape)) + 1)
+        numbers = np.zeros(depth * height * width, np.int32)
+        numbers[padded] = np.arange(1, len(voxels) + 1)
+        neighbours = numbers[padded[:, None] + STEPS @ strides]
+        first, step = np.nonzero(neighbours)
+        lengths = np.linalg.norm(STEPS * geometry.spacing, axis=1)
+        return cls(geometry, voxels, first.astype(np.int32), neighbours[first, step] - 1, lengths[step])
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self.geometry.to_patient(np.transpose(np.unravel_index(self.voxels, self.geometry.shape)))
+
+    def subset(self, kept: np.ndarray) -> VoxelGraph:
+        numbers = np.cumsum(kept, dtype=np.int32) - 1
+        edges = kept[self.first] & kept[self.second]
+        first, second = numbers[self.first[edges]], numbers[self.second[edges]]
+        return VoxelGraph(self.geometry, self.voxels[kept], first, second, self.lengths[edges])
+
+    def _matrix(self, weights: np.ndarray, edges: np.ndarray | slice = slice(None)) -> sparse.csr_array:
+        size = len(self.voxels)
+        starts = np.concatenate([[0], np.cumsum(np.bincount(self.first[edges], minlength=size))]).astype(np.int32)
+        return sparse.csr_array((weights[edges], self.second[edges], starts), shape=(size, size))
+
+    def shortest_paths(self, roots: np.ndarray, costs: np.ndarray | None = None) -> tuple[np.ndarray, Forest]:
+        """Each voxel's distance from the nearest root, at `costs` a millimetre, and the paths; inf where cut off."""
+        weights = self.lengths if costs is None else self.lengths * (costs[self.first] + costs[self.second]) / 2
+        distances, parents, _ = csgraph.dijkstra(
+            self._matrix(weights), directed=False, indices=roots, min_only=True, return_predecessors=True
+        )
+        return distances, Forest(parents)
+
+    def components(self, joined: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """For each voxel, the number of the piece that the `joined` pairs make it part of."""
+        return csgraph.connected_components(self._matrix(self.lengths, joined), directed=False)[1]
+
+    def paint(self, values: np.ndarray) -> np.ndarray:
+        """A uint8 array of the whole grid with `values` at these voxels."""
+        array = np.zeros(self.geometry.shape, np.uint8)
+        array.ravel()[self.voxels] = values
+        return array
+
+
+@dataclass(frozen=True, eq=False)
+class Skeleton:
+    """Centreline nodes about 2 mm apart.
+
+    Attributes:
+        points: (N, 3) in LPS mm.
+        radii: Of a circle with the tube's cross-section, in mm.
+        graph: The tube's voxels; `owners` gives the node of each.
+    """
+
+    forest: Forest
+    points: np.ndarray
+    radii: np.ndarray
+    graph: VoxelGraph
+    owners: np.ndarray
+
+    @classmethod
+    def trace(cls, graph: VoxelGraph, roots: np.ndarray) -> Skeleton:
+        """The skeleton of the voxels that are connected to `roots` (positions in the graph)."""
+        distances, paths = graph.shortest_paths(roots)
+        reached = np.isfinite(distances)
+        thickness = FRONT_VOXELS * graph.geometry.spacing.max()
+        fronts = np.where(reached, distances, -thickness) // thickness
+        pieces = graph.components(fronts[graph.first] == fronts[graph.second])
+        by_distance = np.argsort(distances)[: reached.sum()]
+        numbers, first_seen = np.unique(pieces[by_distance], return_index=True)
+        node_of_piece = np.zeros(pieces.max() + 1, int)
+        node_of_piece[numbers] = np.arange(len(numbers))
+        owners = node_of_piece[pieces]
+        entries = paths.parents[by_distance[first_seen]]
+        parents = np.where(entries < 0, -1, owners[np.maximum(entries, 0)])
+
+        graph, owners = graph.subset(reached), owners[reached]
+        counts = np.bincount(owners)
+        points = np.stack([np.bincount(owners, axis) for axis in graph.points.T], axis=1) / counts[:, None]
+        radii = np.sqrt(counts * graph.geometry.voxel_ml * 1000 / thickness / np.pi)
+        return cls(Forest(parents), points, radii, graph, owners)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """Millimetres from each node's parent to it."""
+        return np.linalg.norm(self.points - self.points[self.forest.upstream], axis=1)
+
+    @cached_property
+    def reach(self) -> np.ndarray:
+        """Millimetres from each node's parent, through it, to its farthest tip."""
+        return self.forest.best_path(self.steps)
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """Unit vectors along the tube, outwards, taken over two nodes each way."""
+        onward = np.arange(len(self.forest))
+        trunk = np.flatnonzero(self.forest.heaviest_children(self.reach) & (self.forest.parents >= 0))
+        onward[self.forest.parents[trunk]] = trunk
+        back = self.forest.upstream
+        return unit(self.points[onward[onward]] - self.points[back[back]])
+
+    def node_means(self, values: np.ndarray) -> np.ndarray:
+        """The mean over each node of a value given for each voxel."""
+        return np.bincount(self.owners, values) / np.bincount(self.owners)
+
+    def without(self, nodes: np.ndarray, *, keep_voxels: bool) -> Skeleton:
+        """The skeleton less `nodes` and all beyond them; their voxels go, or pass to the node that they left."""
+        kept = ~self.forest.spread(nodes, np.logical_or)
+        heirs = self.forest.inherit(np.cumsum(kept) * kept) - 1
+        parents = self.forest.parents[kept]
+        voxels = (heirs >= 0 if keep_voxels else kept)[self.owners]
+        return Skeleton(
+            Forest(np.where(parents < 0, -1, heirs[parents])),
+            self.points[kept],
+            self.radii[kept],
+            self.graph if voxels.all() else self.graph.subset(voxels),
+            heirs[self.owners[voxels]],
+        )
+
+    def without_spurs(self, length_mm: float) -> Skeleton:
+        """The skeleton less side branches that stand out from their parent's wall by under `length_mm`."""
+        side = ~self.forest.heaviest_children(self.reach)
+        return self.without(side & (self.reach < length_mm + self.radii[self.forest.upstream]), keep_voxels=True)
+
+    def branches(self, labels: np.ndarray, names: Mapping[int, str]) -> tuple[Branch, ...]:
+        """The stretches between forks, each named by the label of its last node."""
+        children = self.forest.children
+        found: list[Branch] = []
+        waiting: list[tuple[int | None, list[int]]] = [(None, [root]) for root in np.flatnonzero(self.forest.parents < 0)]
+        for parent, nodes in waiting:
+            while len(children[nodes[-1]]) == 1:
+                nodes.append(children[nodes[-1]][0])
+            waiting.extend((len(found), [nodes[-1], child]) for child in children[nodes[-1]])
+            generation = 0 if parent is None else found[parent].generation + 1
+            found.append(Branch(parent, names[labels[nodes[-1]]], generation, self.points[nodes], self.radii[nodes]))
+        return tuple(found)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Vectors (..., 3) scaled to length one; a zero stays zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
