@@ -1,5 +1,7 @@
+import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -35,6 +37,28 @@ def bundles_dir():
     return ROOT / "monai_bundles"
 
 
+@pytest.fixture(scope="session")
+def phantom():
+    from hilum.synthetic.phantom import make_phantom
+
+    return make_phantom()
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    """What `hilum demo` writes; made once, however many processes run the tests."""
+    from filelock import FileLock
+
+    from hilum.workflows.demo import run_demo
+
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own) / "demo"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "index.html").exists():
+            run_demo(folder)
+    return folder
+
+
 @pytest.fixture
 def hilum(capsys):
     """Runs the command in this process: `status, output = hilum("lung", path, "-o", out)`."""
@@ -47,3 +71,14 @@ def hilum(capsys):
         return stop.value.code or 0, captured.out + captured.err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def gltf_errors(program):
+    """The errors that the Khronos validator finds in a file."""
+    node = program("node")
+    if subprocess.run([node, "-e", "require('gltf-validator')"], capture_output=True, cwd=ROOT).returncode:
+        unavailable("the glTF validator is not installed: npm install --no-save gltf-validator")
+    script = """require('gltf-validator').validateBytes(new Uint8Array(fs.readFileSync(process.argv[1])))
+        .then(report => console.log(JSON.stringify(report.issues.messages.filter(issue => issue.severity == 0))))"""
+    return lambda path: json.loads(subprocess.check_output([node, "-e", script, path], cwd=ROOT))
