@@ -1,102 +1,125 @@
-"""Tells arteries from veins: an artery runs beside a bronchus, a vein runs alone, and each keeps its kind outwards."""
+"""Tells arteries from veins.
+
+Three things are weighed at once: each bronchus has an artery beside it; a vessel keeps its kind along its length;
+and two vessels that pass close to each other are mostly of opposite kinds, since neither tree crosses itself.
+"""
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
+from scipy.sparse.linalg import spsolve
 from scipy.spatial import KDTree
 
-from hilum.chest.filters import erode, smooth
+from hilum.chest.airways import Airways
 from hilum.chest.forest import Forest
-from hilum.chest.skeleton import Skeleton, VoxelGraph, unit
+from hilum.chest.grid import values_at
+from hilum.chest.skeleton import Skeleton, spokes, unit
+from hilum.chest.vessel_tree import VesselTree
+from hilum.core.volume import Volume
 
-P=dict(p=5,C=40,k=4,neg=0.6,und=1.0,loc=0.5,bes=1,R=5,lam=0.5,it=10,T=10,rr=5)
+P = dict(C=30,fork=.4,k=4,und=1.0,loc=0.5,bes=1,R=6,lam=1.0,it=8,T=10,stiff=2,mu=0.002,big=0.75,sm=4)
+DEBUG={}
 
-def classify(mask, blurred, lungs, airways: Skeleton, walls):
-    graph = VoxelGraph.of(mask, airways.graph.geometry)
-    bulk = smooth(mask.view(np.uint8) * np.uint8(255), 1.8).ravel()[graph.voxels] / 255
-    calibre = np.clip((blurred.ravel()[graph.voxels] + 950) / 950, 0.05, 1) * (0.5 + bulk) / 1.5
-    central = airways.points[airways.radii > 2.5]
-    from_hilum = KDTree(central).query(graph.points)[0]
-    edge = ~erode(lungs, 2).ravel()[graph.voxels]
-    roots = edge & (from_hilum < 35) & (calibre > 0.7)
-    cand=np.flatnonzero(roots)
-    pr=KDTree(graph.points[cand]).query_pairs(P['rr'],output_type='ndarray')
-    roots[cand[np.where(calibre[cand[pr[:,0]]]<calibre[cand[pr[:,1]]],pr[:,0],pr[:,1])]]=False
-    pieces = graph.components()
-    rooted = np.bincount(pieces, roots) > 0
-    order = np.argsort(from_hilum - 30 * calibre)
-    best = order[np.unique(pieces[order], return_index=True)[1]]
-    roots[best[~rooted]] = True
-    distances, paths = graph.shortest_paths(np.flatnonzero(roots), calibre ** -P["p"])
-    reach = paths.best_path(np.ones(len(paths)))
-    isaxis = paths.gather((reach >= 3+6*bulk) | (paths.parents < 0),np.logical_or)
-    axis=np.flatnonzero(isaxis)
-    onward = np.arange(len(paths))
-    trunk = np.flatnonzero(paths.heaviest_children(reach) & (paths.parents >= 0))
-    onward[paths.parents[trunk]] = trunk
-    directions = unit(graph.points[onward[onward[onward[axis]]]] - graph.points[paths.ancestors(3)[axis]])
-    points = graph.points[axis]
-    radii = 0.8 + 2.6 * bulk[axis] ** 1.5
-    number=np.cumsum(isaxis)-1
-    tree=Forest(np.where(paths.parents[axis]<0,-1,number[paths.parents[axis]]))
-    cal=calibre[axis]
-    small = airways.radii < 4
-    kd=KDTree(points)
-    gap, nearest = kd.query(airways.points[small], k=40)
-    gap = gap - airways.radii[small][:,None] - radii[nearest]
-    parallel = np.abs(np.einsum("ni,nki->nk", airways.directions[small], directions[nearest]))
-    fit = np.exp(-np.maximum(gap-1,0)/1.5) * np.clip((parallel - 0.7) / 0.25, 0, 1)*np.clip(cal[nearest]/.4,0,1)**2
-    fit = fit**2/(np.sum(fit**2,axis=1,keepdims=True)+.1)
-    beside=np.bincount(nearest.ravel(),fit.ravel(),len(axis))*2
-    across = unit(np.cross(directions, np.eye(3)[np.abs(directions).argmin(axis=1)]))
-    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)[:, None, None]
-    spokes = np.cos(angles) * across + np.sin(angles) * np.cross(directions, across)
-    along = np.array([-3,-1.5, 0, 1.5,3])[:, None, None, None, None] * directions
-    rr = (radii + np.array([1.0,2.0])[:,None])[:,None,:,None]
-    idx = graph.geometry.to_index(points + rr * spokes + along)
-    w = np.minimum(ndimage.map_coordinates(walls, np.moveaxis(idx, -1, 0), order=0),300).mean(axis=0).max(axis=(0,1))
-    local = np.zeros(len(axis))
-    bins = np.minimum((cal*12).astype(int),10)
-    for b in np.unique(bins):
-        k=bins==b; local[k]=(np.argsort(np.argsort(w[k]))+.5)/k.sum()*2-1
-    weight = np.clip((cal - 0.15) / 0.3, 0, 1)
-    cells=tuple(((points-points.min(axis=0))//5).astype(int).T)
-    def around(v,sig=2.0):
-        a=np.zeros(np.max(cells,axis=1)+1); np.add.at(a,cells,v); return ndimage.gaussian_filter(a,sig)[cells]
-    def centred(v,w): return v-w*around(v)/(around(w)+1e-6)
-    beside=centred(beside,np.clip((cal-.25)/.3,0,1)); local=centred(local*weight,weight)
-    evidence=P['bes']*beside+P['loc']*local
-    neck = cal / tree.gather(cal, np.maximum)
-    coupling = P["C"] * neck ** P["k"] * np.clip(cal/.5,0,1)
-    # rivals
-    pairs=kd.query_pairs(P['R'],output_type='ndarray')
-    depth=tree.spread(np.ones(len(tree)))
-    a,b=pairs.T.copy()
-    for _ in range(40):
-        deeper=depth[a]>depth[b]; same=a==b
-        a=np.where(deeper&~same,tree.upstream[a],a); b=np.where(~deeper&~same,tree.upstream[b],b)
-    pairs=pairs[(a!=b)&(cal[pairs].min(axis=1)<.6)]
-    deg=np.bincount(pairs.ravel(),minlength=len(axis))
-    pw=1/np.sqrt(deg[pairs].prod(axis=1))
-    from scipy import sparse
-    from scipy.sparse.linalg import cg
-    Rv=sparse.coo_array((pw,tuple(pairs.T)),shape=(len(axis),)*2).tocsr(); Rv=Rv+Rv.T
-    # damped mean field
-    x=np.zeros(len(axis))
-    for it in range(int(P['it'])):
-        bel=_beliefs(tree,evidence-P['lam']*(Rv@x),coupling)
-        x=0.7*x+0.3*np.tanh(bel/P['T'])
-    s_=np.sign(bel); 
-    print('axis',len(axis),'opposite',(pw*(s_[pairs].prod(axis=1)<0)).sum()/pw.sum(),'bes',(s_*beside).sum()/np.abs(beside).sum(),'loc',(s_*local).sum()/np.abs(local).sum())
-    heirs=paths.inherit(np.where(isaxis,number+1,0))-1
-    return graph, bel[heirs], evidence, roots, locals()
+def arterial_odds(vessels: VesselTree, airways: Airways) -> np.ndarray:
+    """For each node, log odds: positive for an artery, negative for a vein, near zero where nothing tells."""
+    tree, calibres = vessels
+    nodes = KDTree(tree.points)
+    directions = tree.directions(3)
+    escorting = _escorting(vessels, nodes, directions, airways.tree)
+    shadowed = _shadowed(vessels, directions, Volume(airways.walls, tree.graph.geometry))
+    # Both clues are stronger in some regions than in others, so each counts only against its surroundings.
+    expected = np.clip((calibres - 0.25) / 0.3, 0, 1) * np.clip((1 - calibres) / (1 - P["big"]), 0.1, 1)
+    weights = np.clip((calibres - 0.15) / 0.3, 0, 1)
+    escorting, shadowed = _centred(escorting, expected, tree.points), _centred(shadowed * weights, weights, tree.points)
+    evidence = P["bes"] * escorting + P["loc"] * shadowed
+    bonds, rivals = _bonds(vessels), _rivals(vessels, nodes)
+
+    leaning = _relaxed(tree.forest, evidence, bonds, rivals)
+    for _ in range(P["it"]):
+        odds = _beliefs(tree.forest, evidence - P["lam"] * (rivals @ leaning), bonds)
+        leaning = 0.7 * leaning + 0.3 * np.tanh(odds / P["T"])
+    DEBUG.update(locals())
+    return odds
 
 
-def _beliefs(tree: Forest, evidence: np.ndarray, coupling: np.ndarray) -> np.ndarray:
-    """Max-product belief propagation: log odds for each node, where a change of kind from its parent costs `coupling`."""
+def _escorting(vessels: VesselTree, nodes: KDTree, directions: np.ndarray, bronchi: Skeleton) -> np.ndarray:
+    """Each stretch of bronchus casts one vote, shared among the vessels that run close and parallel to it."""
+    tree, calibres = vessels
+    small = bronchi.radii < P["sm"]
+    distances, near = nodes.query(bronchi.points[small], k=list(range(1, min(40, nodes.n) + 1)))
+    gaps = distances - bronchi.radii[small, None] - tree.radii[near]
+    parallel = np.abs(np.einsum("ni,nki->nk", bronchi.directions()[small], directions[near]))
+    fit = np.exp(-np.maximum(gaps - 1, 0) / 1.5) * np.clip((parallel - 0.7) / 0.25, 0, 1)
+    fit = (fit * np.minimum(calibres[near] / 0.4, 1) ** 2) ** 2
+    votes = 2 * fit / (fit.sum(axis=1, keepdims=True) + 0.1)
+    return np.bincount(near.ravel(), votes.ravel(), nodes.n)
+
+
+def _shadowed(vessels: VesselTree, directions: np.ndarray, walls: Volume) -> np.ndarray:
+    """How clearly a walled lumen runs alongside, ranked from -1 to 1 among vessels of the same calibre."""
+    tree, calibres = vessels
+    around = spokes(directions)
+    clearest = np.zeros(len(calibres))
+    for gap_mm in (1.0, 2.0):
+        ring = tree.points + (tree.radii[:, None] + gap_mm) * around
+        along = [np.minimum(values_at(walls, ring + step_mm * directions), 300) for step_mm in (-3, -1, 1, 3)]
+        clearest = np.maximum(clearest, np.mean(along, axis=0).max(axis=0))
+    ranks = np.zeros(len(calibres))
+    classes = (calibres * 12).astype(int)
+    for members in (classes == value for value in np.unique(classes)):
+        ordered = np.sort(clearest[members])
+        below, up_to = (np.searchsorted(ordered, clearest[members], side) for side in ("left", "right"))
+        ranks[members] = (below + up_to) / len(ordered) - 1
+    return ranks
+
+
+def _centred(values: np.ndarray, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """`values` less what their `weights` would lead one to expect from the surrounding centimetre or two."""
+    cells = tuple(((points - points.min(axis=0)) // 5).astype(int).T)
+
+    def nearby(amounts: np.ndarray) -> np.ndarray:
+        sums = np.zeros(np.max(cells, axis=1) + 1, np.float32)
+        np.add.at(sums, cells, amounts)
+        return ndimage.gaussian_filter(sums, 2.0, truncate=3)[cells]
+
+    return values - weights * nearby(values) / (nearby(weights) + 1e-6)
+
+
+def _bonds(vessels: VesselTree) -> np.ndarray:
+    """What it costs a node to differ from its parent: little at a neck, a bend or a fork, where vessels may merely touch."""
+    tree, calibres = vessels
+    necks = calibres / tree.forest.gather(calibres, np.maximum)
+    behind, ahead = tree.chords(5)
+    straight = np.clip(((unit(behind) * unit(ahead)).sum(axis=1) + 0.1) / 0.9, 0.05, 1)
+    straight[~ahead.any(axis=1) | ~behind.any(axis=1)] = 1
+    forks = np.bincount(tree.forest.upstream, tree.reach > 15, len(calibres))[tree.forest.upstream] > 1
+    return P["C"] * necks ** P["k"] * np.minimum(calibres / 0.5, 1) * straight * np.where(forks, P["fork"], 1)
+
+
+def _rivals(vessels: VesselTree, nodes: KDTree) -> sparse.csr_array:
+    """Symmetric weights between nodes that are close in space but not along the tree."""
+    pairs = nodes.query_pairs(P["R"], output_type="ndarray")
+    pairs = pairs[vessels.calibres[pairs].min(axis=1) < 0.6]
+    pairs = pairs[~vessels.skeleton.forest.are_close(*pairs.T, steps=40)]
+    crowding = np.bincount(pairs.ravel(), minlength=nodes.n)[pairs].prod(axis=1)
+    one_way = sparse.csr_array((1 / np.sqrt(crowding), tuple(pairs.T)), shape=(nodes.n, nodes.n))
+    return one_way + one_way.T
+
+
+def _relaxed(tree: Forest, evidence: np.ndarray, bonds: np.ndarray, rivals: sparse.csr_array) -> np.ndarray:
+    """A first answer, from -1 to 1, by least squares; unlike a search, it cannot get stuck."""
+    joined = sparse.csr_array((P["stiff"] * bonds, (np.arange(len(tree)), tree.upstream)), shape=rivals.shape)
+    joined = joined + joined.T
+    system = sparse.diags_array(joined.sum(axis=1) + rivals.sum(axis=1) + P["mu"]) - joined + rivals
+    solution = spsolve(system.tocsc(), evidence, permc_spec="MMD_AT_PLUS_A")
+    return np.tanh(solution / (np.median(np.abs(solution)) + 1e-9))
+
+
+def _beliefs(tree: Forest, evidence: np.ndarray, bonds: np.ndarray) -> np.ndarray:
+    """Max-product belief propagation, which is exact on a tree."""
     beliefs = evidence.copy()
     for level in reversed(tree.levels):
-        np.add.at(beliefs, tree.parents[level], np.clip(beliefs[level], -coupling[level], coupling[level]))
+        np.add.at(beliefs, tree.parents[level], beliefs[level].clip(-bonds[level], bonds[level]))
     for level in tree.levels:
-        limit = coupling[level]
-        beliefs[level] += np.clip(beliefs[tree.parents[level]] - np.clip(beliefs[level], -limit, limit), -limit, limit)
+        limits = -bonds[level], bonds[level]
+        beliefs[level] += (beliefs[tree.parents[level]] - beliefs[level].clip(*limits)).clip(*limits)
     return beliefs

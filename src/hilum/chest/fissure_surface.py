@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -23,15 +23,22 @@ class Clues:
     Attributes:
         lung: Points of a regular grid, each standing for `point_mm3` of lung.
         bareness: For each of them, how much freer of vessels it is than usual.
-        above: Centrelines of the bronchi on the side that the normal points to; `below` are the others.
+        bronchi_above: Centrelines on the side that the normal points to; `bronchi_below` are the others.
     """
 
     lung: np.ndarray
     point_mm3: float
     bareness: np.ndarray
     fissures: FissurePoints
-    above: np.ndarray
-    below: np.ndarray
+    bronchi_above: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
+    bronchi_below: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
+
+    def above(self, surface: Surface) -> Clues:
+        """The clues above a border, less its own fissure and the gap between vessels along it."""
+        heights = surface.distances(self.lung)
+        bareness = self.bareness * np.clip((heights - 4) / 6, 0, 1)
+        fissures = self.fissures.subset(surface.distances(self.fissures.points) > 4)
+        return Clues(self.lung[heights > 0], self.point_mm3, bareness[heights > 0], fissures)
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,11 @@ def seen_share(surface: Surface, clues: Clues) -> float:
     return float((counts[crossed] >= 5).mean()) if crossed.size else 0.0
 
 
+def bare_share(surface: Surface, clues: Clues) -> float:
+    on = (np.abs(surface.distances(clues.lung)) < LAYER_MM) & (clues.bareness != 0)
+    return float(clues.bareness[on].mean()) if on.any() else 0.0
+
+
 def _costs(surface: Surface, clues: Clues, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cost of moving each cell of the surface by each offset, and how much of the cell is then in the lung."""
     shape = (*surface.heights.shape, len(offsets))
@@ -113,7 +125,7 @@ def _costs(surface: Surface, clues: Clues, offsets: np.ndarray) -> tuple[np.ndar
     facing = np.clip((surface.agreement(clues.fissures) - 0.6) / 0.25, 0, 1)
     trust = np.minimum(clues.fissures.patch_sizes / 400, 1) ** 0.5
     fissure = blur(np.minimum(tally(clues.fissures.points, facing * trust)[0] / CELL_MM**2, 1), 0.8)
-    wrong = np.cumsum(tally(clues.above, None)[0], axis=2) + np.cumsum(tally(clues.below, None)[0][..., ::-1], axis=2)[..., ::-1]
+    wrong = np.cumsum(tally(clues.bronchi_above, None)[0], axis=2) + np.cumsum(tally(clues.bronchi_below, None)[0][..., ::-1], axis=2)[..., ::-1]
     return P["air"] * blur(wrong, 1) - P["ves"] * bareness - P["fis"] * fissure, inside
 
 

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
+from hilum.chest.filters import largest_near
+from hilum.core.lung_mask import SIDES
 from hilum.core.volume import Box, Geometry, Volume, bounding_box
 
 MARGIN_MM = 10.0
+LONE_LUNG_MARGIN_MM = 70.0
+"""Sideways, to take in the trachea, which is drawn towards a missing lung."""
 HOUNSFIELD_RANGE = (-1024, 1000)
 
 
@@ -29,12 +32,18 @@ class WorkingGrid:
     geometry: Geometry
 
     @classmethod
+    def over(cls, volume: Volume, box: Box, spacing_mm: float) -> WorkingGrid:
+        """A grid over `box` of the canonical `volume`."""
+        cropped = volume.canonical().geometry.crop(box)
+        return cls(volume.geometry, box, respaced(cropped, spacing_mm))
+
+    @classmethod
     def around(cls, lungs: Volume, spacing_mm: float) -> WorkingGrid:
         upright = lungs.canonical()
-        box = bounding_box(upright.array, MARGIN_MM / upright.geometry.spacing)
-        cropped = upright.geometry.crop(box)
-        shape = np.maximum(np.round(cropped.shape * cropped.spacing / spacing_mm), 1)
-        return cls(lungs.geometry, box, cropped.resized(tuple(int(size) for size in shape)))
+        margins = np.full(3, MARGIN_MM)
+        if np.count_nonzero(np.bincount(upright.array[::2, ::4, ::4].ravel())[1:]) < len(SIDES):
+            margins[2] = LONE_LUNG_MARGIN_MM
+        return cls.over(lungs, bounding_box(upright.array, margins / upright.geometry.spacing), spacing_mm)
 
     def cropped(self, volume: Volume) -> Volume:
         """The working box of a volume on the source grid, canonical but not resampled."""
@@ -51,13 +60,40 @@ class WorkingGrid:
     def sample_labels(self, labels: Volume) -> Volume:
         return Volume(resize_labels(self.cropped(labels).array, self.geometry.shape), self.geometry)
 
-    def restore(self, labels: np.ndarray, within: Volume | None = None) -> Volume:
-        """Working labels on the source grid, cleared outside `within`."""
+    def restore(self, labels: np.ndarray) -> Volume:
+        """Working labels on the source grid."""
         restored = Volume(np.zeros(self.source.shape, np.uint8), self.source)
         target = self.cropped(restored).array
-        resized = resize_labels(labels, target.shape)
-        target[...] = resized if within is None else resized * (self.cropped(within).array > 0)
+        target[...] = resize_labels(labels, target.shape)
         return restored
+
+    def restore_parts(self, labels: np.ndarray, lungs: np.ndarray, source_lungs: Volume) -> Volume:
+        """Like `restore`, for labels that share out `lungs`: they end exactly where `source_lungs` do."""
+        restored = Volume(np.zeros(self.source.shape, np.uint8), self.source)
+        target, sides = self.cropped(restored).array, self.cropped(source_lungs).array
+        for side in SIDES.values():
+            inside = lungs == side
+            own = labels * inside
+            widened = own + largest_near(own, 2) * ~inside
+            target += resize_labels(widened, target.shape) * (sides == side)
+        return restored
+
+
+def respaced(geometry: Geometry, spacing_mm: float) -> Geometry:
+    """The grid over the same extent whose spacing is nearest to `spacing_mm`."""
+    shape = np.maximum(np.round(geometry.shape * geometry.spacing / spacing_mm), 1)
+    return geometry.resized(tuple(int(size) for size in shape))
+
+
+def values_at(volume: Volume, points: np.ndarray) -> np.ndarray:
+    """The voxels nearest to LPS points (..., 3)."""
+    indices = np.moveaxis(np.rint(volume.geometry.to_index(points)).astype(int), -1, 0)
+    return volume.array.ravel()[np.ravel_multi_index(tuple(indices), volume.array.shape, mode="clip")]
+
+
+def points_of(mask: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """(N, 3) LPS points of a mask's voxels."""
+    return geometry.to_patient(np.transpose(np.unravel_index(np.flatnonzero(mask), mask.shape)))
 
 
 def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -77,13 +113,3 @@ def resize_field(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """A smooth field on a grid of another shape over the same extent."""
     planes = np.stack([cv2.resize(plane, (shape[2], shape[1])) for plane in field])
     return cv2.resize(planes.reshape(len(planes), -1), (shape[1] * shape[2], shape[0])).reshape(shape)
-
-
-def resample_labels(labels: Volume, geometry: Geometry) -> Volume:
-    """Nearest-neighbour labels on any other grid; 0 where the two do not overlap."""
-    turned = labels.oriented_like(geometry)
-    if turned.geometry.matches(geometry):
-        return Volume(turned.array, geometry)
-    to_labels = np.linalg.inv(labels.geometry.affine) @ geometry.affine
-    array = ndimage.affine_transform(labels.array, to_labels, output_shape=geometry.shape, order=0, mode="grid-constant")
-    return Volume(array, geometry)

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 from scipy import ndimage
 
-from hilum.chest.skeleton import STEPS, unit
+from hilum.chest.skeleton import STEPS, spokes
 from hilum.core.volume import Volume
 
 HU_PER_LEVEL = 4
@@ -42,12 +42,9 @@ def wall_height(hu: np.ndarray, radius: float) -> np.ndarray:
 
 def ring_contrast(ct: Volume, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """`wall_height` made strict, for points (N, 3) on a centreline: the wall must be a round tube along `directions`."""
-    across = unit(np.cross(directions, np.eye(3)[np.abs(directions).argmin(axis=1)]))
-    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)[:, None, None]
-    spokes = np.cos(angles) * across + np.sin(angles) * np.cross(directions, across)
     radii = np.array([0, 1.0, 1.7, 2.4, 3.1, 3.8, 4.6, 5.4])[:, None, None, None]
     along = np.array([-1.2, 0, 1.2])[:, None, None, None, None] * directions
-    indices = ct.geometry.to_index(points + radii * spokes + along)
+    indices = ct.geometry.to_index(points + radii * spokes(directions) + along)
     hu = ndimage.map_coordinates(ct.array, np.moveaxis(indices, -1, 0), np.float32, order=1, mode="nearest").mean(axis=0)
     walls = np.maximum(hu[1:-1], hu[2:])
     return np.sort(walls, axis=1)[:, 1].max(axis=0) - hu[0, 0]

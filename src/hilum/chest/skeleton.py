@@ -82,7 +82,7 @@ class VoxelGraph:
 
 @dataclass(frozen=True, eq=False)
 class Skeleton:
-    """Centreline nodes about 2 mm apart.
+    """Centreline nodes, a voxel or two apart.
 
     Attributes:
         points: (N, 3) in LPS mm.
@@ -129,13 +129,23 @@ class Skeleton:
         return self.forest.best_path(self.steps)
 
     @cached_property
-    def directions(self) -> np.ndarray:
-        """Unit vectors along the tube, outwards, taken over two nodes each way."""
+    def onward(self) -> np.ndarray:
+        """Each node's child with the longest reach, and a tip itself."""
         onward = np.arange(len(self.forest))
         trunk = np.flatnonzero(self.forest.heaviest_children(self.reach) & (self.forest.parents >= 0))
         onward[self.forest.parents[trunk]] = trunk
-        back = self.forest.upstream
-        return unit(self.points[onward[onward]] - self.points[back[back]])
+        return onward
+
+    def chords(self, span: int) -> tuple[np.ndarray, np.ndarray]:
+        """The vectors to each node from `span` nodes upstream, and from it to `span` nodes onward."""
+        ahead = self.onward
+        for _ in range(span - 1):
+            ahead = self.onward[ahead]
+        return self.points - self.points[self.forest.ancestors(span)], self.points[ahead] - self.points
+
+    def directions(self, span: int = 2) -> np.ndarray:
+        """Unit vectors along the tube, outwards, taken over `span` nodes each way."""
+        return unit(np.add(*self.chords(span)))
 
     def node_means(self, values: np.ndarray) -> np.ndarray:
         """The mean over each node of a value given for each voxel."""
@@ -177,3 +187,10 @@ class Skeleton:
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Vectors (..., 3) scaled to length one; a zero stays zero."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
+
+
+def spokes(directions: np.ndarray, count: int = 12) -> np.ndarray:
+    """(count, N, 3) unit vectors spread evenly round each of `directions`."""
+    across = unit(np.cross(directions, np.eye(3)[np.abs(directions).argmin(axis=1)]))
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)[:, None, None]
+    return np.cos(angles) * across + np.sin(angles) * np.cross(directions, across)
