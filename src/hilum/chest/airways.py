@@ -15,7 +15,7 @@ LUMEN_HU = -500
 MIN_WALL_HU = 60
 NOISE_PERCENTILE = 98.5
 SPUR_MM = 3.0
-P = dict(q=1.3, st=0.9, k=8, c2=4, credit=7, pen=3.0, bs=0.45, low=0.7, rel=0.45, bhu=-450,nb=5)
+P = dict(q=1.3, st=0.9, k=8, c2=4, credit=7, pen=3.0, bs=0.45, low=0.7, rel=0.45, bhu=-450, nb=5)
 
 
 class Airways(NamedTuple):

@@ -16,8 +16,9 @@ from hilum.chest.skeleton import Skeleton, spokes, unit
 from hilum.chest.vessel_tree import VesselTree
 from hilum.core.volume import Volume
 
-P = dict(C=30,fork=.4,k=4,und=1.0,loc=0.5,bes=1,R=6,lam=1.0,it=8,T=10,stiff=2,mu=0.002,big=0.75,sm=4)
-DEBUG={}
+P = dict(C=30, fork=0.4, k=4, und=1.0, loc=0.5, bes=1, R=6, lam=1.0, it=8, T=10, stiff=2, mu=0.002, big=0.75, sm=4)
+DEBUG = {}
+
 
 def arterial_odds(vessels: VesselTree, airways: Airways) -> np.ndarray:
     """For each node, log odds: positive for an artery, negative for a vein, near zero where nothing tells."""

@@ -15,7 +15,7 @@ Choice = tuple[float, dict[int, int]]
 """A score, and the node chosen for each part of a division."""
 
 
-def name_bronchi(tree: Skeleton) -> np.ndarray:
+def name_bronchi(tree: Skeleton, sides: np.ndarray | None = None, *, segmental: bool = True) -> np.ndarray:
     """The airway label of each node of a tree that starts in the trachea."""
     return _Naming(tree).labels()
 

@@ -41,14 +41,25 @@ class Comparability:
 
 def measure_lungs(ct: Volume, lungs: Volume) -> dict[str, Density]:
     """The density of `right` and `left`, where they are present, and of `both`."""
-    box = bounding_box(lungs.array)
-    counts = np.zeros((len(SIDES) + 1, len(_HU)), np.int64)
-    for values, labels in zip(ct.array[box], lungs.array[box], strict=True):
-        inside = labels > 0
-        bins = labels[inside].astype(np.int16) * len(_HU) + (values[inside].clip(AIR_HU, _HIGHEST_HU) - AIR_HU)
-        counts += np.bincount(bins, minlength=counts.size).reshape(counts.shape)
+    counts = _histograms(ct, lungs, len(SIDES))
     histograms = {side: counts[value] for side, value in SIDES.items()} | {"both": counts.sum(axis=0)}
     return {name: _density(found, ct.geometry.voxel_ml) for name, found in histograms.items() if found.any()}
+
+
+def measure_regions(ct: Volume, labels: Volume) -> dict[int, Density]:
+    """The density of each label that is present."""
+    counts = _histograms(ct, labels, int(labels.array.max()))
+    return {value: _density(found, ct.geometry.voxel_ml) for value, found in enumerate(counts) if found.any()}
+
+
+def _histograms(ct: Volume, regions: Volume, last_label: int) -> np.ndarray:
+    box = bounding_box(regions.array)
+    counts = np.zeros((last_label + 1, len(_HU)), np.int64)
+    for values, labels in zip(ct.array[box], regions.array[box], strict=True):
+        inside = labels > 0
+        bins = labels[inside].astype(np.int32) * len(_HU) + (values[inside].clip(AIR_HU, _HIGHEST_HU) - AIR_HU)
+        counts += np.bincount(bins.astype(np.intp), minlength=counts.size).reshape(counts.shape)
+    return counts
 
 
 def _density(histogram: np.ndarray, voxel_ml: float) -> Density:

@@ -8,9 +8,10 @@ import numpy as np
 
 from hilum.chest.curvature import Curvature
 from hilum.chest.skeleton import VoxelGraph
-from hilum.core.volume import Geometry
+from hilum.core.volume import Volume
 
-P=dict(t=2.5,k=1.5,c=0.985,n=60)
+P = dict(t=2.5, k=1.5, c=0.985, n=60)
+
 
 @dataclass(frozen=True)
 class FissurePoints:
@@ -24,11 +25,12 @@ class FissurePoints:
         return FissurePoints(self.points[kept], self.normals[kept], self.patch_sizes[kept])
 
 
-def find_fissure_points(blurred: np.ndarray, geometry: Geometry, searched: np.ndarray) -> FissurePoints:
-    voxels = np.flatnonzero(searched)
+def find_fissure_points(blurred: Volume, searched: np.ndarray) -> FissurePoints:
+    geometry = blurred.geometry
+    voxels = np.flatnonzero(searched & (blurred.array < -500))
     kept, normals = [], []
     for part in np.array_split(voxels, len(voxels) // 50_000 + 1):
-        curvature = Curvature.at(blurred, part)
+        curvature = Curvature.at(blurred.array, part)
         largest, middle, smallest = curvature.eigenvalues
         sheet = largest - P["k"] * np.maximum(np.abs(middle), np.abs(smallest)) > P["t"]
         kept.append(part[sheet])

@@ -61,7 +61,9 @@ class Surface:
     def agreement(self, fissures: FissurePoints) -> np.ndarray:
         """The cosine between each fissure point's normal and the surface's."""
         cells = self.cells(fissures.points)
-        slopes = [ndimage.map_coordinates(s, cells, order=1, mode="nearest") for s in np.gradient(self.heights, CELL_MM)]
+        slopes = [
+            ndimage.map_coordinates(s, cells, order=1, mode="nearest") for s in np.gradient(self.heights, CELL_MM)
+        ]
         normals = unit(np.stack([-slopes[0], -slopes[1], np.ones(cells.shape[1])], axis=1)) @ self.axes.T
         return np.abs((normals * fissures.normals).sum(axis=1))
 
@@ -80,7 +82,11 @@ def fit_surface(clues: Clues, normal: np.ndarray, share_below: float) -> Surface
     for reach_mm, step_cost, stiffness in P["rounds"]:
         offsets = np.arange(-reach_mm, reach_mm + 1, LAYER_MM)
         costs, inside = _costs(surface, clues, offsets)
-        costs += P["prior"] * inside.max(axis=2, keepdims=True) * (((surface.heights - plane.heights)[..., None] + offsets) / 25) ** 2
+        costs += (
+            P["prior"]
+            * inside.max(axis=2, keepdims=True)
+            * (((surface.heights - plane.heights)[..., None] + offsets) / 25) ** 2
+        )
         layers = _smooth_choice(costs, step_cost)
         weights = np.take_along_axis(inside, layers[..., None], axis=2)[..., 0]
         surface = _thin_plate(plane, surface.heights + offsets[layers], weights, stiffness)
@@ -114,7 +120,9 @@ def _costs(surface: Surface, clues: Clues, offsets: np.ndarray) -> tuple[np.ndar
     def tally(points: np.ndarray, *weights: np.ndarray | None, clip: bool = False) -> list[np.ndarray]:
         layers = np.round((surface.distances(points) - offsets[0]) / LAYER_MM).astype(int)
         bins = surface.columns(points) * (len(offsets) + 2) + np.clip(layers + 1, 0, len(offsets) + 1)
-        sums = [np.bincount(bins, w, surface.heights.size * (len(offsets) + 2)).reshape(*shape[:2], -1) for w in weights]
+        sums = [
+            np.bincount(bins, w, surface.heights.size * (len(offsets) + 2)).reshape(*shape[:2], -1) for w in weights
+        ]
         return [one.astype(np.float32) for one in sums]
 
     def blur(counts: np.ndarray, layers: float) -> np.ndarray:
@@ -125,7 +133,10 @@ def _costs(surface: Surface, clues: Clues, offsets: np.ndarray) -> tuple[np.ndar
     facing = np.clip((surface.agreement(clues.fissures) - 0.6) / 0.25, 0, 1)
     trust = np.minimum(clues.fissures.patch_sizes / 400, 1) ** 0.5
     fissure = blur(np.minimum(tally(clues.fissures.points, facing * trust)[0] / CELL_MM**2, 1), 0.8)
-    wrong = np.cumsum(tally(clues.bronchi_above, None)[0], axis=2) + np.cumsum(tally(clues.bronchi_below, None)[0][..., ::-1], axis=2)[..., ::-1]
+    wrong = (
+        np.cumsum(tally(clues.bronchi_above, None)[0], axis=2)
+        + np.cumsum(tally(clues.bronchi_below, None)[0][..., ::-1], axis=2)[..., ::-1]
+    )
     return P["air"] * blur(wrong, 1) - P["ves"] * bareness - P["fis"] * fissure, inside
 
 

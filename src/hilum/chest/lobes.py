@@ -106,7 +106,9 @@ def _place(border: Border, clues: Clues, bronchi: dict[int, np.ndarray], cut_off
     surface = fit_surface(clues, unit(np.array(border.normal)), border.share_below)
     seen = seen_share(surface, clues)
     import os
-    if os.environ.get("DBG"): print(f"<{border.name[:7]} {seen:.2f} {bare_share(surface, clues):.2f} {len(above)} {len(below)}>", end=" ")
+
+    if os.environ.get("DBG"):
+        print(f"<{border.name[:7]} {seen:.2f} {bare_share(surface, clues):.2f} {len(above)} {len(below)}>", end=" ")
     unseen = [lobe for lobe, points in ((border.above[0], above), (border.below, below)) if not len(points)]
     if cut_off and (unseen or seen < MIN_SEEN_SHARE):
         raise _UnsupportedError(f"too much of the lung lies outside the scan to place the {border.name}")

@@ -31,7 +31,10 @@ def wall_height(hu: np.ndarray, radius: float) -> np.ndarray:
     for start in range(0, len(levels), CHUNK):  # Pieces that stay in the cache are several times faster.
         ring = rings[start : start + CHUNK]
         peaks = [
-            [reduce(np.maximum, [padded[at : at + len(ring)] for at in margin + start + side * ray]) for side in (1, -1)]
+            [
+                reduce(np.maximum, [padded[at : at + len(ring)] for at in margin + start + side * ray])
+                for side in (1, -1)
+            ]
             for ray in rays
         ]
         walls = [np.minimum(*pair) for pair in peaks]
@@ -45,6 +48,8 @@ def ring_contrast(ct: Volume, points: np.ndarray, directions: np.ndarray) -> np.
     radii = np.array([0, 1.0, 1.7, 2.4, 3.1, 3.8, 4.6, 5.4])[:, None, None, None]
     along = np.array([-1.2, 0, 1.2])[:, None, None, None, None] * directions
     indices = ct.geometry.to_index(points + radii * spokes(directions) + along)
-    hu = ndimage.map_coordinates(ct.array, np.moveaxis(indices, -1, 0), np.float32, order=1, mode="nearest").mean(axis=0)
+    hu = ndimage.map_coordinates(ct.array, np.moveaxis(indices, -1, 0), np.float32, order=1, mode="nearest").mean(
+        axis=0
+    )
     walls = np.maximum(hu[1:-1], hu[2:])
     return np.sort(walls, axis=1)[:, 1].max(axis=0) - hu[0, 0]

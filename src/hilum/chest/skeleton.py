@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -13,6 +12,7 @@ from scipy.sparse import csgraph
 
 from hilum.chest.forest import Forest
 from hilum.core.anatomy import Branch
+from hilum.core.specs import LabelSet
 from hilum.core.volume import Geometry
 
 STEPS = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
@@ -170,11 +170,13 @@ class Skeleton:
         side = ~self.forest.heaviest_children(self.reach)
         return self.without(side & (self.reach < length_mm + self.radii[self.forest.upstream]), keep_voxels=True)
 
-    def branches(self, labels: np.ndarray, names: Mapping[int, str]) -> tuple[Branch, ...]:
+    def branches(self, labels: np.ndarray, spec: LabelSet) -> tuple[Branch, ...]:
         """The stretches between forks, each named by the label of its last node."""
-        children = self.forest.children
+        children, names = self.forest.children, {label.value: label.name for label in spec}
         found: list[Branch] = []
-        waiting: list[tuple[int | None, list[int]]] = [(None, [root]) for root in np.flatnonzero(self.forest.parents < 0)]
+        waiting: list[tuple[int | None, list[int]]] = [
+            (None, [root]) for root in np.flatnonzero(self.forest.parents < 0)
+        ]
         for parent, nodes in waiting:
             while len(children[nodes[-1]]) == 1:
                 nodes.append(children[nodes[-1]][0])

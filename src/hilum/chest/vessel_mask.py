@@ -8,7 +8,8 @@ import numpy as np
 from hilum.chest.curvature import Curvature
 from hilum.chest.filters import dilate, erode, largest_near, smallest_near, smooth
 
-P=dict(t=260)
+P = dict(t=260)
+
 
 class VesselMasks(NamedTuple):
     """`clear` vessels can be followed; `faint` adds the twigs, which only show where the lung is not bare."""
@@ -29,5 +30,5 @@ def find_vessels(hu: np.ndarray, blurred: np.ndarray, lungs: np.ndarray, airways
     largest, middle, _ = Curvature.at(blurred, voxels).eigenvalues
     tubes.ravel()[voxels] = (middle > 12) & (middle > 0.25 * largest)
     core = thick | tubes & (height > P["t"])
-    clear = cc3d.dust(core | dilate(core, 1) & dense & (height > half_peak) & erode(lungs,1), 40)
-    return VesselMasks(clear, clear | cc3d.dust(tubes|thick, 25))
+    clear = cc3d.dust(core | dilate(core, 1) & dense & (height > half_peak) & erode(lungs, 1), 40)
+    return VesselMasks(clear, clear | cc3d.dust(tubes | thick, 25))

@@ -120,3 +120,11 @@ def bounding_box(mask: np.ndarray, margin: ArrayLike = 0) -> Box:
         slice(int(max(line[0] - extra, 0)), int(min(line[-1] + 1 + extra, size)))
         for line, extra, size in zip(occupied, margins, mask.shape, strict=True)
     )
+
+
+def label_volumes_ml(labels: Volume) -> dict[int, float]:
+    """The volume of each value above 0 that occurs."""
+    counts = np.zeros(int(labels.array.max()) + 1, np.int64)
+    for plane in labels.array:  # Counting widens the values to 64 bits, so not all at once.
+        counts += np.bincount(plane[plane > 0], minlength=len(counts))
+    return {int(value): float(counts[value]) * labels.geometry.voxel_ml for value in np.flatnonzero(counts)}

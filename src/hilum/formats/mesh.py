@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from hilum.core.specs import Label, LabelSet
 from hilum.core.surface import Surface
-from hilum.core.volume import Volume, bounding_box
+from hilum.core.volume import Volume, bounding_box, label_volumes_ml
 
 # Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
 _LEVEL = 0.49
@@ -23,16 +23,14 @@ def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None 
         shapes: The same labels on a grid that draws them better, such as an isotropic one. The surfaces follow it,
             but still enclose the volumes of `labels`.
     """
-    counts = np.zeros(max(label.value for label in label_set) + 1, np.int64)
-    for plane in labels.array:
-        counts += np.bincount(plane[plane > 0], minlength=len(counts))[: len(counts)]
+    volumes_ml = label_volumes_ml(labels)
     shapes = shapes or labels
     shapes = shapes.crop(bounding_box(shapes.array))
     boxes = dict(enumerate(ndimage.find_objects(shapes.array), start=1)) if shapes.array.size else {}
     present = [
-        (label, shapes.crop(box), counts[label.value] * labels.geometry.voxel_ml * 1000)
+        (label, shapes.crop(box), volumes_ml[label.value] * 1000)
         for label in label_set
-        if counts[label.value] and (box := boxes.get(label.value))
+        if label.value in volumes_ml and (box := boxes.get(label.value))
     ]
     with ThreadPoolExecutor(2) as threads:
         return list(threads.map(lambda parts: _surface_of(*parts), present))

@@ -24,22 +24,22 @@ _STEPS_PER_MM = 20
 def write_lung_page(
     path: Path,
     facts: dict[str, Any],
-    ct: Volume,
-    layers: Mapping[str, Volume],
+    slices: dict[str, Any],
     surfaces: Mapping[str, Sequence[Surface]],
 ) -> None:
     """Writes report.html.
 
     Args:
         facts: The content of report.json.
-        layers: Label maps on any grid, by the name of their spec; `surfaces` has the same keys.
+        slices: From `pack_slices`.
+        surfaces: By the name of their label set, like the layers of `slices`.
     """
-    slices = pack_slices(ct, layers)
     structures = [
         _structure(layer, surface.label) | _packed_mesh(surface, triangles, slices["origin"])
         for layer, group in surfaces.items()
         for surface, triangles in zip(group, _triangle_shares(layer, group), strict=True)
     ]
+    nodules = facts["anatomy"]["nodules"] if facts.get("anatomy") else []
     plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
     write_page(
         path,
@@ -48,7 +48,7 @@ def write_lung_page(
         terms=facts["weights"]["terms"],
         facts=facts,
         colours={structure["name"]: structure["colour"] for structure in structures},
-        scene={"slices": slices, "structures": structures, "stepsPerMm": _STEPS_PER_MM},
+        scene={"slices": slices, "structures": structures, "nodules": nodules, "stepsPerMm": _STEPS_PER_MM},
         plotly=plotly.read_text(encoding="utf-8"),
     )
 

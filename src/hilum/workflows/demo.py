@@ -9,7 +9,7 @@ from hilum.core.errors import UsageError
 from hilum.formats.atomic import atomic_folder
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.reports.page import write_page
-from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.phantom import NODULE_CENTRE, make_phantom
 from hilum.workflows.console import say
 from hilum.workflows.launch import load_job
 
@@ -29,11 +29,11 @@ class Demo:
 def _chest_phantom(folder: Path) -> dict[str, Any]:
     with atomic_folder(folder / "export") as draft:
         write_ct_series(make_phantom().ct, draft, StudyInstanceUID=_PHANTOM_STUDY_UID)
-    return {"dataset_dir": folder / "export"}
+    return {"dataset_dir": folder / "export", "nodule": NODULE_CENTRE}
 
 
 DEMOS = {
-    "lung": Demo("Chest CT", "A chest phantom, written as a DICOM export.", _chest_phantom),
+    "lung": Demo("Chest CT", "A chest phantom with a nodule, written as a DICOM export.", _chest_phantom),
 }
 
 

@@ -1,16 +1,17 @@
 """The lung job: each study of an export to its folder of masks, DICOM objects, meshes and report."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import hilum
 from hilum.chest.densitometry import blood_is_enhanced, emphysema_comparability, measure_lungs
-from hilum.core.errors import InputError, RefusedError
+from hilum.core.anatomy import Anatomy
+from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.lung_mask import LungMask
-from hilum.core.outcome import CaseResult
+from hilum.core.outcome import CaseResult, Outcome
 from hilum.core.scan import CtScan
 from hilum.core.specs import read_json
 from hilum.formats.atomic import atomic_folder
@@ -20,7 +21,8 @@ from hilum.reports.cohort import Row, number
 from hilum.reports.page import plain, write_json
 from hilum.runtime.weights import read_card
 from hilum.workflows.cohort import CohortJob
-from hilum.workflows.console import progress_bar
+from hilum.workflows.console import describe_error, progress_bar, wants_tracebacks
+from hilum.workflows.lung_hints import Hints, Named
 from hilum.workflows.lung_segmenter import LungSegmenter
 
 FORMAT_VERSION = 1
@@ -32,6 +34,8 @@ _KEYS_OUTSIDE_A_RESULT = (
     "weights",
     "dataset",
     "series",
+    "nodule",
+    "lobes",
     "workers",
     "scheduler",
     "device",
@@ -42,6 +46,8 @@ class LungJob(CohortJob[Study]):
     """Segments every study, and skips those that an earlier run finished with the same input, weights and options.
 
     Args:
+        analysis: Finds the anatomy inside the lungs; without it, only the lungs are written.
+        hints: The user's nodules and lobes.
         weights: The file that `segmenter` was loaded from.
         mask_only: Writes lungs.nii.gz and report.json alone.
         rtstruct: Also writes a DICOM RT Structure Set.
@@ -61,6 +67,8 @@ class LungJob(CohortJob[Study]):
         output_dir: str | Path,
         segmenter: LungSegmenter,
         weights: str | Path,
+        analysis: Callable[..., Anatomy] | None = None,
+        hints: Hints | None = None,
         mask_only: bool = False,
         rtstruct: bool = False,
         workers: int = 1,
@@ -69,11 +77,19 @@ class LungJob(CohortJob[Study]):
         super().__init__(dataset, output_dir, workers, scheduler)
         self.segmenter = segmenter
         self.card = read_card(weights)
+        self.analysis = None if mask_only else analysis
+        self.hints = hints or Hints()
+        if self.hints and self.analysis is None:
+            raise UsageError("nodule and lobes need the whole job, not mask_only")
         self.mask_only = mask_only
         self.rtstruct = rtstruct
 
     def identify(self, item: Study) -> dict[str, Any]:
         return {"case": item.case, "study_uid": item.study_uid, "series_uid": item.series_uid, "path": item.path}
+
+    def run(self) -> Outcome:
+        self.hints.check(self.dataset)
+        return super().run()
 
     def doubt(self, row: Row) -> float:
         return 1 - number(row, "axis_agreement")
@@ -87,13 +103,15 @@ class LungJob(CohortJob[Study]):
         with progress_bar("Segmenting", total=None) as bar:
             study, scan, mask = self._segment(item)
             facts = self._facts(study, scan, mask)
+            bar.update(description="Finding the anatomy")
+            anatomy = self._analyse(item, scan, mask, facts)
             bar.update(description="Writing")
             with atomic_folder(folder, replacing=earlier.get("files", ())) as draft:
                 write_nifti(mask.labels, draft / "lungs.nii.gz")
                 if not self.mask_only:
                     from hilum.workflows.lung_outputs import write_outputs  # Its libraries are slow to import.
 
-                    write_outputs(draft, facts, scan, mask, earlier=folder, rtstruct=self.rtstruct)
+                    write_outputs(draft, facts, scan, mask, anatomy, earlier=folder, rtstruct=self.rtstruct)
                 files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
                 facts |= {"files": [*files, "report.json"], "fingerprint": fingerprint}
                 write_json(draft / "report.json", facts)
@@ -124,9 +142,27 @@ class LungJob(CohortJob[Study]):
             scan = replace(scan, contrast=blood_is_enhanced(scan.volume, mask.labels))
         return study, scan, mask
 
+    def _analyse(self, study: Named, scan: CtScan, mask: LungMask, facts: dict[str, Any]) -> Anatomy | None:
+        """Also adds the findings to `facts`."""
+        if self.analysis is None:
+            return None
+        hints = self.hints.arguments_for(study)
+        try:
+            anatomy = self.analysis(scan.volume, mask.labels, **hints)
+        except Exception as error:
+            if hints or wants_tracebacks():
+                raise
+            # The lungs stand by themselves, so an unforeseen chest should not cost the user those too.
+            facts["notes"].append(f"Only the lungs are given: finding the anatomy failed ({describe_error(error)}).")
+            return None
+        left_out = {name: found.reason for name, found in anatomy.maps.items() if found.reason and name != "nodules"}
+        facts["anatomy"] = plain(anatomy.findings) | {"left_out": left_out}
+        return anatomy
+
     def _fingerprint(self, study: Study) -> str:
         options = self.recipe.fingerprint(ignoring=_KEYS_OUTSIDE_A_RESULT) if self.recipe else ""
-        parts = (hilum.__version__, study.fingerprint, self.card.sha256, options, self.mask_only, self.rtstruct)
+        parts: tuple[object, ...] = (hilum.__version__, study.fingerprint, self.card.sha256, options, self.mask_only, self.rtstruct)
+        parts += (self.hints.fingerprint(study),)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _facts(self, study: Study, scan: CtScan, mask: LungMask) -> dict[str, Any]:
@@ -168,7 +204,7 @@ def _earlier_facts(folder: Path) -> dict[str, Any]:
 
 
 def _result(facts: dict[str, Any], folder: Path, *, skipped: bool = False) -> CaseResult:
-    lungs, scan = facts["lungs"], facts["scan"]
+    lungs, scan, anatomy = facts["lungs"], facts["scan"], facts.get("anatomy", {})
     words = {True: "yes", False: "no", None: "unknown"}
     row = {
         "series_uid": facts["series_uid"],
@@ -176,6 +212,8 @@ def _result(facts: dict[str, Any], folder: Path, *, skipped: bool = False) -> Ca
         "right_lung_ml": lungs.get("right", {}).get("volume_ml"),
         "left_lung_ml": lungs.get("left", {}).get("volume_ml"),
         "total_ml": lungs["both"]["volume_ml"],
+        **{f"{lobe['name'].replace(' ', '_')}_ml": lobe["volume_ml"] for lobe in anatomy.get("lobes", ())},
+        **({"segments_found": len(anatomy["segments"])} if anatomy else {}),
         "mean_hu": lungs["both"]["mean_hu"],
         "below_950_percent": lungs["both"]["band_percent"]["below -950 HU"],
         "below_950_comparable": words[facts["emphysema_index"]["comparable"]],

@@ -16,6 +16,15 @@ def lung(
     mask_only: Annotated[
         bool | None, typer.Option("--mask-only", help="Write lungs.nii.gz and report.json alone.")
     ] = None,
+    nodule: Annotated[
+        list[str] | None,
+        typer.Option(metavar="X,Y,Z|FILE", help="A nodule: a point in mm, a table of points or a mask. Repeatable."),
+    ] = None,
+    nodule_frame: Annotated[str | None, typer.Option(help="Of the points: lps (the default) or ras.")] = None,
+    lobes: Annotated[Path | None, typer.Option(help="Another tool's lobes, to use instead of our own.")] = None,
+    lobes_convention: Annotated[
+        str | None, typer.Option(help="Its numbering: hilum, totalsegmentator, totalsegmentator-v1 or lungmask.")
+    ] = None,
     series: Annotated[
         list[str] | None, typer.Option(help="The UID or number of the series to use; see `hilum inspect`. Repeatable.")
     ] = None,
@@ -27,13 +36,17 @@ def lung(
     scheduler: Scheduler = None,
     settings: Settings = None,
 ) -> None:
-    """Chest CT to masks, DICOM SEG, meshes and a report."""
+    """Chest CT to lungs, lobes, segments, airways, vessels, DICOM SEG, meshes and a report."""
     run_bundle(
         "lung",
         "inference",
         settings,
         dataset_dir=source,
         output_dir=output,
+        nodule=nodule or None,
+        nodule_frame=nodule_frame,
+        lobes=lobes,
+        lobes_convention=lobes_convention,
         mask_only=mask_only,
         series=series or None,
         rtstruct=rtstruct,

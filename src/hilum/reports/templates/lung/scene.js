@@ -47,9 +47,12 @@ function showRegions(layer) {
   }
 }
 
-const hasInsides = !structures.every(isRegion);
-for (const structure of structures) {
-  structure.visible = structure.kind !== "undetermined" || !structures.some((other) => other.kind === "artery");
-  structure.opacity = isRegion(structure) && hasInsides ? 0.15 : 1;
+function resetStructures() {
+  const hasInsides = !structures.every(isRegion);
+  for (const structure of structures) {
+    structure.visible = structure.kind !== "undetermined" || !structures.some((other) => other.kind === "artery");
+    structure.opacity = isRegion(structure) && hasInsides ? 0.15 : 1;
+  }
+  showRegions(REGION_LAYERS.findLast((layer) => inLayer(layer).length));
 }
-showRegions(REGION_LAYERS.findLast((layer) => inLayer(layer).length));
+resetStructures();

@@ -1,0 +1,150 @@
+"""The anatomy of one chest, from its CT and its lungs: airways, vessels, lobes, segments and nodules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hilum.chest.densitometry import Density, measure_regions
+from hilum.chest.grid import WorkingGrid
+from hilum.chest.lobe_conventions import adopt_lobes
+from hilum.chest.nodules import number_nodules, outline_nodules
+from hilum.chest.resection import Planner
+from hilum.chest.survey import Survey
+from hilum.core.anatomy import NOT_DETERMINED, Anatomy, Findings, LabelMap, Lobe, Point, Segment
+from hilum.core.errors import RefusedError, UsageError
+from hilum.core.resample import resample
+from hilum.core.specs import load_labels
+from hilum.core.volume import Volume
+
+SPACING_MM = 1.0
+NOT_SEARCHED = "nodules were not searched for; point one out to have it measured"
+
+
+@dataclass(frozen=True)
+class ChestAnalysis:
+    """Finds the anatomy that a segmentectomy is planned on.
+
+    Attributes:
+        margin_mm: The least margin around a nodule; a larger nodule gets its own diameter.
+        max_slice_mm: On slices further apart than this, vessels and segments are not given.
+    """
+
+    margin_mm: float = 20.0
+    max_slice_mm: float = 3.2
+
+    def __post_init__(self) -> None:
+        for name in ("margin_mm", "max_slice_mm"):
+            if not isinstance(value := getattr(self, name), int | float) or not 0 <= value < np.inf:
+                raise UsageError(f"{name} must be a number of millimetres, 0 or more, not {value!r}")
+
+    def __call__(
+        self,
+        ct: Volume,
+        lungs: Volume,
+        *,
+        nodule_points: Sequence[Point] = (),
+        nodule_mask: Volume | None = None,
+        lobes: Volume | None = None,
+    ) -> Anatomy:
+        """Analyses one scan. What the scan cannot support is left out, with the reason.
+
+        Args:
+            ct: Hounsfield units, in any orientation and spacing.
+            lungs: 1 right and 2 left, on the grid of `ct`.
+            nodule_points: One point in each nodule, in LPS mm.
+            nodule_mask: Nodules already outlined, on any grid.
+            lobes: Lobes to use instead of finding them, numbered 1 to 5, on any grid.
+
+        Raises:
+            RefusedError: If a nodule lies outside the lungs, or the given lobes contradict their position.
+        """
+        if not lungs.array.any():
+            raise RefusedError("there are no lungs to analyse")
+        grid = WorkingGrid.around(lungs, SPACING_MM)
+        nodules = _nodules(ct, lungs, grid, nodule_points, nodule_mask)
+        working_lungs = grid.sample_labels(lungs)
+        slice_mm = ct.geometry.spacing.max()
+        survey = Survey(
+            grid.sample_ct(ct),
+            working_lungs,
+            nodules=nodules.working and nodules.working.array > 0,
+            given_lobes=lobes and adopt_lobes(resample(lobes, grid.geometry), working_lungs),
+            too_thick=f"slices {slice_mm:.3g} mm apart are too thick" if slice_mm > self.max_slice_mm else None,
+        )
+
+        def label_map(labels: np.ndarray, reason: str | None, *, fills_lungs: bool = False) -> LabelMap:
+            if not labels.any():
+                return LabelMap(reason=reason)
+            source = grid.restore_parts(labels, working_lungs.array, lungs) if fills_lungs else grid.restore(labels)
+            return LabelMap(source, working_lungs.with_array(labels), reason)
+
+        lobe_map = label_map(survey.lobes.labels, _by_reason(survey.lobes.missing), fills_lungs=True)
+        undivided = survey.lobes.missing | survey.segments.undivided
+        segment_map = label_map(survey.segments.labels, _by_reason(undivided), fills_lungs=True)
+        airway_map = label_map(survey.airway_labels, survey.airway_reason)
+        vessel_map = label_map(survey.vessel_labels, survey.vessel_reason)
+        airway_tree = survey.airway_branches()
+        findings = Findings(
+            lobes=tuple(Lobe(name, *figures) for name, figures in _figures(ct, lobe_map, "lobes").items()),
+            segments=tuple(_segment(survey, *item) for item in _figures(ct, segment_map, "segments").items()),
+            fissures=tuple(survey.lobes.fissures),
+            undetermined={load_labels("lobes")[lobe].name: undivided[lobe] for lobe in sorted(undivided)},
+            airway_branches=len(airway_tree),
+            airway_length_mm=round(sum(branch.length_mm for branch in airway_tree), 1),
+            segmental_bronchi=tuple(load_labels("segments")[key].properties["bronchus"] for key in survey.bronchi),
+            vessel_ml=survey.vessel_ml(),
+        )
+        if nodules.source:
+            lung_ml = np.count_nonzero(lungs.array) * lungs.geometry.voxel_ml
+            maps = survey.lobes.labels, survey.segments.labels, survey.airway_labels
+            planner = Planner(working_lungs, *maps, findings, lung_ml, self.margin_mm)
+            values = range(1, int(nodules.source.array.max()) + 1)
+            findings = replace(findings, nodules=tuple(planner.plan(value, ct, nodules.source) for value in values))
+        maps_found = lobe_map, segment_map, airway_map, vessel_map, nodules
+        return Anatomy(survey.ct, working_lungs, *maps_found, airway_tree, survey.vessel_branches(), findings)
+
+
+def _nodules(ct: Volume, lungs: Volume, grid: WorkingGrid, points: Sequence[Point], mask: Volume | None) -> LabelMap:
+    if mask is None and not len(points):
+        return LabelMap(reason=NOT_SEARCHED)
+    labels = np.zeros(ct.array.shape, np.uint8) if mask is None else number_nodules(mask, lungs)
+    reason = "; ".join(outline_nodules(ct, lungs, points, labels)) or None
+    if not labels.any():
+        return LabelMap(reason=reason)
+    return LabelMap(ct.with_array(labels), grid.sample_labels(ct.with_array(labels)), reason)
+
+
+def _by_reason(reasons: dict[int, str]) -> str | None:
+    """One line for the lobes that share each reason."""
+    lobes: dict[str, list[str]] = {}
+    for lobe in sorted(reasons):
+        lobes.setdefault(reasons[lobe], []).append(load_labels("lobes")[lobe].name)
+    return "; ".join(f"{', '.join(names)}: {reason}" for reason, names in lobes.items()) or None
+
+
+def _figures(ct: Volume, labels: LabelMap, spec: str) -> dict[str, tuple[float, float, float]]:
+    """Volume, mean HU and share of emphysema by label name, from the scan's own voxels."""
+    densities: dict[int, Density] = measure_regions(ct, labels.source) if labels.source else {}
+    return {
+        load_labels(spec)[value].name: (found.volume_ml, found.mean_hu, found.band_percent["below -950 HU"])
+        for value, found in densities.items()
+    }
+
+
+def _segment(survey: Survey, name: str, figures: tuple[float, float, float]) -> Segment:
+    lobe, bronchus, artery, vein = map(
+        load_labels("segments")[name].properties.get, ("lobe", "bronchus", "artery", "vein")
+    )
+    artery_mm, vein_mm = survey.vessel_diameter(artery), survey.vessel_diameter(vein)
+    return Segment(
+        name,
+        lobe,
+        *figures,
+        bronchus=bronchus,
+        artery=artery if artery_mm else NOT_DETERMINED,
+        vein=vein if vein_mm else NOT_DETERMINED,
+        bronchus_diameter_mm=survey.bronchus_diameter(bronchus),
+        artery_diameter_mm=artery_mm,
+        vein_diameter_mm=vein_mm,
+    )

@@ -1,0 +1,127 @@
+"""Outlines the nodule, solid or ground glass, at a point that the user gives."""
+
+from collections.abc import Sequence
+
+import cc3d
+import numpy as np
+from scipy import ndimage
+
+from hilum.chest.filters import dilate, erode, smooth
+from hilum.chest.grid import WorkingGrid, resize_field
+from hilum.core.anatomy import Point
+from hilum.core.errors import RefusedError
+from hilum.core.resample import resample
+from hilum.core.specs import load_labels
+from hilum.core.volume import Volume, bounding_box
+
+VIEWS_MM = ((32.0, 0.7), (80.0, 1.5))
+"""Half the width of the cube that is searched, and its spacing; the second serves masses that fill the first."""
+NOTCH_MM = 9.0
+"""A nodule on the pleura may have been left out of the lung mask; notches of this radius count as lung."""
+AIM_MM = 2.5
+MIN_CONTRAST_HU = 60
+P = dict(f=0.4, halo=170, open=0.5, grow=2, sm=0.6, ratio=2.5)
+
+
+def outline_nodules(ct: Volume, lungs: Volume, points: Sequence[Point], known: np.ndarray) -> list[str]:
+    """Adds the nodule at each point to the labels `known`, on the CT's grid, and says why any was not added.
+
+    Raises:
+        RefusedError: If a point is outside the lungs.
+    """
+    remarks = []
+    labels = ct.with_array(known)
+    for point in points:
+        if (found := _outline(ct, lungs, point)) is None:
+            remarks.append(f"nothing stands out from the lung at {_text(point)}")
+            continue
+        grid, mask = found
+        target = grid.cropped(labels).array
+        if np.count_nonzero(target[mask]) > mask.sum() / 2:
+            remarks.append(f"{_text(point)} lies in a nodule that was already pointed out")
+            continue
+        _check_count(int(known.max()) + 1)
+        target[mask & (target == 0)] = known.max() + 1
+    return remarks
+
+
+def number_nodules(mask: Volume, lungs: Volume) -> np.ndarray:
+    """The separate pieces of a user's mask as labels on the lungs' grid, largest first."""
+    labels = resample(mask.with_array(mask.array > 0), lungs.geometry).array.astype(np.uint8)
+    box = bounding_box(labels)
+    if not labels[box].any():
+        raise RefusedError("the nodule mask marks nothing inside this scan")
+    pieces, count = cc3d.connected_components(labels[box], return_N=True)
+    _check_count(count)
+    for value, piece in enumerate(np.argsort(-np.bincount(pieces.ravel())[1:], kind="stable") + 1, start=1):
+        labels[box][pieces == piece] = value
+    for value in range(1, count + 1):
+        around = bounding_box(labels == value, 1)
+        if not lungs.array[around][ndimage.binary_dilation(labels[around] == value)].any():
+            centre = lungs.geometry.to_patient(np.argwhere(labels == value).mean(axis=0))
+            raise RefusedError(f"the nodule mask's piece at {_text(centre)} lies outside the lungs")
+    return labels
+
+
+def _check_count(count: int) -> None:
+    if count > (limit := len(load_labels("nodules"))):
+        raise RefusedError(f"more than the limit of {limit} nodules were given for one study")
+
+
+def _text(point: Point) -> str:
+    return f"({', '.join(f'{coordinate:.1f}' for coordinate in point)}) mm LPS"
+
+
+def _outline(ct: Volume, lungs: Volume, point: Point) -> tuple[WorkingGrid, np.ndarray] | None:
+    """A box of the scan and the nodule's mask in it, at the scan's own spacing."""
+    upright = ct.canonical().geometry
+    index = upright.to_index(point)
+    if not ((index >= -0.5) & (index <= np.array(upright.shape) - 0.5)).all():
+        raise RefusedError(f"the nodule point {_text(point)} lies outside the scan; is it RAS, or in voxels?")
+    for reach_mm, spacing_mm in VIEWS_MM:
+        low, high = index - reach_mm / upright.spacing, index + reach_mm / upright.spacing + 1
+        grid = WorkingGrid.over(ct, tuple(map(slice, np.maximum(low, 0).astype(int), high.astype(int))), spacing_mm)
+        notch = round(NOTCH_MM / spacing_mm)
+        sides = grid.sample_labels(lungs).array
+        lung = np.logical_or.reduce([erode(dilate(sides == side, notch), notch) for side in (1, 2)])
+        seed = tuple(np.rint(grid.geometry.to_index(point)).astype(int).clip(0, np.array(lung.shape) - 1))
+        if not lung[seed]:
+            raise RefusedError(f"the nodule point {_text(point)} lies outside the lungs")
+        hu = smooth(grid.sample_ct(ct).array.astype(np.float32), P["sm"] / spacing_mm)
+        mask = _grow(hu, lung, seed, spacing_mm)
+        if mask is None:
+            return None
+        if all(part.stop - part.start < 1.3 * reach_mm / spacing_mm for part in bounding_box(mask)):
+            break
+    shares = resize_field(smooth(mask.astype(np.float32), 0.7), grid.cropped(ct).array.shape)
+    return grid, shares >= min(0.5, 0.8 * shares.max())
+
+
+def _grow(hu: np.ndarray, lung: np.ndarray, seed: tuple[int, ...], spacing_mm: float) -> np.ndarray | None:
+    """The blob at `seed`: at part of its height over the lung around it, or lower if it has a ground-glass halo."""
+    offsets = np.ogrid[tuple(slice(-at, size - at) for at, size in zip(seed, hu.shape, strict=True))]
+    from_seed = np.sqrt(sum(offset.astype(np.float32) ** 2 for offset in offsets)) * spacing_mm
+    aimed = (from_seed <= AIM_MM) & lung
+    background = min(float(np.percentile(hu[lung], 35)), -600)
+    contrast = min(float(np.percentile(hu[aimed], 80)), 50) - background
+    if contrast < MIN_CONTRAST_HU:
+        return None
+    body = _blob(lung & (hu > background + P["f"] * contrast), aimed, spacing_mm)
+    if P["f"] * contrast > P["halo"]:
+        with_halo = _blob(lung & (hu > background + P["halo"]), aimed, spacing_mm)
+        if np.count_nonzero(with_halo & ~dilate(body, round(2 / spacing_mm))) > P["ratio"] * body.sum() / 5:
+            return with_halo | body
+    return body if body.any() else None
+
+
+def _blob(dense: np.ndarray, aimed: np.ndarray, spacing_mm: float) -> np.ndarray:
+    """The part of `dense` at the aim, without the vessels and strands that are much thinner than it."""
+    parts = cc3d.connected_components(dense, connectivity=6)
+    dense = parts == np.bincount(parts[aimed & dense], minlength=1).argmax()
+    dense = cc3d.largest_k(~dense, 1, connectivity=6) == 0
+    depths = ndimage.distance_transform_edt(dense, spacing_mm)
+    deepest = np.unravel_index(np.where(dilate(aimed, 3), depths, 0).argmax(), depths.shape)
+    radius_mm = P["open"] * depths[deepest]
+    cores = cc3d.connected_components(depths > radius_mm)
+    from_core = ndimage.distance_transform_edt(cores != cores[deepest], spacing_mm)
+    return dense & (from_core <= radius_mm + max(spacing_mm, P["grow"] * radius_mm / 4))
