@@ -34,6 +34,12 @@ def picture_of_plane(page):
     return page.locator("#planes canvas").first.evaluate("canvas => canvas.toDataURL()")
 
 
+def traces(page):
+    return page.evaluate(
+        "document.getElementById('view').data.map(({name, visible, opacity}) => ({name, visible, opacity}))"
+    )
+
+
 def test_it_is_small_and_asks_for_nothing(page, report):
     assert report.stat().st_size < 15_000_000
     assert [url for url in page.requested if not url.startswith(("data:", "blob:"))] == [report.as_uri()]
@@ -52,9 +58,41 @@ def test_the_model_turns(page):
 
 def test_structures_hide_in_the_model_and_on_the_planes(page):
     before = picture_of_model(page), picture_of_plane(page)
-    page.locator("#structures details[open] summary input[type=checkbox]").first.click()
+    page.get_by_label("Arteries").uncheck()
     assert picture_of_model(page) != before[0]
     assert picture_of_plane(page) != before[1]
+
+
+def test_a_group_becomes_see_through(page):
+    page.locator("summary", has_text="Veins").locator("input[type=range]").fill("0.3")
+    assert {trace["opacity"] for trace in traces(page) if " V" in trace["name"]} == {0.3}
+
+
+def test_the_plan_shows_what_is_taken(page):
+    page.get_by_role("button", name="Show the plan").click()
+    shown = {trace["name"] for trace in traces(page) if trace["visible"]}
+    assert {"Right S2 (posterior)", "Right B2 (posterior)", "Nodule 1"} <= shown
+    assert "Left S3 (anterior)" not in shown
+    assert "Nodule 1" in page.inner_text("#readout")
+
+
+def test_teaching_mode_hides_the_names_and_asks_five_items(page):
+    page.click("#teaching")
+    page.locator("summary", has_text="Segments").click(position={"x": 4, "y": 8})
+    assert "S2" not in page.inner_text("body").replace(page.inner_text("#quiz"), "")
+    page.locator("#quiz").get_by_label("Right S2").check()
+    verdicts = []
+    for number in range(5):
+        if number:
+            page.locator("#quiz input").first.check()
+        page.get_by_role("button", name="Check").click()
+        verdicts.append(page.inner_text("#quiz p"))
+        page.get_by_role("button", name="Next").click()
+    assert verdicts[0].startswith("Right: ")
+    assert [verdict.split()[2] for verdict in verdicts[2:]] == ["A2", "V2", "B2"]
+    assert f"{20 * sum(verdict.startswith('Right: ') for verdict in verdicts)} of 100" in page.inner_text("#quiz")
+    page.click("#teaching")
+    assert "Right S2" in page.inner_text("body")
 
 
 def test_the_planes_scroll_and_show_the_right_lung_on_the_left(page):

@@ -7,6 +7,7 @@ import sys
 
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 import torch
 import trimesh
@@ -16,7 +17,7 @@ from hilum.core.specs import validate
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.volumes import read_volume, write_nifti
-from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.phantom import NODULE_CENTRE, NODULE_DIAMETER_MM, make_phantom
 from hilum.workflows.launch import load_job
 
 
@@ -54,6 +55,13 @@ def test_the_demo_gives_the_phantoms_lungs_and_every_output(demo_folder, phantom
         mesh = trimesh.load_mesh(case / "meshes" / f"{side}_lung.stl")
         assert mesh.is_watertight
         assert mesh.volume / 1000 == pytest.approx(facts["lungs"][side]["volume_ml"], rel=0.02)
+    (nodule,) = facts["anatomy"]["nodules"]
+    assert (nodule["segment"], nodule["diameter_mm"]) == ("right S2", pytest.approx(NODULE_DIAMETER_MM, abs=2))
+    names = {"right upper lobe", "left S1+2", "right B6", "right A2", "right V2", "nodule 1"}
+    assert names < set(trimesh.load_scene(case / "scene.glb").geometry)
+    assert {f"meshes/{name.replace(' ', '_')}.stl" for name in names} < set(facts["files"])
+    segments = pydicom.dcmread(case / "segmentation.dcm", stop_before_pixels=True).SegmentSequence
+    assert len(segments) == sum(name.endswith(".stl") for name in facts["files"])
     assert gltf_errors(case / "scene.glb") == []
     assert f"lung/{case.name}/report.html" in (demo_folder / "index.html").read_text()
 
@@ -96,6 +104,25 @@ def test_header_text_stays_text_and_names_stay_in_dicom(hilum, export, tmp_path)
     assert "Wilhelmina" not in output
     for path in (tmp_path / "out").rglob("*.*"):
         assert (b"Wilhelmina" in path.read_bytes()) == (path.suffix == ".dcm"), path
+
+
+def test_a_table_gives_each_study_its_own_nodules(hilum, small_phantom, tmp_path):
+    for name in ("a.nii", "b.nii", "c.nii"):
+        write_nifti(small_phantom.ct, tmp_path / "in" / name)
+    x, y, z = NODULE_CENTRE
+    table = tmp_path / "nodules.csv"
+    table.write_text(f"Study;X;Y;Z\na.nii;{-x};{-y};{z}\nb.nii;0;-60;{z - 190}\n")
+    run = ("lung", tmp_path / "in", "-o", tmp_path / "out", "--nodule-frame", "ras", "--nodule")
+    assert hilum(*run, table)[0] == 1
+    rows = summary(tmp_path / "out")
+    assert [row["status"] for row in rows] == ["done", "refused", "done"]
+    assert "outside" in rows[1]["reason"]
+    assert [(tmp_path / "out" / row["case"] / "nodules.nii.gz").exists() for row in rows] == [True, False, False]
+    assert "not searched for" in (tmp_path / "out" / rows[2]["case"] / "report.html").read_text()
+
+    assert "belongs to one" in hilum(*run, "1,2,3")[1]
+    table.write_text("study,x,y,z\nd.nii,1,2,3\n")
+    assert "'d.nii'" in hilum(*run, table)[1]
 
 
 def test_a_rerun_skips_until_input_options_or_files_change(hilum, export, tmp_path, monkeypatch):

@@ -12,8 +12,10 @@ from hilum.core.volume import Volume, bounding_box, label_volumes_ml
 
 # Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
 _LEVEL = 0.49
-_CELLS_ON_A_SURFACE = 60_000
-_CELLS_ACROSS_A_RADIUS = 6
+_LARGEST_CELL_MM = 2.0
+_LARGEST_STEP = 32  # A cell's voxels are counted in 16 bits.
+_CELLS_ON_A_SURFACE = 4000
+_CELLS_ACROSS_A_RADIUS = 4
 
 
 def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None = None) -> list[Surface]:
@@ -57,10 +59,9 @@ def _cell_in_voxels(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     runs = [count - np.count_nonzero(lines[1:] & lines[:-1]) for lines in (np.moveaxis(mask, a, 0) for a in range(3))]
     area_per_voxel_mm3 = 2 * (np.array(runs) / spacing).sum()
     radius_mm = 2 * count / area_per_voxel_mm3
-    cell_mm = min(
-        np.sqrt(area_per_voxel_mm3 * spacing.prod() / _CELLS_ON_A_SURFACE), radius_mm / _CELLS_ACROSS_A_RADIUS
-    )
-    return np.maximum(np.round(cell_mm / spacing), 1).astype(int)
+    area_mm2 = area_per_voxel_mm3 * spacing.prod()
+    cell_mm = min(_LARGEST_CELL_MM, np.sqrt(area_mm2 / _CELLS_ON_A_SURFACE), radius_mm / _CELLS_ACROSS_A_RADIUS)
+    return np.clip(np.round(cell_mm / spacing), 1, _LARGEST_STEP).astype(int)
 
 
 def _filled_share(mask: np.ndarray, step: np.ndarray) -> np.ndarray:

@@ -10,9 +10,8 @@ import numpy as np
 
 from hilum.core.specs import Label
 from hilum.core.surface import Surface
-from hilum.core.volume import Volume
 from hilum.reports.page import write_page
-from hilum.reports.slice_stack import pack_slices, packed
+from hilum.reports.slice_stack import packed
 
 # Triangles for each layer: few enough for a small page that turns smoothly without a graphics card.
 _TRIANGLES = {"lungs": 16_000, "lobes": 24_000, "segments": 36_000, "airways": 30_000, "vessels": 110_000}

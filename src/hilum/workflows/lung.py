@@ -161,7 +161,14 @@ class LungJob(CohortJob[Study]):
 
     def _fingerprint(self, study: Study) -> str:
         options = self.recipe.fingerprint(ignoring=_KEYS_OUTSIDE_A_RESULT) if self.recipe else ""
-        parts: tuple[object, ...] = (hilum.__version__, study.fingerprint, self.card.sha256, options, self.mask_only, self.rtstruct)
+        parts: tuple[object, ...] = (
+            hilum.__version__,
+            study.fingerprint,
+            self.card.sha256,
+            options,
+            self.mask_only,
+            self.rtstruct,
+        )
         parts += (self.hints.fingerprint(study),)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 

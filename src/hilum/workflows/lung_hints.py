@@ -39,7 +39,11 @@ class Hints:
     """
 
     def __init__(
-        self, nodule: Any = None, nodule_frame: str = "lps", lobes: str | Path | None = None, lobes_convention: str = "hilum"
+        self,
+        nodule: Any = None,
+        nodule_frame: str = "lps",
+        lobes: str | Path | None = None,
+        lobes_convention: str = "hilum",
     ) -> None:
         self.points: dict[str, list[Point]] = {}
         self.table: Path | None = None

@@ -41,7 +41,9 @@ def write_outputs(
         facts["notes"].append("No RTSTRUCT was written, since the input is not DICOM.")
     # The libraries behind these release the interpreter lock, so they run while the meshes are made.
     with ThreadPoolExecutor(1) as background:
-        tasks = [background.submit(write_nifti, layers[name], folder / f"{name}.nii.gz") for name in found if name in layers]
+        tasks = [
+            background.submit(write_nifti, layers[name], folder / f"{name}.nii.gz") for name in found if name in layers
+        ]
         if scan.source is not None:
             tasks.append(background.submit(_write_dicom, folder, facts, scan, layers, earlier, rtstruct))
         slices = background.submit(pack_slices, scan.volume, shapes)

@@ -40,6 +40,6 @@ for (const [title, members] of GROUPS) {
     row.classList.add("names");
     return row;
   });
-  const open = isRegion(members[0]) && members[0].visible;
+  const open = GROUPS.length === 1;
   document.getElementById("structures").append(element("details", { open }, element("summary", {}, controls(members, title)), ...rows));
 }

@@ -5,7 +5,7 @@ const LOOKING_FROM = {
 };
 
 function cameraFrom([x, y, z]) {
-  const distance = 1.2;
+  const distance = 1.25;
   const up = z ? { x: 0, y: -1, z: 0 } : { x: 0, y: 0, z: 1 };
   return { eye: { x: x * distance, y: y * distance, z: z * distance }, up, center: { x: 0, y: 0, z: 0 } };
 }
