@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from hilum.chest.lobe_conventions import convert_lobes
 from hilum.core.anatomy import Point
 from hilum.core.errors import InputError, UsageError
 from hilum.formats.nodule_points import parse_point, read_nodule_points
@@ -87,6 +86,8 @@ class Hints:
         """The keyword arguments of `ChestAnalysis` for one study."""
         arguments: dict[str, Any] = {name: read_volume(path) for name, path in self.files.items()}
         if "lobes" in arguments:
+            from hilum.chest.lobe_conventions import convert_lobes  # A mask-only run must not wait for chest/.
+
             arguments["lobes"] = convert_lobes(arguments["lobes"], self.lobes_convention)
         if points := self.points_of(study):
             arguments["nodule_points"] = points
