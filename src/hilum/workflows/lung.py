@@ -155,7 +155,9 @@ class LungJob(CohortJob[Study]):
             # The lungs stand by themselves, so an unforeseen chest should not cost the user those too.
             facts["notes"].append(f"Only the lungs are given: finding the anatomy failed ({describe_error(error)}).")
             return None
-        left_out = {name: found.reason for name, found in anatomy.maps.items() if found.reason and name != "nodules"}
+        left_out = {name: found.reason for name, found in anatomy.maps.items() if found.reason}
+        if "nodules" in left_out and hints.keys() - {"lobes"}:
+            facts["notes"].append(f"Not every nodule is given: {left_out['nodules']}.")
         facts["anatomy"] = plain(anatomy.findings) | {"left_out": left_out}
         return anatomy
 
