@@ -1,41 +1,36 @@
 """The lumen of the airways, from the trachea outwards."""
 
-from typing import NamedTuple
-
 import cc3d
 import numpy as np
 
-from hilum.chest.filters import dilate, erode, largest_near, smallest_near
+from hilum.chest.filters import dilate, erode, largest_near, smallest_near, without_specks
 from hilum.chest.lumen import ring_contrast, wall_height
 from hilum.chest.skeleton import Skeleton, VoxelGraph
 from hilum.chest.trachea import find_wide_airways
-from hilum.core.volume import Volume
+from hilum.core.volume import Volume, bounding_box
 
 LUMEN_HU = -500
 MIN_WALL_HU = 60
 NOISE_PERCENTILE = 98.5
 SPUR_MM = 3.0
+MEDIUM_BRONCHI_VOXELS = 20
 P = dict(q=1.3, st=0.9, k=8, c2=4, credit=7, pen=3.0, bs=0.45, low=0.7, rel=0.45, bhu=-450, nb=5)
 
 
-class Airways(NamedTuple):
-    """The tree, and every voxel's `wall_height`, which also shows bronchi too broken to be followed."""
+def find_airways(ct: Volume, lungs: np.ndarray, walls: np.ndarray) -> Skeleton:
+    """Follows the airways on a canonical grid of about 1 mm, given each voxel's `wall_height`.
 
-    tree: Skeleton
-    walls: np.ndarray
-
-
-def find_airways(ct: Volume, lungs: np.ndarray) -> Airways:
-    """Follows the airways on a canonical grid of about 1 mm, or raises RefusedError if there is no trachea."""
+    Raises:
+        RefusedError: If there is no trachea to start from.
+    """
     core = find_wide_airways(ct)
-    walls = wall_height(ct.array, 4)
     inner = erode(lungs, 4)
     texture = walls[::2, ::2, ::2][inner[::2, ::2, ::2]]
     noise = max(float(np.percentile(texture, NOISE_PERCENTILE)) if texture.size else 0, MIN_WALL_HU)
     graph, strengths = _candidates(ct, core, inner, walls, noise)
     graph = graph.subset(_worth_following(graph, _top(graph, core), strengths))
     tree = Skeleton.trace(graph, _top(graph, core)).without_spurs(SPUR_MM)
-    return Airways(tree.without(_leaks(tree, ct, core, noise), keep_voxels=False).without_spurs(SPUR_MM), walls)
+    return tree.without(_leaks(tree, ct, core, noise), keep_voxels=False).without_spurs(SPUR_MM)
 
 
 def _candidates(
@@ -43,13 +38,16 @@ def _candidates(
 ) -> tuple[VoxelGraph, np.ndarray]:
     """Voxels that may be lumen or may bridge a gap in it, and their walls' height as a multiple of `noise`."""
     hu = ct.array
-    wide = core | dilate(core, 2) & (hu < -700) & (hu < smallest_near(hu, 2) + 300)
-    walls = np.maximum(walls, wall_height(hu, 8) - 200)
+    walls, wide, by_core = walls.copy(), core.copy(), np.zeros_like(core)
+    box = bounding_box(core, MEDIUM_BRONCHI_VOXELS)
+    wide[box] |= dilate(core[box], 2) & (hu[box] < -700) & (hu[box] < smallest_near(hu[box], 2) + 300)
+    by_core[box] = dilate(core[box], P["nb"])
+    walls[box] = np.maximum(walls[box], wall_height(hu[box], 8) - 200)
     walls[wide] = np.maximum(walls[wide], 400)
     # Keeping to the darker half of each lumen keeps the tree off its walls, and out of the lung beyond them.
     lumen = (walls > int(P["low"] * noise)) & (hu < LUMEN_HU) & (walls > largest_near(walls, 2) * 9 // 20)
-    lumen = cc3d.dust(lumen | wide, 8)
-    bridges = dilate(lumen & (walls > int(noise)), 1) & (hu < P["bhu"]) & inner & ~dilate(core, P["nb"])
+    lumen = without_specks(lumen | wide, 8)
+    bridges = dilate(lumen & (walls > int(noise)), 1) & (hu < P["bhu"]) & inner & ~by_core
     parts = cc3d.connected_components(lumen | bridges)
     graph = VoxelGraph.of(parts == parts.ravel()[core.argmax()], ct.geometry)
     return graph, np.where(lumen.ravel()[graph.voxels], walls.ravel()[graph.voxels] / noise, P["bs"])

@@ -10,7 +10,8 @@ from hilum.chest.grid import WorkingGrid
 from hilum.chest.lobe_conventions import adopt_lobes
 from hilum.chest.nodules import number_nodules, outline_nodules
 from hilum.chest.resection import Planner
-from hilum.chest.survey import Survey
+from hilum.chest.survey import Survey, survey
+from hilum.chest.vessels import vessel_volumes
 from hilum.core.anatomy import NOT_DETERMINED, Anatomy, Findings, LabelMap, Lobe, Point, Segment
 from hilum.core.errors import RefusedError, UsageError
 from hilum.core.resample import resample
@@ -65,13 +66,10 @@ class ChestAnalysis:
         nodules = _nodules(ct, lungs, grid, nodule_points, nodule_mask)
         working_lungs = grid.sample_labels(lungs)
         slice_mm = ct.geometry.spacing.max()
-        survey = Survey(
-            grid.sample_ct(ct),
-            working_lungs,
-            nodules=nodules.working and nodules.working.array > 0,
-            given_lobes=lobes and adopt_lobes(resample(lobes, grid.geometry), working_lungs),
-            too_thick=f"slices {slice_mm:.3g} mm apart are too thick" if slice_mm > self.max_slice_mm else None,
-        )
+        too_thick = f"slices {slice_mm:.3g} mm apart are too thick" if slice_mm > self.max_slice_mm else None
+        given = adopt_lobes(resample(lobes, grid.geometry), working_lungs) if lobes else None
+        working_ct = grid.sample_ct(ct)
+        found = survey(working_ct, working_lungs, nodules.working, given, too_thick)
 
         def label_map(labels: np.ndarray, reason: str | None, *, fills_lungs: bool = False) -> LabelMap:
             if not labels.any():
@@ -79,30 +77,31 @@ class ChestAnalysis:
             source = grid.restore_parts(labels, working_lungs.array, lungs) if fills_lungs else grid.restore(labels)
             return LabelMap(source, working_lungs.with_array(labels), reason)
 
-        lobe_map = label_map(survey.lobes.labels, _by_reason(survey.lobes.missing), fills_lungs=True)
-        undivided = survey.lobes.missing | survey.segments.undivided
-        segment_map = label_map(survey.segments.labels, _by_reason(undivided), fills_lungs=True)
-        airway_map = label_map(survey.airway_labels, survey.airway_reason)
-        vessel_map = label_map(survey.vessel_labels, survey.vessel_reason)
-        airway_tree = survey.airway_branches()
+        lobe_map = label_map(found.lobes.labels, _by_reason(found.lobes.missing), fills_lungs=True)
+        undivided = found.lobes.missing | found.segments.undivided
+        segment_map = label_map(found.segments.labels, _by_reason(undivided), fills_lungs=True)
+        airway_labels = found.airways.paint()
+        airway_map = label_map(airway_labels, found.airway_reason)
+        vessel_map = label_map(found.vessels.paint(), found.vessel_reason)
+        airway_tree = found.airways.branches()
         findings = Findings(
             lobes=tuple(Lobe(name, *figures) for name, figures in _figures(ct, lobe_map, "lobes").items()),
-            segments=tuple(_segment(survey, *item) for item in _figures(ct, segment_map, "segments").items()),
-            fissures=tuple(survey.lobes.fissures),
+            segments=tuple(_segment(found, *item) for item in _figures(ct, segment_map, "segments").items()),
+            fissures=tuple(found.lobes.fissures),
             undetermined={load_labels("lobes")[lobe].name: undivided[lobe] for lobe in sorted(undivided)},
             airway_branches=len(airway_tree),
             airway_length_mm=round(sum(branch.length_mm for branch in airway_tree), 1),
-            segmental_bronchi=tuple(load_labels("segments")[key].properties["bronchus"] for key in survey.bronchi),
-            vessel_ml=survey.vessel_ml(),
+            segmental_bronchi=tuple(load_labels("segments")[key].properties["bronchus"] for key in found.airways.points_by("segment")),
+            vessel_ml=vessel_volumes(found.vessels),
         )
         if nodules.source:
             lung_ml = np.count_nonzero(lungs.array) * lungs.geometry.voxel_ml
-            maps = survey.lobes.labels, survey.segments.labels, survey.airway_labels
+            maps = found.lobes.labels, found.segments.labels, airway_labels
             planner = Planner(working_lungs, *maps, findings, lung_ml, self.margin_mm)
             values = range(1, int(nodules.source.array.max()) + 1)
             findings = replace(findings, nodules=tuple(planner.plan(value, ct, nodules.source) for value in values))
         maps_found = lobe_map, segment_map, airway_map, vessel_map, nodules
-        return Anatomy(survey.ct, working_lungs, *maps_found, airway_tree, survey.vessel_branches(), findings)
+        return Anatomy(working_ct, working_lungs, *maps_found, airway_tree, found.vessels.branches(), findings)
 
 
 def _nodules(ct: Volume, lungs: Volume, grid: WorkingGrid, points: Sequence[Point], mask: Volume | None) -> LabelMap:
@@ -132,11 +131,11 @@ def _figures(ct: Volume, labels: LabelMap, spec: str) -> dict[str, tuple[float, 
     }
 
 
-def _segment(survey: Survey, name: str, figures: tuple[float, float, float]) -> Segment:
+def _segment(found: Survey, name: str, figures: tuple[float, float, float]) -> Segment:
     lobe, bronchus, artery, vein = map(
         load_labels("segments")[name].properties.get, ("lobe", "bronchus", "artery", "vein")
     )
-    artery_mm, vein_mm = survey.vessel_diameter(artery), survey.vessel_diameter(vein)
+    artery_mm, vein_mm = found.vessels.diameter_mm(artery), found.vessels.diameter_mm(vein)
     return Segment(
         name,
         lobe,
@@ -144,7 +143,7 @@ def _segment(survey: Survey, name: str, figures: tuple[float, float, float]) -> 
         bronchus=bronchus,
         artery=artery if artery_mm else NOT_DETERMINED,
         vein=vein if vein_mm else NOT_DETERMINED,
-        bronchus_diameter_mm=survey.bronchus_diameter(bronchus),
+        bronchus_diameter_mm=found.airways.diameter_mm(bronchus) or 0.0,
         artery_diameter_mm=artery_mm,
         vein_diameter_mm=vein_mm,
     )

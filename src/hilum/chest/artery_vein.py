@@ -9,7 +9,6 @@ from scipy import ndimage, sparse
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import KDTree
 
-from hilum.chest.airways import Airways
 from hilum.chest.forest import Forest
 from hilum.chest.grid import values_at
 from hilum.chest.skeleton import Skeleton, spokes, unit
@@ -20,13 +19,13 @@ P = dict(C=30, fork=0.4, k=4, und=1.0, loc=0.5, bes=1, R=6, lam=1.0, it=8, T=10,
 DEBUG = {}
 
 
-def arterial_odds(vessels: VesselTree, airways: Airways) -> np.ndarray:
+def arterial_odds(vessels: VesselTree, bronchi: Skeleton, walls: Volume) -> np.ndarray:
     """For each node, log odds: positive for an artery, negative for a vein, near zero where nothing tells."""
     tree, calibres = vessels
     nodes = KDTree(tree.points)
     directions = tree.directions(3)
-    escorting = _escorting(vessels, nodes, directions, airways.tree)
-    shadowed = _shadowed(vessels, directions, Volume(airways.walls, tree.graph.geometry))
+    escorting = _escorting(vessels, nodes, directions, bronchi)
+    shadowed = _shadowed(vessels, directions, walls)
     # Both clues are stronger in some regions than in others, so each counts only against its surroundings.
     expected = np.clip((calibres - 0.25) / 0.3, 0, 1) * np.clip((1 - calibres) / (1 - P["big"]), 0.1, 1)
     weights = np.clip((calibres - 0.15) / 0.3, 0, 1)

@@ -3,87 +3,127 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from hilum.chest.bronchial_plan import MAIN_BRONCHI, Division
 from hilum.chest.skeleton import Skeleton, unit
+from hilum.core.lung_mask import RIGHT, SIDES
 from hilum.core.specs import load_labels
 
-FREE_COSINE = 0.3
 MIN_REACH_MM = 6.0
+TRACHEAL_BRONCHUS_MM = 15.0
+NEUTRAL_COSINE = 0.3
 
 Choice = tuple[float, dict[int, int]]
 """A score, and the node chosen for each part of a division."""
 
 
-def name_bronchi(tree: Skeleton, sides: np.ndarray | None = None, *, segmental: bool = True) -> np.ndarray:
-    """The airway label of each node of a tree that starts in the trachea."""
-    return _Naming(tree).labels()
+def name_bronchi(tree: Skeleton, sides: np.ndarray, *, segmental: bool = True) -> np.ndarray:
+    """The airway label of each node of a tree that starts in the trachea.
+
+    Args:
+        tree: In the patient's frame.
+        sides: For each node, the lung that it lies in, or 0.
+        segmental: If false, segmental bronchi get the label of their lobar bronchus.
+    """
+    spec = load_labels("airways")
+    labels = _Naming(tree, sides).labels()
+    lobar = np.zeros(256, np.uint8)
+    for label in spec:
+        if lobe := label.properties.get("lobe"):
+            lobar[label.value] = spec[f"{lobe} bronchus"].value
+    # The stem of the right lower lobe bronchus, from the middle lobe's to B6, was still counted to the trunk.
+    middle, lower = (tree.forest.gather(lobar[labels] == spec[name].value, np.logical_or) for name in _STEM)
+    labels[(labels == spec["bronchus intermedius"].value) & lower & ~middle & middle.any()] = spec[_STEM[1]].value
+    return labels if segmental else np.where(lobar[labels] > 0, lobar[labels], labels)
+
+
+_STEM = ("right middle lobe bronchus", "right lower lobe bronchus")
 
 
 class _Naming:
-    def __init__(self, tree: Skeleton) -> None:
+    def __init__(self, tree: Skeleton, sides: np.ndarray) -> None:
         self.tree = tree
         self.forest = tree.forest
         self.starts = self.forest.spread(tree.steps) - tree.steps
         self.volumes = self.forest.gather(tree.radii**2)
         self.lengths = self.forest.gather(tree.steps) + 1e-6
         self.centres = self.forest.gather(tree.points * tree.steps[:, None]) / self.lengths[:, None]
+        counts = self.forest.gather(np.eye(3)[sides] * [0, 1, 1])
+        self.lungs_reached = counts.argmax(axis=1)
         self.spec = load_labels("airways")
         self.marks = np.zeros(len(self.forest), np.uint8)
 
     def labels(self) -> np.ndarray:
-        self.marks[self.forest.parents < 0] = self.spec["trachea"].value
+        self.marks[self.forest.roots] = self.spec["trachea"].value
         for side, roots in self._main_bronchi().items():
-            self._name(MAIN_BRONCHI[side], roots, np.array([-1 if side == "right" else 1, 1, 1]))
+            if roots:
+                self._name(MAIN_BRONCHI[side], roots, np.array([-1 if side == "right" else 1, 1, 1]))
         return self.forest.inherit(self.marks)
 
     def _main_bronchi(self) -> dict[str, list[int]]:
-        """The nodes at which each lung's airways leave the trachea."""
-        volumes = self.volumes
-        lesser = ~self.forest.heaviest_children(volumes)
-        trachea = self._main_path(int(volumes.argmax()))
-        sides = [node for node in np.flatnonzero(lesser) if self.forest.parents[node] in trachea]
-        if not sides:
+        """The nodes at which each lung's airways leave the trachea, the largest first."""
+        path = self._main_path(int(self.volumes.argmax()))
+        offshoots = [child for node in path for child in self.forest.children[node] if child not in path]
+        if not offshoots:
             return {}
-        carina = self.forest.parents[max(sides, key=lambda node: volumes[node])]
-        found: dict[str, list[int]] = {"right": [], "left": []}
-        for node in self.forest.children[carina]:
-            found["right" if self.centres[node, 0] < self.tree.points[carina, 0] else "left"].append(node)
-        return found
+        other = max(offshoots, key=lambda node: self.volumes[node])
+        carina = path.index(self.forest.parents[other])
+        right, left = sorted((other, path[carina + 1]), key=lambda node: self.centres[node, 0])
+        if self.lungs_reached[right] == self.lungs_reached[left] != 0:
+            # One lung has no airways, so the largest fork is not the carina; the sharpest bend before it is.
+            offsets = self.tree.points[path[: carina + 1]] - self.tree.points[path[0]]
+            bend = np.linalg.norm(np.cross(offsets, offsets[-1]), axis=1).argmax()
+            return {side: [path[bend + 1]] for side, value in SIDES.items() if value == self.lungs_reached[right]}
+        tracheal = [
+            node
+            for node in offshoots
+            if self.forest.parents[node] in path[: carina + 1] and node not in (right, left)
+            if self.lungs_reached[node] == RIGHT and self.tree.reach[node] > TRACHEAL_BRONCHUS_MM
+        ]
+        return {"right": [right, *tracheal], "left": [left]}
 
     def _name(self, division: Division, roots: list[int], outwards: np.ndarray) -> None:
         if division.name:
             self.marks[roots] = self.spec[division.name].value
-        if not division.parts or not roots:
+        if not division.parts:
             return
-        starts = self.starts - self.starts[roots].min()
-        if division.length_mm is None:
-            origins = self.tree.points[self._first_fork(roots)]
-        else:
-            origins = self.tree.points[self.forest.upstream]
-        parts = division.parts
-        cosines = unit(self.centres - origins) @ (unit(np.array([part.direction for part in parts])) * outwards).T
-        earliest, latest = np.array([part.starts_mm for part in parts]).T
-        allowed = (cosines > [part.min_cosine for part in parts]) & (self.tree.reach[:, None] >= MIN_REACH_MM)
-        allowed &= (earliest <= starts[:, None]) & (starts[:, None] <= latest)
-        if len(roots) == 1:
-            allowed[roots] = False
-        scores = np.where(allowed, np.sqrt(self.lengths)[:, None] * (cosines - FREE_COSINE), -np.inf)
-        chosen = _best(self._choices(roots, scores, starts <= latest.max()))
-        if division.length_mm is not None and len(chosen) < 2:
+        starts = np.maximum(self.starts - self.starts[roots[0]], 0)
+        scores = self._scores(division, roots, starts, outwards)
+        near = starts <= max(part.starts_mm[1] for part in division.parts)
+        chosen = _best(self._choices(roots, scores, near))
+        if division.trunk_mm is not None and len(chosen) < 2:
             # With a part missing there is no fork to tell where the trunk ends.
-            ends = [node for node in self._main_path(roots[0]) if starts[node] >= division.length_mm][:1]
-            chosen = _best(self._choices(ends, scores, starts <= latest.max())) or chosen
+            ends = [node for node in self._main_path(roots[0]) if starts[node] >= division.trunk_mm][:1]
+            chosen = _best(self._choices(ends, scores, near)) or chosen
 
         members = {part: [node] for part, node in chosen.items()}
         for node in self._left_over(roots, list(chosen.values())) if chosen else ():
             part = max(members, key=lambda part: scores[node, part])
-            if allowed[node, part]:
+            if np.isfinite(scores[node, part]):
                 members[part].append(node)
-            elif division.length_mm is not None and division.name != "left lower lobe bronchus":
+            elif division.name and "lobe" not in self.spec[division.name].properties:
                 self.marks[node] = self.spec["unnamed bronchus"].value
         for part, nodes in members.items():
-            self._name(parts[part], nodes, outwards)
+            self._name(division.parts[part], nodes, outwards)
+
+    def _scores(self, division: Division, roots: list[int], starts: np.ndarray, outwards: np.ndarray) -> np.ndarray:
+        """(nodes, parts): how well the branch from each node on would do as each part; -inf if it cannot be it."""
+        parts = division.parts
+        usual = unit(np.array([part.direction for part in parts])) * outwards
+        origins = self.tree.points[self.forest.upstream if division.trunk_mm else self._first_fork(roots[0])]
+        if division.swings and (seen := self.centres[roots[0]] - origins).any():
+            swing, _ = Rotation.align_vectors(unit(seen), unit(usual.sum(axis=0)))
+            usual = Rotation.from_rotvec(0.7 * swing.as_rotvec()).apply(usual)
+        cosines = unit(self.centres - origins) @ usual.T
+        earliest, latest = np.array([part.starts_mm for part in parts]).T
+        possible = (cosines > [part.min_cosine for part in parts]) & (self.tree.reach[:, None] >= MIN_REACH_MM)
+        possible &= (earliest <= starts[:, None]) & (starts[:, None] <= latest)
+        possible &= self.lengths[:, None] <= self.lengths[roots].sum() * np.array([part.max_share for part in parts])
+        if len(roots) == 1:
+            possible[roots] = False
+        # The root of the length favours parts of like size over one large part and some twigs.
+        return np.where(possible, np.sqrt(self.lengths)[:, None] * (cosines - NEUTRAL_COSINE), -np.inf)
 
     def _main_path(self, node: int) -> list[int]:
         path = [node]
@@ -91,28 +131,21 @@ class _Naming:
             path.append(max(children, key=lambda child: self.volumes[child]))
         return path
 
-    def _next_fork(self, node: int) -> int:
-        while len(children := self.forest.children[node]) == 1:
-            node = children[0]
-        return node
-
-    def _first_fork(self, roots: Sequence[int]) -> int:
+    def _first_fork(self, root: int) -> int:
         """Where a bronchus first gives off a branch of some size; its start if it never does."""
-        node = root = max(roots, key=lambda root: self.lengths[root])
-        while children := self.forest.children[node := self._next_fork(node)]:
-            children = sorted(children, key=lambda child: -self.lengths[child])
-            if self.lengths[children[1]] > 0.06 * self.lengths[root]:
+        for node in self._main_path(root):
+            if np.count_nonzero(self.lengths[self.forest.children[node]] > 0.06 * self.lengths[root]) > 1:
                 return node
-            node = children[0]
         return int(self.forest.upstream[root])
 
     def _choices(self, nodes: Sequence[int], scores: np.ndarray, near: np.ndarray) -> dict[frozenset[int], Choice]:
-        """For each set of parts, the best way to give each of them one branch among `nodes` and beyond."""
+        """For each set of parts, the best way to give each of them one branch among `nodes` and the `near` beyond."""
         best: dict[frozenset[int], Choice] = {frozenset(): (0.0, {})}
-        for node in nodes:
-            if not near[node]:
-                continue
-            own = self._choices(self.forest.children[self._next_fork(node)], scores, near)
+        for node in filter(near.__getitem__, nodes):
+            children = self.forest.children[node]
+            while len(children) == 1:
+                children = self.forest.children[children[0]]
+            own = self._choices(children, scores, near)
             for part in np.flatnonzero(np.isfinite(scores[node])).tolist():
                 _offer(own, (scores[node, part], {part: node}))
             for parts, (score, chosen) in list(best.items()):
@@ -122,7 +155,7 @@ class _Naming:
         return best
 
     def _left_over(self, roots: Sequence[int], chosen: Sequence[int]) -> list[int]:
-        """Branches that leave the trunk between `roots` and `chosen`."""
+        """Branches that leave the way from `roots` to `chosen`."""
         on_the_way = self.forest.gather(np.isin(np.arange(len(self.forest)), chosen), np.logical_or)
         waiting, found = list(roots), []
         for node in waiting:

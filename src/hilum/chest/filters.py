@@ -1,5 +1,6 @@
 """3D filters made of OpenCV's 2D ones, which are many times faster than scipy's. Sizes are in voxels."""
 
+import cc3d
 import cv2
 import numpy as np
 
@@ -7,16 +8,19 @@ import numpy as np
 def smooth(array: np.ndarray, sigma: float) -> np.ndarray:
     """A Gaussian blur, in the array's own type."""
     kernel = cv2.getGaussianKernel(2 * int(np.ceil(2.5 * sigma)) + 1, sigma, cv2.CV_32F)
-    planes = np.stack([cv2.sepFilter2D(plane, -1, kernel, kernel) for plane in array])
-    return cv2.sepFilter2D(planes.reshape(len(planes), -1), -1, np.ones(1, np.float32), kernel).reshape(array.shape)
+    result = cv2.sepFilter2D(array.reshape(len(array), -1), -1, np.ones(1, np.float32), kernel).reshape(array.shape)
+    for plane in result:
+        plane[:] = cv2.sepFilter2D(plane, -1, kernel, kernel)
+    return result
 
 
 def largest_near(array: np.ndarray, radius: int) -> np.ndarray:
     """The maximum over an upright cylinder of `radius` and the same half height."""
-    size = 2 * radius + 1
-    disc = (np.hypot(*np.indices((size, size)) - radius) < radius + 0.5).astype(np.uint8)
-    planes = np.stack([cv2.dilate(plane, disc) for plane in array])
-    return cv2.dilate(planes.reshape(len(planes), -1), np.ones((size, 1), np.uint8)).reshape(array.shape)
+    return _morph(array, radius, cv2.MORPH_DILATE)
+
+
+def smallest_near(array: np.ndarray, radius: int) -> np.ndarray:
+    return _morph(array, radius, cv2.MORPH_ERODE)
 
 
 def dilate(mask: np.ndarray, radius: int) -> np.ndarray:
@@ -24,8 +28,23 @@ def dilate(mask: np.ndarray, radius: int) -> np.ndarray:
 
 
 def erode(mask: np.ndarray, radius: int) -> np.ndarray:
-    return ~dilate(~mask, radius)
+    return smallest_near(mask.view(np.uint8), radius).view(bool)
 
 
-def smallest_near(array: np.ndarray, radius: int) -> np.ndarray:
-    return ~largest_near(~array, radius)
+def without_specks(mask: np.ndarray, min_voxels: int) -> np.ndarray:
+    """A sparse mask less its connected pieces of under `min_voxels`."""
+    voxels = np.flatnonzero(mask)
+    pieces = cc3d.connected_components(mask).ravel()[voxels]
+    kept = np.zeros(mask.shape, bool)
+    kept.ravel()[voxels] = np.bincount(pieces)[pieces] >= min_voxels
+    return kept
+
+
+def _morph(array: np.ndarray, radius: int, operation: int) -> np.ndarray:
+    size = 2 * radius + 1
+    disc = (np.hypot(*np.indices((size, size)) - radius) < radius + 0.5).astype(np.uint8)
+    result = cv2.morphologyEx(array.reshape(len(array), -1), operation, np.ones((size, 1), np.uint8))
+    result = result.reshape(array.shape)
+    for plane in result:
+        plane[:] = cv2.morphologyEx(plane, operation, disc)
+    return result

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy import ndimage, sparse
-from scipy.sparse.linalg import spsolve
+from scipy.linalg import solveh_banded
 
 from hilum.chest.fissure_points import FissurePoints
 from hilum.chest.skeleton import unit
@@ -164,13 +165,20 @@ def _smooth_choice(costs: np.ndarray, step_cost: float) -> np.ndarray:
 
 def _thin_plate(plane: Surface, heights: np.ndarray, weights: np.ndarray, stiffness: float) -> Surface:
     """The surface that trades weighted distance from `heights` against bending."""
-
-    def differences(order_rows: int, order_columns: int) -> sparse.csr_array:
-        sizes = zip(heights.shape, (order_rows, order_columns), strict=True)
-        return sparse.kron(*(sparse.csr_array(np.diff(np.eye(size), order, axis=0)) for size, order in sizes))
-
-    bends = sparse.vstack([differences(2, 0), differences(0, 2), 2**0.5 * differences(1, 1)])
-    slopes = sparse.vstack([differences(1, 0), differences(0, 1)])
     weights = weights.ravel() + 1e-4
-    system = stiffness * (bends.T @ bends + 0.01 * slopes.T @ slopes) + sparse.diags_array(weights)
-    return replace(plane, heights=spsolve(system.tocsc(), weights * heights.ravel()).reshape(heights.shape))
+    bands = stiffness * _bending(*heights.shape)
+    bands[0] += weights
+    return replace(plane, heights=solveh_banded(bands, weights * heights.ravel(), lower=True).reshape(heights.shape))
+
+
+@lru_cache(maxsize=1)
+def _bending(rows: int, columns: int) -> np.ndarray:
+    """The energy of a height field's curvature, and a little of its slope, as the lower bands of a matrix."""
+
+    def squared(size: int, order: int) -> sparse.csr_array:
+        differences = np.diff(np.eye(size), order, axis=0)
+        return sparse.csr_array(differences.T @ differences)
+
+    terms = {(2, 0): 1, (0, 2): 1, (1, 1): 2, (1, 0): 0.01, (0, 1): 0.01}
+    energy = sum(weight * sparse.kron(squared(rows, i), squared(columns, j), "csr") for (i, j), weight in terms.items())
+    return np.array([np.pad(energy.diagonal(-band), (0, band)) for band in range(2 * columns + 1)])

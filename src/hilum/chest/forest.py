@@ -35,9 +35,9 @@ class Forest:
                 children[parent].append(node)
         return children
 
-    @cached_property
-    def child_counts(self) -> np.ndarray:
-        return np.bincount(self.parents[self.parents >= 0], minlength=len(self))
+    @property
+    def roots(self) -> np.ndarray:
+        return np.flatnonzero(self.parents < 0)
 
     @cached_property
     def upstream(self) -> np.ndarray:

@@ -11,8 +11,6 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from hilum.chest.forest import Forest
-from hilum.core.anatomy import Branch
-from hilum.core.specs import LabelSet
 from hilum.core.volume import Geometry
 
 STEPS = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
@@ -97,6 +95,11 @@ class Skeleton:
     owners: np.ndarray
 
     @classmethod
+    def empty(cls, geometry: Geometry) -> Skeleton:
+        none = np.zeros(0, int)
+        return cls(Forest(none), np.zeros((0, 3)), np.zeros(0), VoxelGraph(geometry, none, none, none, none), none)
+
+    @classmethod
     def trace(cls, graph: VoxelGraph, roots: np.ndarray) -> Skeleton:
         """The skeleton of the voxels that are connected to `roots` (positions in the graph)."""
         distances, paths = graph.shortest_paths(roots)
@@ -169,21 +172,6 @@ class Skeleton:
         """The skeleton less side branches that stand out from their parent's wall by under `length_mm`."""
         side = ~self.forest.heaviest_children(self.reach)
         return self.without(side & (self.reach < length_mm + self.radii[self.forest.upstream]), keep_voxels=True)
-
-    def branches(self, labels: np.ndarray, spec: LabelSet) -> tuple[Branch, ...]:
-        """The stretches between forks, each named by the label of its last node."""
-        children, names = self.forest.children, {label.value: label.name for label in spec}
-        found: list[Branch] = []
-        waiting: list[tuple[int | None, list[int]]] = [
-            (None, [root]) for root in np.flatnonzero(self.forest.parents < 0)
-        ]
-        for parent, nodes in waiting:
-            while len(children[nodes[-1]]) == 1:
-                nodes.append(children[nodes[-1]][0])
-            waiting.extend((len(found), [nodes[-1], child]) for child in children[nodes[-1]])
-            generation = 0 if parent is None else found[parent].generation + 1
-            found.append(Branch(parent, names[labels[nodes[-1]]], generation, self.points[nodes], self.radii[nodes]))
-        return tuple(found)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
