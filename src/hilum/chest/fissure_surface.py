@@ -14,7 +14,7 @@ from hilum.chest.skeleton import unit
 
 CELL_MM = 5.0
 LAYER_MM = 2.0
-P = dict(ves=1.0, fis=3.0, air=3.0, prior=0.15, rounds=((60, 0.35, 30.0), (20, 0.3, 6.0), (10, 0.25, 2.0)), blur=1.0)
+P = dict(ves=1.5, fis=3.0, air=3.0, prior=0.12, rounds=((60, 0.35, 30.0), (20, 0.3, 6.0), (10, 0.25, 2.0)), blur=1.0, enough=0.35, tilt=0.5, fav=60,sig=3,sat=0.8,er=5,loc=6,ag=0.6, art=0.15)
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,22 @@ class Surface:
 
 
 def fit_surface(clues: Clues, normal: np.ndarray, share_below: float) -> Surface:
+    first = _fit(clues, normal, share_below)
+    if seen_share(first, clues) > P["enough"]:
+        return first
+    tilts = P["tilt"] * np.concatenate([first.axes.T[:2], -first.axes.T[:2]])
+    others = [_fit(clues, unit(normal + tilt), share_below) for tilt in tilts]
+    others = [other for other in others if bare_share(other, clues) > 0.8 * bare_share(first, clues)]
+    import os
+    if os.environ.get("DBG"): print([round(_energy(s, clues)) for s in (first, *others)])
+    return min([first, *others], key=lambda s: _energy(s, clues) - P["fav"] * (s is first))
+
+
+def _energy(surface, clues):
+    return float(_costs(surface, clues, np.arange(-6, 7, LAYER_MM))[0][..., 3].sum())
+
+
+def _fit(clues: Clues, normal: np.ndarray, share_below: float) -> Surface:
     """The border that best fits the clues, from a plane that has `share_below` of the lung under it."""
     across = unit(np.cross(normal, [1.0, 0, 0]))
     axes = np.stack([np.cross(across, normal), across, normal], axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hilum.chest.filters import erode, smooth
 from hilum.chest.fissure_points import FissurePoints
-from hilum.chest.fissure_surface import Clues, Surface, fit_surface, seen_share, bare_share
+from hilum.chest.fissure_surface import P, Clues, Surface, fit_surface, seen_share, bare_share
 from hilum.chest.grid import points_of, resize_field, resize_labels, respaced, values_at
 from hilum.chest.skeleton import unit
 from hilum.core.anatomy import Fissure
@@ -125,10 +125,10 @@ def _is_cut_off(lung: np.ndarray) -> bool:
 
 def _bareness(vessels: np.ndarray, lung: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """On a coarse grid, how much freer of vessels each place is than its surroundings; 0 in the lung's bare rind."""
-    density = resize_field(smooth(vessels.astype(np.float32), 2.5), shape)
-    inner = resize_labels(erode(lung, 5), shape) > 0
+    density = resize_field(smooth(vessels.astype(np.float32), P["sig"]), shape)
+    inner = resize_labels(erode(lung, P["er"]), shape) > 0
     if not (density[inner] > 0).any():
         return np.zeros(shape, np.float32)
-    bare = np.exp(-density / (0.6 * np.median(density[inner & (density > 0)]))) * inner
-    excess = (bare - smooth(bare, 6) / np.maximum(smooth(inner.astype(np.float32), 6), 1e-3)) * inner
+    bare = np.exp(-density / (P["sat"] * np.median(density[inner & (density > 0)]))) * inner
+    excess = (bare - smooth(bare, P["loc"]) / np.maximum(smooth(inner.astype(np.float32), P["loc"]), 1e-3)) * inner
     return excess / (3 * excess[inner].std() + 1e-6)
