@@ -29,6 +29,8 @@ _REQUIRED = ("dataset_dir", "output_dir")
 
 def literal(value: Any) -> Any:
     """`value` in a form that a config takes as data, even if it starts with `$`, `@` or `%`."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(value, PathLike):
         value = fspath(value)
     if isinstance(value, str) and any(sign in value for sign in "$@%#"):
@@ -55,7 +57,9 @@ class Recipe:
         _refuse_unknown_keys(written, overridden)
         changed = {key for key, value in overridden.items() if value != written.get(key)}
         _refuse_bad_paths(overridden, changed)
-        config = {key: value for key, value in overridden.items() if key not in ("run", ConfigParser.meta_key)}
+        config = {
+            key: value for key, value in overridden.items() if key not in ("initialize", "run", ConfigParser.meta_key)
+        }
         config |= {key: _like(written[key], config[key], key) for key in changed & config.keys()}
         if config.get("bundle_root") == "$locate_bundle()":
             config["bundle_root"] = literal(bundle_root)
