@@ -8,12 +8,14 @@ from scipy import ndimage
 
 from hilum.core.specs import Label, LabelSet
 from hilum.core.surface import Surface
-from hilum.core.volume import Volume, bounding_box
+from hilum.core.volume import Volume, bounding_box, label_volumes_ml
 
 # Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
 _LEVEL = 0.49
-_CELLS_ON_A_SURFACE = 60_000
-_CELLS_ACROSS_A_RADIUS = 6
+_LARGEST_CELL_MM = 2.0
+_LARGEST_STEP = 32  # A cell's voxels are counted in 16 bits.
+_CELLS_ON_A_SURFACE = 4000
+_CELLS_ACROSS_A_RADIUS = 4
 
 
 def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None = None) -> list[Surface]:
@@ -23,16 +25,14 @@ def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None 
         shapes: The same labels on a grid that draws them better, such as an isotropic one. The surfaces follow it,
             but still enclose the volumes of `labels`.
     """
-    counts = np.zeros(max(label.value for label in label_set) + 1, np.int64)
-    for plane in labels.array:
-        counts += np.bincount(plane[plane > 0], minlength=len(counts))[: len(counts)]
+    volumes_ml = label_volumes_ml(labels)
     shapes = shapes or labels
     shapes = shapes.crop(bounding_box(shapes.array))
     boxes = dict(enumerate(ndimage.find_objects(shapes.array), start=1)) if shapes.array.size else {}
     present = [
-        (label, shapes.crop(box), counts[label.value] * labels.geometry.voxel_ml * 1000)
+        (label, shapes.crop(box), volumes_ml[label.value] * 1000)
         for label in label_set
-        if counts[label.value] and (box := boxes.get(label.value))
+        if label.value in volumes_ml and (box := boxes.get(label.value))
     ]
     with ThreadPoolExecutor(2) as threads:
         return list(threads.map(lambda parts: _surface_of(*parts), present))
@@ -59,10 +59,9 @@ def _cell_in_voxels(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     runs = [count - np.count_nonzero(lines[1:] & lines[:-1]) for lines in (np.moveaxis(mask, a, 0) for a in range(3))]
     area_per_voxel_mm3 = 2 * (np.array(runs) / spacing).sum()
     radius_mm = 2 * count / area_per_voxel_mm3
-    cell_mm = min(
-        np.sqrt(area_per_voxel_mm3 * spacing.prod() / _CELLS_ON_A_SURFACE), radius_mm / _CELLS_ACROSS_A_RADIUS
-    )
-    return np.maximum(np.round(cell_mm / spacing), 1).astype(int)
+    area_mm2 = area_per_voxel_mm3 * spacing.prod()
+    cell_mm = min(_LARGEST_CELL_MM, np.sqrt(area_mm2 / _CELLS_ON_A_SURFACE), radius_mm / _CELLS_ACROSS_A_RADIUS)
+    return np.clip(np.round(cell_mm / spacing), 1, _LARGEST_STEP).astype(int)
 
 
 def _filled_share(mask: np.ndarray, step: np.ndarray) -> np.ndarray:
