@@ -10,7 +10,7 @@ from hilum.formats.atomic import atomic_file, atomic_folder
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.reports.page import write_page
 from hilum.synthetic import catheter_clip, gallbladder_clip, polyp_clip
-from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.phantom import NODULE_CENTRE, make_phantom
 from hilum.synthetic.prostate import write_prostate_model
 from hilum.synthetic.puncture_clip import write_demo_insertion
 from hilum.workflows.console import say
@@ -32,7 +32,7 @@ class Demo:
 def _chest_phantom(folder: Path) -> dict[str, Any]:
     with atomic_folder(folder / "export") as draft:
         write_ct_series(make_phantom().ct, draft, StudyInstanceUID=_PHANTOM_STUDY_UID)
-    return {"dataset_dir": folder / "export"}
+    return {"dataset_dir": folder / "export", "nodule": NODULE_CENTRE}
 
 
 def _clip(write: Callable[[Path], None]) -> Callable[[Path], dict[str, Any]]:
@@ -51,7 +51,7 @@ def _catheter_and_prostate(folder: Path) -> dict[str, Any]:
 
 
 DEMOS = {
-    "lung": Demo("Chest CT", "A chest phantom, written as a DICOM export.", _chest_phantom),
+    "lung": Demo("Chest CT", "A chest phantom with a nodule, written as a DICOM export.", _chest_phantom),
     "overlay": Demo(
         "Catheter overlay", "A rendered catheter, and a made-up prostate with a lesion.", _catheter_and_prostate
     ),
