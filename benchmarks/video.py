@@ -12,7 +12,11 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
+import torch
+from monai.networks.nets import FlexibleUNet
 from timing import DATA, median_seconds, print_table, run_process
+
+from hilum.workflows.launch import load_job
 
 SIZE = (1280, 720)
 FRAMES = 100
@@ -28,23 +32,24 @@ BUNDLES = {
 }
 
 
-def drifting_frames(folder: Path) -> Iterator[np.ndarray]:
-    """Real stills at full size, each seen for a second by a moving, slightly noisy camera."""
-    files = sorted(folder.iterdir())
-    noise = np.random.default_rng(0).integers(0, 4, (2 * SIZE[1], SIZE[0], 3), np.uint8)
-    for index in range(FRAMES):
+def drifting_frames(folder: Path, size: tuple[int, int], frames: int) -> Iterator[np.ndarray]:
+    """Real stills stretched to `size`, each seen for a second by a moving, slightly noisy camera."""
+    files, (width, height) = sorted(folder.iterdir()), size
+    noise = np.random.default_rng(0).integers(0, 4, (2 * height, width, 3), np.uint8)
+    for index in range(frames):
         if index % FRAMES_PER_STILL == 0:
-            still = cv2.resize(cv2.imread(str(files[index * len(files) // FRAMES])), SIZE)
-        move = cv2.getRotationMatrix2D((640, 500), 2 * np.sin(index / 9), 1.08 + 0.03 * np.sin(index / 7))
-        yield cv2.add(cv2.warpAffine(still, move, SIZE), noise[index * 7 % SIZE[1] :][: SIZE[1]])
+            still = cv2.resize(cv2.imread(str(files[index * len(files) // frames])), size)
+        turn, zoom = 2 * np.sin(index / 9), 1.08 + 0.03 * np.sin(index / 7)
+        move = cv2.getRotationMatrix2D((width / 2, 0.7 * height), turn, zoom)
+        yield cv2.add(cv2.warpAffine(still, move, size), noise[index * 7 % height :][:height])
 
 
-def write_clip(path: Path, folder: Path) -> Path:
+def write_clip(path: Path, folder: Path, size: tuple[int, int] = SIZE, frames: int = FRAMES) -> Path:
     """H.264 High profile, as a recorder writes it; Hilum's own output would be cheaper to decode."""
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 25, options={"preset": "superfast", "crf": "23"})
-        stream.width, stream.height = SIZE
-        for image in drifting_frames(folder):
+        stream.width, stream.height = size
+        for image in drifting_frames(folder, size, frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "bgr24")))
         container.mux(stream.encode())
     return path
@@ -65,9 +70,6 @@ def repeat_clip(clip: Path, path: Path, times: int) -> Path:
 
 
 def zoo_frames_per_second() -> float:
-    import torch
-    from monai.networks.nets import FlexibleUNet
-
     network = FlexibleUNet(3, 2, "efficientnet-b2", pretrained=False, is_pad=False, pre_conv=None).eval()
     image = torch.rand(1, 3, 736, 480)
     with torch.inference_mode():
@@ -75,8 +77,6 @@ def zoo_frames_per_second() -> float:
 
 
 def bundle_frames_per_second(bundle: str, clip: Path, options: dict[str, Path]) -> float:
-    from hilum.workflows.launch import load_job
-
     job = load_job(
         bundle, overrides={"dataset_dir": clip, "output_dir": clip.parent / "out", "device": "cpu", **options}
     )
@@ -94,7 +94,6 @@ def main() -> None:
             bundle: write_clip(Path(scratch, f"{bundle}.mp4"), DATA / "video" / scene)
             for bundle, (scene, _) in BUNDLES.items()
         }
-        # Before torch is imported here, because a child process's peak counts from its parent's size.
         short = clips["catheter_overlay"]
         long = repeat_clip(short, Path(scratch, "long.mp4"), 10)
         memory = [(FRAMES, peak_memory_mb(short)), (10 * FRAMES, peak_memory_mb(long))]

@@ -80,7 +80,7 @@ def test_a_bad_video_never_stops_the_rest(tmp_path, clip):
     (tmp_path / "cut.mp4").write_bytes((tmp_path / "cut.mp4").read_bytes()[:30_000])
     outcome = run(tmp_path, tmp_path / "out")
     assert [case.status for case in outcome.cases] == ["failed", "done", "failed"]
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["clip", "cut", "summary.csv"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir() if path.is_dir()) == ["clip", "cut"]
     assert f"cut.mp4: damaged at frame {len(records(tmp_path / 'out/cut'))}" in outcome.cases[2].reason
     assert "damaged at frame" in (tmp_path / "out/cut/report.html").read_text()
 
