@@ -200,6 +200,20 @@ def test_a_tip_that_lags_behind_the_robot_has_left_the_plane():
     assert "disagree" in state.reason
 
 
+def test_a_needle_that_suddenly_looks_shorter_is_not_taken_for_shallower():
+    states = run(BARE, lambda time_s, depth_mm: seen(time_s, depth_mm - 8 * (time_s > 3)))
+    assert states[3.6].image == "tip jumped"
+    assert states[3.6].depth_mm == pytest.approx(18, abs=0.3)
+    assert story(states) == ["continue", "stop"]
+
+
+def test_force_on_another_clock_is_not_usable():
+    fusion = PunctureFusion(parse_plan(PLAN), 1.0)
+    for time_s, force_n in zip(TIME[:50], force_of(), strict=False):
+        fusion.add_force(1000 + time_s, force_n, 1.0)
+    assert (fusion.update(0.5).force, fusion.update(0.5).advice) == ("lost", "stop")
+
+
 def test_one_wild_tip_on_the_target_is_not_an_arrival():
     states = run(BARE, lambda time_s, depth_mm: seen(time_s, 30 if math.isclose(time_s, 2) else depth_mm))
     assert (states[2].advice, states[2].image, states[2].tip) == ("continue", "tip jumped", None)

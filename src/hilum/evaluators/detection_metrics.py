@@ -30,7 +30,7 @@ def count_confusion(truth: Instances, found: Instances, classes: int) -> np.ndar
         if fits.any():
             is_free[fits.argmax()] = False
         counts[truth.labels[fits.argmax()] if fits.any() else BACKGROUND, found.labels[index]] += 1
-    np.add.at(counts, (truth.labels[is_free], BACKGROUND), 1)
+    counts[:, BACKGROUND] += np.bincount(truth.labels[is_free], minlength=classes)
     return counts
 
 
@@ -104,7 +104,7 @@ class DetectionMetric:
         return {name: [label.at_score(score)[2] for score in _SCORES] for name, label in self.mean.by_label.items()}
 
     def _occupied_confusion(self) -> tuple[list[str], np.ndarray]:
-        is_used = self.confusion.any(0) | self.confusion.any(1)
+        is_used = self.confusion.sum(0) + self.confusion.sum(1)
         used = {name: value for name, value in self.labels.items() if value != BACKGROUND and is_used[value]}
         values = [*used.values(), BACKGROUND]
         return [*used, "nothing"], self.confusion[np.ix_(values, values)]

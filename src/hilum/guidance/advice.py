@@ -21,7 +21,7 @@ class Evidence:
 
     Attributes:
         fix: None if nothing places the tip.
-        alarm: What force did that the plan does not explain, until that is cleared.
+        alarm: What force did that the plan does not explain, until someone acknowledges it.
     """
 
     fix: Fix | None
@@ -29,7 +29,6 @@ class Evidence:
     has_force: bool
     alarm: str | None
     phase: Phase | None
-    tissue: str | None
     structures: StructureMemory
     layers: LayerTracker
 

@@ -15,6 +15,7 @@ _CLIMB_S = 0.25
 _RUPTURE_S = 0.15
 _BROKEN_S = 0.25
 _STUCK_S = 0.5
+_MOST_LEAD_S = 0.5
 _LEAST_BINS = 4
 _TARE_BINS = 10
 _LEAST_CHANGE_N = 0.04
@@ -75,7 +76,7 @@ class ForceMonitor:
 
     def fault(self, time_s: float) -> str | None:
         """Why force cannot be relied on at this moment, or None if it can."""
-        if not self._times or time_s - self._times[-1] > self.patience_s:
+        if not self._times or not self._is_current(self._times[-1], time_s):
             return "lost" if self._times else "none"
         if len(self._times) < _LEAST_BINS:
             return "settling"
@@ -90,7 +91,11 @@ class ForceMonitor:
 
     def depth_at(self, time_s: float) -> float | None:
         """The robot's depth, if it is current."""
-        return self.depth_mm if time_s - self.depth_time_s <= self.patience_s else None
+        return self.depth_mm if self._is_current(self.depth_time_s, time_s) else None
+
+    def _is_current(self, sampled_s: float, time_s: float) -> bool:
+        """A sample far in the future is on another clock, by which a dead sensor would never be noticed."""
+        return -_MOST_LEAD_S <= time_s - sampled_s <= self.patience_s
 
     def _add_depth(self, time_s: float, depth_mm: float) -> None:
         self.depth_mm, self.depth_time_s = depth_mm, time_s
@@ -109,7 +114,7 @@ class ForceMonitor:
             del history[:forgotten]
             history.append(math.nan if value is None else value)
         self.force_n = force_n
-        self._peak_n = max(self._peak_n, abs(force_n))
+        self._peak_n = max(self._peak_n, abs(force_n), abs(force_n - self.resting_n))
         self._bins += 1
         if self._bins <= _TARE_BINS and self.phase is Phase.PRE_PUNCTURE:
             self.resting_n += (force_n - self.resting_n) / self._bins

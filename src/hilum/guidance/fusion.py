@@ -1,7 +1,6 @@
 """Fuses image and force into a state and a piece of advice. When in doubt, the advice is to stop."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,13 +18,7 @@ _TIP_JITTER_MM = 2.0
 _FASTEST_TIP_MM_S = 25.0
 _LONGEST_FRAME_S = 0.2
 _BACKING_MM = 2.5
-_CLEARING_MM = 6.0
-
-
-@dataclass
-class _Alarm:
-    reason: str
-    clear_above_mm: float
+_MOVING_MM_S = 1.0
 
 
 class PunctureFusion:
@@ -48,8 +41,8 @@ class PunctureFusion:
         self.force = ForceMonitor(plan.jump_n if plan else DEFAULT_JUMP_N)
         self.structures = StructureMemory(self._to_mm((1.0, 1.0)), least_score, plan.protected if plan else ())
         self.layers = LayerTracker(plan, Course(PlannedPath(plan, self.scale), plan.speed_mm_s)) if plan else None
-        self._alarm: _Alarm | None = None
-        self._time_s = self._deepest_mm = -math.inf
+        self._alarm: str | None = None
+        self._time_s = self._deepest_mm = self._seen_mm = -math.inf
         self._last_tip: tuple[float, np.ndarray] | None = None
         self._had_image = False
 
@@ -58,9 +51,9 @@ class PunctureFusion:
         self.force.add(time_s, force_n, depth_mm)
 
     def acknowledge(self) -> None:
-        """Clear a force alarm, and forget structures that are no longer seen. Both also end with pulling back."""
+        """Someone has looked: clear a force alarm, and drop what is remembered but no longer seen."""
         self.structures.forget_unseen()
-        self._alarm = None
+        self._alarm, self._seen_mm = None, -math.inf
 
     def update(self, time_s: float, sight: Sight | None = None, pattern: str | None = None) -> PunctureState:
         """The state at this moment.
@@ -76,26 +69,24 @@ class PunctureFusion:
         if sight is not None:
             self.structures.update(sight.structures, tip, step_s)
         fix = self._locate(tip, sight)
-        self._watch_force(fix, pattern)
+        if (surprise := self._surprise(fix, pattern)) and self._alarm is None:
+            self._alarm = f"{surprise} at {time_s:.2f} s"
         force = self._force_status(fix)
         phase = self._phase(force == "ok", tip is not None, fix)
         tissue = self._tissue(fix.point if fix and self.plan and self.plan.path else tip, fix, phase, pattern)
 
-        advice, reason = Advice.STOP, "no plan"
+        advice, reason = Advice.STOP, self._alarm or "no plan"
         if self.layers is not None:
-            alarm = self._alarm and self._alarm.reason
-            evidence = Evidence(fix, tip is not None, force == "ok", alarm, phase, tissue, self.structures, self.layers)
+            evidence = Evidence(fix, tip is not None, force == "ok", self._alarm, phase, self.structures, self.layers)
             advice, reason = advise(evidence)
-        elif self._alarm is not None:
-            reason = self._alarm.reason
         return PunctureState(
             advice=advice,
             reason=reason,
             tissue=tissue,
             phase=phase,
             tip=sight.tip if sight and tip is not None else None,
-            depth_mm=fix and fix.depth_mm,
-            depth_from=fix and fix.source,
+            depth_mm=fix.depth_mm if fix else None,
+            depth_from=fix.source if fix else None,
             deviation_mm=fix.deviation_mm if fix and fix.source == "image" else None,
             force_n=None if force in ("none", "lost") else self.force.force_n,
             image=image,
@@ -106,7 +97,7 @@ class PunctureFusion:
         return np.multiply(point, 1.0 if self.scale is None else self.scale)
 
     def _trusted_tip(self, sight: Sight | None) -> tuple[np.ndarray | None, str]:
-        """The tip, and the image's status. A tip that has leapt counts only once the next frame confirms it."""
+        """The tip, and the image's status. Advice rests on a tip only once two frames agree on it."""
         if sight is None:
             return None, "lost" if self._had_image else "none"
         self._had_image = True
@@ -114,11 +105,24 @@ class PunctureFusion:
             return None, "no tip"
         tip, last = self._to_mm(sight.tip), self._last_tip
         self._last_tip = self._time_s, tip
-        if last is not None and self.scale is not None:
-            reach_mm = _TIP_JITTER_MM + _FASTEST_TIP_MM_S * min(self._time_s - last[0], _LONGEST_FRAME_S)
-            if np.linalg.norm(tip - last[1]) > reach_mm:
-                return None, "tip jumped"
+        if self.layers is None:
+            return tip, "ok"
+        if last is None:
+            return None, "settling"
+        reach_mm = _TIP_JITTER_MM + _FASTEST_TIP_MM_S * min(self._time_s - last[0], _LONGEST_FRAME_S)
+        if np.linalg.norm(tip - last[1]) > reach_mm or self._has_fallen_back(self.layers, tip, reach_mm):
+            return None, "tip jumped"
         return tip, "ok"
+
+    def _has_fallen_back(self, layers: LayerTracker, tip: np.ndarray, reach_mm: float) -> bool:
+        """A needle whose end leaves the image's plane seems to shorten at once. That tip is never believed."""
+        depth_mm, deviation_mm = layers.course.path.project(tip)
+        is_explained = self.force.depth_at(self._time_s) is not None or self.force.phase is Phase.WITHDRAWAL
+        if depth_mm < self._seen_mm - reach_mm and not is_explained:
+            return True
+        if deviation_mm <= layers.plan.max_deviation_mm:
+            self._seen_mm = depth_mm
+        return False
 
     def _locate(self, tip: np.ndarray | None, sight: Sight | None) -> Fix | None:
         if self.layers is None:
@@ -131,15 +135,6 @@ class PunctureFusion:
         robot_mm = None if robot_mm is None else robot_mm - plan.depth_at_entry_mm
         return self.layers.course.locate(self._time_s, tip, tail, robot_mm)
 
-    def _watch_force(self, fix: Fix | None, pattern: str | None) -> None:
-        """Raises the alarm, or clears it once the needle is well back from where it was raised."""
-        measured = fix if fix and fix.is_measured else None
-        if self._alarm and measured and measured.deepest_mm < self._alarm.clear_above_mm:
-            self._alarm = None
-        if (reason := self._surprise(fix, pattern)) and self._alarm is None:
-            clear_above_mm = measured.depth_mm - _CLEARING_MM if measured else -math.inf
-            self._alarm = _Alarm(f"{reason} at {self._time_s:.2f} s", clear_above_mm)
-
     def _force_status(self, fix: Fix | None) -> str:
         if fault := self.force.fault(self._time_s):
             return fault
@@ -149,22 +144,18 @@ class PunctureFusion:
     def _surprise(self, fix: Fix | None, pattern: str | None) -> str | None:
         if self.layers is None:
             return f"force jumped by {self.force.jumps[0][1]:+.2f} N" if self.force.jumps else None
-        plan, surprise, peak_n = (
-            self.layers.plan,
-            self.layers.surprise(self._time_s, self.force, fix),
-            self.force.take_peak(),
-        )
+        plan, surprise = self.layers.plan, self.layers.surprise(self._time_s, self.force, fix)
+        peak_n = self.force.take_peak()
         if peak_n > plan.max_force_n:
             return f"force of {peak_n:.1f} N is over the limit"
         return f"force pattern of protected {pattern}" if pattern in plan.protected else surprise
 
     def _phase(self, has_force: bool, has_tip: bool, fix: Fix | None) -> Phase | None:
         if fix and fix.is_measured:
-            if fix.depth_mm > self._deepest_mm or (
-                fix.speed_mm_s > 1 and fix.depth_mm < self._deepest_mm - _BACKING_MM
-            ):
+            is_back = fix.depth_mm < self._deepest_mm - _BACKING_MM
+            if fix.depth_mm > self._deepest_mm or (is_back and fix.speed_mm_s > _MOVING_MM_S):
                 self._deepest_mm = fix.depth_mm
-            if fix.depth_mm < self._deepest_mm - _BACKING_MM and fix.speed_mm_s < -1:
+            if is_back and fix.speed_mm_s < -_MOVING_MM_S:
                 return Phase.WITHDRAWAL
         if has_force:
             return self.force.phase
@@ -174,7 +165,8 @@ class PunctureFusion:
         self, point: np.ndarray | None, fix: Fix | None, phase: Phase | None, pattern: str | None
     ) -> str | None:
         """The image says which structure the tip is at; force says whether it has broken in."""
-        layers = self.plan.layers if self.plan else ()
+        is_on_path = self.plan is not None and (fix is None or fix.deviation_mm <= self.plan.max_deviation_mm)
+        layers = self.plan.layers if self.plan and is_on_path else ()
         is_denting = phase is Phase.DEFORMATION
         index = self.layers.index(fix, is_denting) if self.layers else -1
         is_felt = self.layers is not None and index == self.layers.last_felt

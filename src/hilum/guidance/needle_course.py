@@ -24,9 +24,9 @@ class PlannedPath:
     def __init__(self, plan: Plan, mm_per_pixel: np.ndarray | None) -> None:
         if plan.path and mm_per_pixel is None:
             raise UsageError("a plan with a path needs --mm-per-pixel, since its margins are in millimetres")
-        self.points = (
-            np.multiply(plan.path, mm_per_pixel) if plan.path else np.array([[0, 0], [0, plan.target_depth_mm]])
-        )
+        self.points = np.array(plan.path or [(0, 0), (0, plan.target_depth_mm)], dtype=float)
+        if plan.path:
+            self.points *= np.asarray(mm_per_pixel)
         self._depths = arc_lengths(self.points)
         self._headings = np.diff(self.points, axis=0) / np.diff(self._depths)[:, None]
         self.length_mm = float(self._depths[-1])

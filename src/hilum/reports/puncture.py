@@ -52,9 +52,8 @@ class PunctureLog:
 
     def add(self, frame: Frame, state: PunctureState, patterns: Sequence[Pattern]) -> None:
         sources = [name for name, status in (("image", state.image), ("force", state.force)) if status == "ok"]
-        for timeline, names in zip(
-            self.timelines.values(), ([state.advice], [state.tissue], [state.phase], sources), strict=True
-        ):
+        rows: list[Sequence[str | None]] = [[state.advice], [state.tissue], [state.phase], sources]
+        for timeline, names in zip(self.timelines.values(), rows, strict=True):
             timeline.add(frame.time_s, (str(name) for name in names if name))
         self.has_just_changed = self._last is None or state.advice != self._last.advice
         is_news = (

@@ -38,7 +38,8 @@ def fuse_activations(network: nn.Module, compute: Compute) -> None:
     for chain in [module for module in network.modules() if type(module).forward is nn.Sequential.forward]:
         steps = [(name, step) for name, step in chain.named_children() if not isinstance(step, nn.Identity)]
         for (first, step), (second, following) in pairwise(steps):
-            is_plain = type(step) is nn.Conv2d and step.padding_mode == "zeros" and not isinstance(step.padding, str)
-            if is_plain and type(following) in _ACTIVATIONS:
+            if not isinstance(step, nn.Conv2d) or type(following) not in _ACTIVATIONS:
+                continue
+            if type(step) is nn.Conv2d and step.padding_mode == "zeros" and not isinstance(step.padding, str):
                 setattr(chain, first, _FusedConvolution(step.to(compute.dtype), _ACTIVATIONS[type(following)]))
                 setattr(chain, second, nn.Identity())

@@ -90,7 +90,7 @@ class Specimen:
         needle: Needle | None = None,
     ) -> "Specimen":
         """From tissue names and the depths at which they rupture, each up to a quarter softer or firmer than usual."""
-        built = []
+        built: list[ForceLayer] = []
         for index, (name, rupture_mm) in enumerate(layers):
             layer = TISSUES[name].layer(rupture_mm, speed_mm_s, needle or Needle(), rng.uniform(0.75, 1.25))
             if index and layers[index - 1][0] == "vessel":  # The way out of a vessel is through its far wall.

@@ -96,7 +96,8 @@ class PunctureSession:
         ruptures = self.fusion.force.ruptures
         if not ruptures or time_s - ruptures[-1].time_s > WINDOW_S:  # Every pattern holds a rupture.
             return []
-        chart = ForceChart.draw(*np.transpose(self._curve), time_s)
+        times, forces = np.transpose(self._curve)
+        chart = ForceChart.draw(times, forces, time_s)
         return [
             Pattern(
                 label=found.label,

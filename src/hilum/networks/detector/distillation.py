@@ -12,7 +12,7 @@ from hilum.networks.detector.head import BINS
 def feature_loss(levels: Sequence[Tensor], teacher_levels: Sequence[Tensor]) -> Tensor:
     """The mean squared difference of two detectors' pyramids, each channel standardised (Cao et al., PKD, 2022)."""
     pairs = zip(levels, teacher_levels, strict=True)
-    return torch.stack([F.mse_loss(*(_standardised(level) for level in pair)) for pair in pairs]).mean()
+    return torch.stack([F.mse_loss(_standardised(own), _standardised(taught)) for own, taught in pairs]).mean()
 
 
 def _standardised(level: Tensor) -> Tensor:
