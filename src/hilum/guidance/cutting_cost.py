@@ -30,10 +30,10 @@ class CostFactors:
         length: The price of length itself, which keeps the path taut.
     """
 
-    alpha: float = 0.5
+    alpha: float = 0.3
     positive: float = 8.0
     negative: float = 8.0
-    penalty: float = 20.0
+    penalty: float = 10.0
     length: float = 1.0
 
 

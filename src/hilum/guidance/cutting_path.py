@@ -69,8 +69,8 @@ class CuttingPlanner:
 
     search: PathSearch = field(default_factory=ShortestPath)
     factors: CostFactors = field(default_factory=CostFactors)
-    margin: float = 0.015
-    risk_threshold: float = 0.3
+    margin: float = 0.01
+    risk_threshold: float = 0.4
     min_evidence: float = 0.4
     trace_threshold: float = 0.2
     min_length: float = 0.06

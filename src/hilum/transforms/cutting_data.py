@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from hilum.formats.annotations.dataset import LabelledSet
 from hilum.formats.annotations.raster import LINE
@@ -14,7 +15,7 @@ from hilum.formats.annotations.records import Annotation
 from hilum.guidance.curve_labels import BAND_HALF_WIDTH, BorderRule
 from hilum.guidance.polylines import band
 from hilum.guidance.tissue_roles import RoleNames, TissueRoles
-from hilum.transforms.frame_augment import FrameAugment
+from hilum.transforms.frame_augment import FrameAugment, to_unit_range
 from hilum.transforms.frame_dataset import FrameDataset
 
 
@@ -79,21 +80,25 @@ class CuttingDataset(FrameDataset):
 
 
 class CuttingAugment:
-    """Lays other frames' instruments over some frames, leaving their curves whole, then augments as usual.
+    """The usual augmentation, with tissue bent and other frames' instruments laid over curves that stay whole.
 
     Args:
         augment: Its `size` is the network's.
         instruments: Class values to paste.
         paste: Share of the frames that get them.
+        bend: Typical distance, as a share of the picture, by which tissue is smoothly pulled out of shape.
     """
 
-    def __init__(self, augment: FrameAugment, instruments: Sequence[int], paste: float = 0.25) -> None:
+    def __init__(
+        self, augment: FrameAugment, instruments: Sequence[int], paste: float = 0.25, bend: float = 0.025
+    ) -> None:
         self.augment = augment
         self.instruments = instruments
         self.paste = paste
+        self.bend = bend
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        batch = self._reaching_patches(batch["image"].shape[-2:]).move_camera(batch)
+        batch = self._reaching_patches(batch["image"].shape[-2:]).move_camera(self._bent(batch))
         donor = {key: batch[key].roll(1, dims=0) for key in ("image", "label", "instances")}
         covered = torch.zeros_like(donor["label"], dtype=torch.bool)
         for value in self.instruments:
@@ -104,6 +109,18 @@ class CuttingAugment:
         )
         batch = batch | {key: torch.where(covered, donor[key], batch[key]) for key in donor}
         return batch | {"image": self.augment.spoil(batch["image"])}
+
+    def _bent(self, batch: dict[str, Any]) -> dict[str, Any]:
+        images = to_unit_range(batch["image"])
+        count, _, height, width = images.shape
+        pulls = torch.randn(count, 2, 5, 6, device=images.device) * torch.rand(count, 1, 1, 1, device=images.device)
+        y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in (height, width))
+        grid = torch.stack(torch.meshgrid(x, y, indexing="xy"))
+        grid = (grid + 2 * self.bend * F.interpolate(pulls, (height, width), mode="bicubic")).permute(0, 2, 3, 1)
+        bent = {"image": F.grid_sample(images, grid, align_corners=False)}
+        for key in self.augment.mask_keys:
+            bent[key] = F.grid_sample(batch[key].float(), grid, "nearest", align_corners=False).to(batch[key].dtype)
+        return batch | bent
 
     def _reaching_patches(self, shape: Sequence[int]) -> FrameAugment:
         """For frames larger than the network, zooms span from the whole frame to a patch anywhere in it."""

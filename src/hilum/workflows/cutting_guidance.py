@@ -42,6 +42,7 @@ class CuttingGuidance(VideoTask):
         planner: Refines the rough curve.
         min_score: Objects below it are not listed.
         instance_weight: Share of Mask R-CNN's masks in the label map; the rest is the dense class map.
+        caution: Multiplies the odds of protected classes, which a network tends to find too little of.
         steady_s: Time constant over which the curve is steadied.
         hold_s: How long the curve carries on behind an instrument.
     """
@@ -57,11 +58,14 @@ class CuttingGuidance(VideoTask):
         planner: CuttingPlanner,
         min_score: float = 0.5,
         instance_weight: float = 0.1,
+        caution: float = 4.0,
         steady_s: float = 0.15,
         hold_s: float = 2.0,
     ) -> None:
         if not (0 <= min_score <= 1 and 0 <= instance_weight <= 1):
             raise UsageError("min_score and instance_weight must be from 0 to 1")
+        if not caution >= 1:
+            raise UsageError(f"caution must be at least 1, got {caution}")
         if steady_s < 0 or hold_s < 0:
             raise UsageError("steady_s and hold_s cannot be negative")
         self.model = model
@@ -72,6 +76,7 @@ class CuttingGuidance(VideoTask):
         self.planner = planner
         self.min_score = min_score
         self.instance_weight = instance_weight
+        self.caution = caution
         self.steady_s = steady_s
         self.hold_s = hold_s
         self._names = {value: name for name, value in labels.items()}
@@ -101,7 +106,8 @@ class CuttingGuidance(VideoTask):
     def _segment(self, frame: Frame, output: Channels) -> Segmentation:
         instances = FoundInstances(**{key: values.numpy() for key, values in output.objects.items()})
         maps = output.maps.numpy().copy()
-        maps[:-1] = instances.blended_into(maps[:-1], self.instance_weight)
+        maps[list(self.roles.protected)] *= self.caution
+        maps[:-1] = instances.blended_into(maps[:-1] / maps[:-1].sum(axis=0), self.instance_weight)
         return Segmentation(maps, enlarge_labels(maps[:-1], frame.shape), instances)
 
     def _result(self, frame: Frame, guidance: Guidance) -> FrameResult:
@@ -132,7 +138,7 @@ class CuttingGuidance(VideoTask):
             canvas.caption("Cutting curve", GREEN)
         # Names stand in a legend, because tags on the objects would hide the very place to cut.
         for name, value in self.labels.items():
-            if value and (guidance.seen.mask[::4, ::4] == value).any():
+            if value:
                 canvas.caption(f"{name} (protected)" if name in protected else name, canvas.colours[name])
         if self.curve_source == CurveSource.RULE:
             canvas.caption(DEMONSTRATION_CAPTION, bottom=True)
