@@ -64,6 +64,7 @@ class DetectorAugment:
         return bool(epochs_in_all - epochs_done > self.plain_epochs + 1e-6)
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """The batch's first `frame_count` pictures are frames, and the rest charts."""
         moved = self.frames.move_camera(batch)
         examples = Examples(moved["image"], moved["boxes"], moved["box_labels"])
         self._device = examples.images.device
@@ -81,9 +82,15 @@ class DetectorAugment:
             painted = with_needles(examples.take(slice(count)), self.labels[NEEDLE])
             examples = join(painted, examples.take(slice(count, None)))
         examples = examples._replace(images=self.frames.spoil(examples.images))
+        frame_count = len(examples.images)
         if "patterns" in self.simulate:
             examples = join(examples, self._charts.draw(extra))
-        return {"image": examples.images, "boxes": examples.boxes, "box_labels": examples.labels}
+        return {
+            "image": examples.images,
+            "boxes": examples.boxes,
+            "box_labels": examples.labels,
+            "frame_count": frame_count,
+        }
 
     @cached_property
     def _phantoms(self) -> Examples:

@@ -15,6 +15,7 @@ from hilum.evaluators.average_precision import AveragePrecision, Instances
 from hilum.evaluators.validator import Batch
 from hilum.formats.annotations.dataset import LabelledSet
 from hilum.networks.detector.distillation import feature_loss, output_loss
+from hilum.networks.detector.head import BINS
 from hilum.networks.detector.loss import DetectionLoss
 from hilum.networks.detector.model import Detector, EncoderBackbone
 from hilum.runtime.compute import Compute
@@ -64,10 +65,18 @@ def load_teacher(path: str | Path | None, student: Mapping[str, Any], compute: C
 
 @dataclass(frozen=True)
 class DetectionObjective:
-    """The loss on a batch with `image`, `boxes` and `box_labels`, and with a teacher the distance from it too."""
+    """The loss on a batch with `image`, `boxes` and `box_labels`, and with a teacher the distance from it too.
+
+    A teacher is there to make up for scarce real data. Simulation is endless, so charts and simulated classes are
+    learnt from their labels alone.
+
+    Attributes:
+        real_classes: How many classes, from the first on, come from the dataset.
+    """
 
     loss: DetectionLoss
     inferer: Inferer
+    real_classes: int
     teacher: Detector | None = None
     feature_weight: float = 4.0
     output_weight: float = 2.0
@@ -78,13 +87,14 @@ class DetectionObjective:
         if self.teacher is None:
             logits = self.inferer(images, network)
         else:
+            frames, real = slice(batch.get("frame_count")), slice(4 * BINS + self.real_classes)
             with torch.no_grad():
-                teacher_levels = self.teacher.pyramid(images)
+                teacher_levels = self.teacher.pyramid(images[frames])
                 teacher_logits = self.teacher.head(teacher_levels)
             levels = network.pyramid(images)
             logits = network.head(levels)
-            parts["features"] = self.feature_weight * feature_loss(levels, teacher_levels)
-            parts["outputs"] = self.output_weight * output_loss(logits, teacher_logits)
+            parts["features"] = self.feature_weight * feature_loss([level[frames] for level in levels], teacher_levels)
+            parts["outputs"] = self.output_weight * output_loss(logits[frames, :, real], teacher_logits[..., real])
         with torch.autocast(logits.device.type, enabled=False):
             return {"labels": self.loss(logits, images.shape[-2:], batch["boxes"], batch["box_labels"] - 1), **parts}
 
