@@ -84,7 +84,11 @@ class PyramidDecoder(nn.Module):
 
 
 # Each decoder, and how many of the encoder's stages (strides 4, 8, 16, 32) it reads.
-ARCHITECTURES = {"unet": (UNetDecoder, 4), "segnet": (SegNetDecoder, 3), "pspnet": (PyramidDecoder, 3)}
+ARCHITECTURES: dict[str, tuple[type[UNetDecoder | SegNetDecoder | PyramidDecoder], int]] = {
+    "unet": (UNetDecoder, 4),
+    "segnet": (SegNetDecoder, 3),
+    "pspnet": (PyramidDecoder, 3),
+}
 
 
 class Segmenter(nn.Module):
@@ -94,17 +98,13 @@ class Segmenter(nn.Module):
         architecture: `unet`, `segnet` or `pspnet`.
         encoder: `mobilenet`, `resnet` or `vgg`.
         classes: With the background.
-        gamma: Below 1, lifts the shadows before the encoder sees them.
     """
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(
-        self, architecture: str = "unet", encoder: str = "mobilenet", classes: int = 3, gamma: float = 1.0
-    ) -> None:
+    def __init__(self, architecture: str = "unet", encoder: str = "mobilenet", classes: int = 3) -> None:
         super().__init__()
-        self.gamma = gamma
         for key, value, known in (("architecture", architecture, ARCHITECTURES), ("encoder", encoder, ENCODERS)):
             if value not in known:
                 raise UsageError(f"{key} is {value!r}; expected one of {', '.join(known)}")
@@ -117,9 +117,7 @@ class Segmenter(nn.Module):
 
     def coarse(self, images: Tensor) -> Tensor:
         """Logits at the decoder's own stride: 4, or 16 for PSPNet."""
-        normalised = ((images.clamp(min=0) ** self.gamma - self.mean) / self.deviation).contiguous(
-            memory_format=torch.channels_last
-        )
+        normalised = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
         return self.head(self.decoder(self.encoder(normalised)))
 
     def forward(self, images: Tensor) -> Tensor:

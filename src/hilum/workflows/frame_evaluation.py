@@ -94,7 +94,7 @@ class FrameEvaluation(Evaluator):
             frames=self._rows,
             worst=[self._describe_worst(*entry[1:]) for entry in sorted(self._worst, reverse=True)],
         )
-        charts = {}
+        charts: dict[str, str] = {}
         self.output_dir.mkdir(parents=True, exist_ok=True)
         for metric in self.metrics:
             charts |= getattr(metric, "charts", dict)()
@@ -119,7 +119,7 @@ class FrameEvaluation(Evaluator):
 
     def _score(self, frame: LabelledFrame, prediction: Prediction) -> None:
         truth = self.data.annotation(frame)
-        figures = {}
+        figures: dict[str, float] = {}
         for metric in self.metrics:
             figures |= dict(metric.update(prediction, truth, frame))
         if self.group_by and (group := self.group_by(frame, truth)):

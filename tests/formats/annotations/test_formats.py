@@ -86,6 +86,7 @@ def test_labelme_picture_is_found_after_a_move_or_inside_the_file(tmp_path, put_
     assert np.array_equal(open_dataset(tmp_path).split("all")[0].read_image(), picture)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 def test_coco_masks_agree_with_pycocotools(tmp_path, put):
     packed = run_lengths.encode(np.asfortranarray(box_mask()))
     put("images/a.png")

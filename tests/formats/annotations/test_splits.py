@@ -49,3 +49,10 @@ def test_public_sets_keep_their_published_test_split(data_dir, name, test_frames
     assert (len(data.split("test")), data.classes[-1]) == (test_frames, last_class)
     assert not videos(data)["test"] & (videos(data)["train"] | videos(data)["validation"])
     assert data.terms
+
+
+@pytest.mark.parametrize("rare", "abcd")
+def test_the_only_video_with_a_class_stays_in_training(tmp_path, put_labelme, rare):
+    for video in "abcd":
+        put_labelme(f"{video}/1", TOOL, *[("clip", *TOOL[1:])] * (video == rare))
+    assert rare in videos(open_dataset(tmp_path))["train"]

@@ -37,6 +37,7 @@ class Survey:
     region_labels: dict[str, list[Path]] = field(default_factory=dict)
     line_labels: dict[str, list[Path]] = field(default_factory=dict)
     mask_values: dict[int, list[Path]] = field(default_factory=dict)
+    by_picture: dict[Path, set[str | int]] = field(default_factory=dict)
 
 
 def survey_frames(listing: Listing) -> Survey:
@@ -55,10 +56,12 @@ def survey_frames(listing: Listing) -> Survey:
 def _survey_frame(frame: LabelledFrame, survey: Survey) -> None:
     size, stated = frame.read_size(), frame.stated_size
     survey.sizes.add(size)
+    shown = survey.by_picture[frame.image_path] = {match_key(shape.label) for shape in frame.shapes or ()}
     if frame.shapes is None:
         mask = read_mask_values(frame.source)
         stated = (mask.shape[1], mask.shape[0])
         for value in values_in(mask):
+            shown.add(value)
             survey.mask_values.setdefault(value, []).append(frame.source)
     for shape in frame.shapes or ():
         labels = survey.line_labels if shape.kind == "line" else survey.region_labels

@@ -139,7 +139,7 @@ def open_dataset(
     if not values & set(range(1, len(wanted) + 1)):
         raise InputError(folder, f"no frame is labelled with {' or '.join(wanted) or 'any class'}")
 
-    splits, notes = (public.split_public(spec, frames), []) if spec else split_frames(files, frames)
+    splits, notes = (public.split_public(spec, frames), []) if spec else split_frames(files, frames, survey.by_picture)
     mask_classes = {value: matcher.find(name) or BACKGROUND for value, name in listing.mask_names.items()}
     terms = spec["terms"] if spec else ""
     return LabelledSet(

@@ -29,9 +29,9 @@ def read_masks(files: DatasetFiles) -> Listing:
     folders = {path.parent for path in labelled}
     unlabelled = [path for path in files.pictures if path not in labelled and path.parent in folders]
     listing.problems += [InputError(path, "its mask is missing") for path in unlabelled]
-    if path := files.named("labels.json", "labelmap.txt", "class_names.txt", "classes.txt", "labels.txt"):
-        with collecting(listing.problems, path):
-            names = {value: clean_name(name) for value, name in _read_value_names(path).items()}
+    if legend := files.named("labels.json", "labelmap.txt", "class_names.txt", "classes.txt", "labels.txt"):
+        with collecting(listing.problems, legend):
+            names = {value: clean_name(name) for value, name in _read_value_names(legend).items()}
             listing.mask_names = {BACKGROUND: "background", IGNORE: "ignore", **names}
             listing.names = list(listing.mask_names.values())
     return listing

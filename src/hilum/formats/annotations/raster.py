@@ -60,7 +60,8 @@ def rasterise_mask(stored: NDArray[np.int32], classes: dict[int, int]) -> Annota
     """Renumber a mask picture by `classes`. Each island of one stored value is an object."""
     mask = np.zeros(stored.shape, np.uint8)
     instances = np.zeros_like(mask)
-    lines, objects = [], []
+    lines = []
+    objects: list[list[int]] = []
     for stored_value in values_in(stored):
         if (value := classes[stored_value]) == BACKGROUND:
             continue

@@ -6,7 +6,8 @@ Neighbouring frames look alike, so a video that fed training says nothing as a t
 import hashlib
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +28,8 @@ _FRAME_NUMBER = re.compile(r"[\s_.-]*(?:frame|img|image)?[\s_.-]*\d+\D*$", re.IG
 _EXPORT_HASH = re.compile(r"\.rf\.[0-9a-f]+$")
 
 Splits = dict[str, list[LabelledFrame]]
+PictureLabels = Mapping[Path, set[str | int]]
+"""The labels or mask values in each picture."""
 
 
 def split_named_by(name: str) -> str | None:
@@ -47,7 +50,7 @@ def assign_videos(files: DatasetFiles, frames: list[LabelledFrame]) -> list[Labe
     return sorted(placed, key=lambda frame: (_natural(frame.video), _natural(frame.name)))
 
 
-def split_frames(files: DatasetFiles, frames: list[LabelledFrame]) -> tuple[Splits, list[str]]:
+def split_frames(files: DatasetFiles, frames: list[LabelledFrame], labels: PictureLabels) -> tuple[Splits, list[str]]:
     """Split as splits.json or the dataset's layout says, and otherwise by video. Also returns notes for the user."""
     notes = []
     splits: Splits = {split: [] for split in SPLITS}
@@ -60,12 +63,16 @@ def split_frames(files: DatasetFiles, frames: list[LabelledFrame]) -> tuple[Spli
             notes.append("The dataset's own splits were kept, but the file names do not show that they share no video.")
     for frame in frames:
         splits[(frame.stated_split if chosen is None else chosen.get(frame.video)) or "train"].append(frame)
-    missing = [split for split in _HELD_OUT_SHARE if not splits[split]]
-    if missing == ["test"]:
-        missing = []  # whoever set validation videos apart, and no others, meant the rest for training
+    # Whoever set validation videos apart, and no others, meant the rest for training.
+    missing = [] if splits["validation"] else [split for split in _HELD_OUT_SHARE if not splits[split]]
     for split in missing:
-        splits["train"], splits[split], whole_videos = _hold_out(splits["train"], _HELD_OUT_SHARE[split])
-        if not whole_videos:
+        rest = splits["train"]
+        if held := _choose_videos(rest, _HELD_OUT_SHARE[split], labels):
+            splits["train"] = [frame for frame in rest if frame.video not in held]
+            splits[split] = [frame for frame in rest if frame.video in held]
+        elif len(rest) > len(missing) - missing.index(split):
+            kept = len(rest) - max(1, round(_HELD_OUT_SHARE[split] * len(rest)))
+            splits["train"], splits[split] = rest[:kept], rest[kept:]
             notes.append(f"Too few videos: the {split} frames are the end of a training video, so scores will flatter.")
     return splits, notes
 
@@ -106,11 +113,19 @@ def _videos_in_several_splits(frames: list[LabelledFrame]) -> list[str]:
     return [video for video, splits in seen.items() if len(splits) > 1]
 
 
-def _hold_out(frames: list[LabelledFrame], share: float) -> tuple[list[LabelledFrame], list[LabelledFrame], bool]:
+def _choose_videos(frames: list[LabelledFrame], share: float, labels: PictureLabels) -> set[str]:
+    """Videos to hold out; if it can be helped, never the last one that shows a label."""
+    shown: dict[str, set[str | int]] = defaultdict(set)
+    for frame in frames:
+        shown[frame.video] |= labels[frame.image_path]
+    if len(shown) < 2:
+        return set()
     # Ordering by a hash is as good as a shuffle, and the same on every computer.
-    videos = sorted({frame.video for frame in frames}, key=lambda video: hashlib.sha256(video.encode()).digest())
-    if len(videos) < 2:
-        kept = max(1, len(frames) - max(1, round(share * len(frames))))
-        return frames[:kept], frames[kept:], False
-    held = set(videos[: max(1, round(share * len(videos)))])
-    return [f for f in frames if f.video not in held], [f for f in frames if f.video in held], True
+    videos = sorted(shown, key=lambda video: hashlib.sha256(os.fsencode(video)).digest())
+    left = Counter(label for video in videos for label in shown[video])
+    held: set[str] = set()
+    for video in videos:
+        if len(held) < max(1, round(share * len(videos))) and all(left[label] > 1 for label in shown[video]):
+            held.add(video)
+            left.subtract(shown[video])
+    return held or {videos[0]}
