@@ -80,7 +80,10 @@ def bundle_frames_per_second(bundle: str, clip: Path, options: dict[str, Path]) 
     job = load_job(
         bundle, overrides={"dataset_dir": clip, "output_dir": clip.parent / "out", "device": "cpu", **options}
     )
-    return FRAMES / median_seconds(lambda: job.run().raise_first_error(), repeats=2, warm_up=0)
+    job.seconds = 0.3  # A few frames warm it up.
+    job.run()
+    job.seconds = None
+    return FRAMES / median_seconds(lambda: job.run().raise_first_error(), repeats=1, warm_up=0)
 
 
 def peak_memory_mb(clip: Path) -> float:

@@ -30,6 +30,7 @@ class NoPose(StrEnum):
     """Why a frame has no pose."""
 
     NO_CATHETER = "no catheter"
+    UNSURE = "unsure"
     TIP_OUT_OF_VIEW = "tip out of view"
     TIP_HIDDEN = "tip behind a tool"
 

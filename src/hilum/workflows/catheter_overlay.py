@@ -42,6 +42,7 @@ class CatheterOverlay(VideoTask):
         field_of_view_degrees: The scope's, across the picture's diagonal.
         opacity: Of the organ, from 0 to 1.
         least_score: A region with a lower mean probability is dropped.
+        least_pose_score: Unless a region of the catheter scores this much, the frame gets no pose.
         smoothing: Whether to steady the pose over time.
     """
 
@@ -59,12 +60,15 @@ class CatheterOverlay(VideoTask):
         field_of_view_degrees: float = FIELD_OF_VIEW_DEGREES,
         opacity: float = 0.55,
         least_score: float = 0.6,
+        least_pose_score: float = 0.85,
         smoothing: bool = True,
     ) -> None:
         if not 0.3 <= diameter_mm <= 30:
             raise UsageError(f"diameter_mm must be from 0.3 to 30 (a French size is 3 times it), got {diameter_mm}")
         if not 0 < opacity <= 1:
             raise UsageError(f"opacity must be above 0 and at most 1, got {opacity}")
+        if not (0 <= least_score <= 1 and 0 <= least_pose_score <= 1):
+            raise UsageError("least_score and least_pose_score must be from 0 to 1")
         if mesh is None and (anchor is not None or axis is not None or lesions):
             raise UsageError("anchor, axis and lesions describe a mesh, but none was given")
         self.model = model
@@ -73,6 +77,7 @@ class CatheterOverlay(VideoTask):
         self.overlay = None if mesh is None else _load_overlay(mesh, anchor, axis, lesions, opacity)
         self.diameter_mm = diameter_mm
         self.least_score = least_score
+        self.least_pose_score = least_pose_score
         self.smoothing = smoothing
 
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
@@ -90,7 +95,7 @@ class CatheterOverlay(VideoTask):
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
         pose, mask = result.detail, result.mask
-        if mask is None or result.record["pose_status"] == NoPose.NO_CATHETER:
+        if mask is None or result.record["pose_status"] in (NoPose.NO_CATHETER, NoPose.UNSURE):
             return
         if pose is None:
             canvas.caption(f"No overlay: {result.record['pose_status']}", AMBER)
@@ -119,7 +124,9 @@ class CatheterOverlay(VideoTask):
                 "Frames with a pose": format_number(100 * counts.get(FOUND, 0) / sum(counts.values()), 0, " %"),
                 "Anchor jitter": format_number(jitter.get("anchor_jitter_px"), 1, " px"),
             },
-            notices=[] if FOUND in counts else [f"No {self.find_pose.name} tip was seen, so nothing is overlaid."],
+            notices=[]
+            if FOUND in counts
+            else [f"No {self.find_pose.name} tip was seen with confidence, so nothing is overlaid."],
             timelines={"Pose": self._statuses},
             template="catheter_overlay.html",
             context=facts,
@@ -131,7 +138,10 @@ class CatheterOverlay(VideoTask):
         if frame.area.visible is not None:
             mask &= frame.area.visible
         objects = find_objects(mask, probabilities, self.labels, LEAST_AREA / 2, self.least_score)
-        return FrameResult(frame, objects, mask, detail=self.find_pose(mask, frame.area.visible))
+        pose = self.find_pose(mask, frame.area.visible)
+        score = max((found.score for found in objects if found.label == self.find_pose.name), default=0)
+        unsure = pose is not NoPose.NO_CATHETER and score < self.least_pose_score
+        return FrameResult(frame, objects, mask, detail=NoPose.UNSURE if unsure else pose)
 
     def _pose_record(self, pose: Pose, frame: Frame) -> dict[str, Any]:
         return {
