@@ -23,6 +23,8 @@ function showPlan(nodule) {
   }
   announce("structures");
   goToNodule(nodule);
+  const outwards = [2, 1].map((axis) => state.cursor[axis] - scene.slices.shape[axis] / 2 + 0.25);
+  lookFrom([...outwards.map((part) => part / Math.hypot(...outwards)), 0]);
   document.querySelector(".stage").scrollIntoView({ behavior: "smooth" });
 }
 

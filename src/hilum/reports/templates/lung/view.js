@@ -10,6 +10,10 @@ function cameraFrom([x, y, z]) {
   return { eye: { x: x * distance, y: y * distance, z: z * distance }, up, center: { x: 0, y: 0, z: 0 } };
 }
 
+function lookFrom(direction) {
+  Plotly.relayout(view, { "scene.camera": cameraFrom(direction) });
+}
+
 const thirds = (array) => [0, 1, 2].map((part) => array.subarray((part * array.length) / 3, ((part + 1) * array.length) / 3));
 
 await Promise.all(structures.map(async (structure) => {
@@ -56,6 +60,5 @@ await Plotly.newPlot(view, structures.map(traceOf), {
 on("structures", () => Plotly.react(view, structures.map(traceOf), view.layout));
 view.on("plotly_click", ({ points: [point] }) => moveCursorTo([point.x, point.y, point.z]));
 for (const [name, direction] of Object.entries(LOOKING_FROM)) {
-  const onclick = () => Plotly.relayout(view, { "scene.camera": cameraFrom(direction) });
-  document.getElementById("cameras").append(element("button", { onclick }, name));
+  document.getElementById("cameras").append(element("button", { onclick: () => lookFrom(direction) }, name));
 }
