@@ -4,13 +4,14 @@
     python benchmarks/tissue_ablation.py OUT --weights monai_bundles/tissue_tracking/models/model.pt    # only scores
 
 Scores come from the real frames of held-out sequences, and from clips simulated from those frames: each still gives one
-clip of the whole view and one of a target-free crop, with a panning, shaking camera and some frames blinded. The table has a row for
-every result in OUT, so variants may be run at different times.
+clip of the whole view and one of a target-free crop, with a panning, shaking camera and some frames blinded. The
+table has a row for every result in OUT, so variants may be run at different times.
 """
 
 import argparse
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +36,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-temporal": {"temporal": False},
     "no-region-aware": {"regions": 0},
     "no-uhrnet": {"uhrnet": False},
-    "none": {"temporal": False, "regions": 0, "uhrnet": False},
 }
 CLIP_FRAMES = 8
 BLINDED_SHARE = 0.3
@@ -89,7 +89,7 @@ def score(weights: Path, folder: Path, split: str, causal: bool = False) -> dict
     options = {"dataset_dir": POLYPS, "output_dir": folder, "weights": weights, "split": split, "causal": causal}
     evaluation = load_job("tissue_tracking", "evaluate", options)
     real = evaluation.run().metrics
-    model, finder = evaluation.task.model.model, TargetFinder(evaluation.task.labels, min_score=0)
+    model, finder = evaluation.task.model.model, replace(evaluation.task.finder, min_score=0)
     stills = FrameDataset(evaluation.data, split, evaluation.card.settings["size"])
     sightings = []
     for clips, labels, blinded in simulated_clips(stills, model.compute.device):

@@ -31,7 +31,13 @@ def test_an_unsure_region_leaves_neither_object_nor_mask():
     assert not mask.any()
 
 
-@pytest.mark.parametrize("options", [{"min_score": 80}, {"min_side_px": -1}])
+@pytest.mark.parametrize(("probability", "count"), [(0.68, 0), (0.72, 1)])
+def test_the_pixel_threshold(probability, count):
+    _, objects = find((100, 100), 30, probability, min_probability=0.7)
+    assert [found.score for found in objects] == pytest.approx([probability] * count)
+
+
+@pytest.mark.parametrize("options", [{"min_probability": 1}, {"min_score": 80}, {"min_side_px": -1}])
 def test_senseless_limits_are_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         TargetFinder(LABELS, **options)

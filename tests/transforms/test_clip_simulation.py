@@ -5,9 +5,9 @@ from hilum.transforms.blinding import BLINDINGS, blind_some
 from hilum.transforms.clip_simulation import (
     SimulateClips,
     add_debris,
+    add_tool,
     crop_anywhere,
     crop_target_free,
-    graft,
     warp_tissue,
 )
 from hilum.transforms.frame_augment import FrameAugment
@@ -42,18 +42,14 @@ def test_target_free_crops_show_tissue_and_no_target(batch):
     assert clips[:, :, 0].mean() > 0.59
 
 
-def test_a_graft_brings_its_label(batch):
-    clips, labels = graft(*crop_target_free(*batch), *batch)
-    assert labels.flatten(1).any(1).sum() >= 6
-    assert mislabelled_share(clips, labels) < 0.005
-
-
-def test_decoys_and_debris_add_no_target(batch):
-    clips, labels = crop_target_free(*batch)
-    for changed, new_labels in (graft(clips, labels, *batch, is_decoy=True), add_debris(clips, labels)):
-        assert changed.shape == clips.shape
-        assert not new_labels.any()
-    assert not torch.equal(changed, clips)
+def test_debris_keeps_the_labels_and_a_lasting_tool_takes_them(batch):
+    clips, labels = add_debris(*batch)
+    assert not torch.equal(clips, batch[0])
+    assert torch.equal(labels, batch[1])
+    clips, labels = add_tool(*batch)
+    lost = labels != batch[1]
+    assert lost.any()
+    assert (clips != batch[0]).any(2, keepdim=True)[lost].all()
 
 
 @pytest.mark.parametrize("blinding", BLINDINGS)

@@ -24,6 +24,7 @@ class TargetFinder:
 
     Attributes:
         labels: Name to channel.
+        min_probability: A pixel is a target's if it is this likely to be so rather than background.
         min_score: The lowest mean probability of a region.
         min_side_px: A region smaller than a square of this side, in a picture of `reference_size`, is removed. The
             area scales with the picture, so that small video keeps its true targets.
@@ -31,11 +32,14 @@ class TargetFinder:
     """
 
     labels: Mapping[str, int]
+    min_probability: float = 0.5
     min_score: float = 0.5
     min_side_px: float = 50
     reference_size: Sequence[int] = (1920, 1080)
 
     def __post_init__(self) -> None:
+        if not 0 < self.min_probability < 1:
+            raise UsageError(f"min_probability must be between 0 and 1, got {self.min_probability}")
         if not 0 <= self.min_score <= 1:
             raise UsageError(f"min_score must be from 0 to 1, got {self.min_score}")
         if not 0 <= self.min_side_px <= min(self.reference_size):
@@ -48,7 +52,9 @@ class TargetFinder:
 
     def __call__(self, frame: Frame, probabilities: np.ndarray) -> Targets:
         """`probabilities` are (classes, height, width) over the whole picture, at any size."""
-        mask = enlarge_labels(probabilities, frame.shape)
+        weighed = probabilities * (1 - self.min_probability)
+        weighed[0] = probabilities[0] * self.min_probability
+        mask = enlarge_labels(weighed, frame.shape)
         if frame.area.visible is not None:
             mask &= frame.area.visible
         return Targets(mask, find_objects(mask, probabilities, self.labels, self.least_share, self.min_score))

@@ -132,6 +132,9 @@ class _Transformer(nn.Module):
         self.position = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
         heads = channels // HEAD_CHANNELS
         self.layers = nn.Sequential(*(Block(channels, heads, qkv_bias=True, init_values=0.1) for _ in range(layers)))
+        for layer in self.layers:
+            # cuDNN's fused attention can give NaN gradients at 64 tokens, and so few gain nothing from it.
+            layer.get_submodule("attn").fused_attn = False  # type: ignore[assignment]
 
     def forward(self, features: Tensor) -> Tensor:
         tokens = self.layers((features + self.position(features)).flatten(2).transpose(1, 2))

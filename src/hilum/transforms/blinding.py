@@ -9,27 +9,28 @@ import torch
 from torch import Tensor
 
 from hilum.transforms import frame_effects as effects
+from hilum.transforms.frame_effects import coordinates, uniform
 
 
 def smear(images: Tensor) -> Tensor:
     """Blur over 8 to 20% of the picture's side."""
-    strength = _uniform(images, 2, 5)
+    strength = uniform(images, 2, 5)
     return effects.blur(effects.blur(images, strength), strength / 2)
 
 
 def fog(images: Tensor) -> Tensor:
     """Dense smoke, which also scatters fine detail."""
-    veiled = effects.blur(images, _uniform(images, 0.5, 1.5))
+    veiled = effects.blur(images, uniform(images, 0.5, 1.5))
     for _ in range(3):
-        veiled = effects.add_smoke(veiled, _uniform(images, 0.5, 1))
-    return effects.add_noise(veiled, _uniform(images, 0.1, 0.4))
+        veiled = effects.add_smoke(veiled, uniform(images, 0.5, 1))
+    return effects.add_noise(veiled, uniform(images, 0.1, 0.4))
 
 
 def dazzle(images: Tensor) -> Tensor:
     """Overexposure, with burnt-out patches."""
-    bright = (images * _uniform(images, 1.3, 3)).clamp(max=1)
+    bright = (images * uniform(images, 1.3, 3)).clamp(max=1)
     for _ in range(3):
-        bright = effects.add_glare(bright, _uniform(images, 0.8, 1.3))
+        bright = effects.add_glare(bright, uniform(images, 0.8, 1.3))
     return bright
 
 
@@ -43,15 +44,15 @@ def draw_tool(images: Tensor, widths: tuple[float, float]) -> tuple[Tensor, Tens
 
     `widths` bound its width, as a share of the picture's side.
     """
-    y, x = (torch.linspace(-1, 1, side, device=images.device) for side in images.shape[-2:])
-    angle, radius = _uniform(images, 0, 2 * math.pi), _uniform(images, *widths)
-    along = x * angle.cos() + y[:, None] * angle.sin() - _uniform(images, -0.3, 1.2)
-    across = (y[:, None] * angle.cos() - x * angle.sin() - _uniform(images, -0.5, 0.5)) / radius
+    x, y = coordinates(images)
+    angle, radius = uniform(images, 0, 2 * math.pi), uniform(images, *widths)
+    along = x * angle.cos() + y * angle.sin() - uniform(images, -0.3, 1.2)
+    across = (y * angle.cos() - x * angle.sin() - uniform(images, -0.5, 0.5)) / radius
     distance = torch.hypot(along.clamp(min=0) / radius, across)
-    body = _uniform(images, 0.08, 0.8) * (1 + 0.1 * torch.randn(len(images), 3, 1, 1, device=images.device))
-    shine = _uniform(images, 0, 0.6) * (-((across - _uniform(images, -0.5, 0.5)) * 6).square()).exp()
+    body = uniform(images, 0.08, 0.8) * (1 + 0.1 * torch.randn(len(images), 3, 1, 1, device=images.device))
+    shine = uniform(images, 0, 0.6) * (-((across - uniform(images, -0.5, 0.5)) * 6).square()).exp()
     colours = body * (1 - 0.6 * distance.square()) + shine + 0.03 * effects.smooth_noise(images, 12)
-    return colours.clamp(0, 1), ((1 - distance) * _uniform(images, 8, 40)).clamp(0, 1)
+    return colours.clamp(0, 1), ((1 - distance) * uniform(images, 8, 40)).clamp(0, 1)
 
 
 BLINDINGS = (smear, fog, dazzle, pass_tool)
@@ -65,7 +66,3 @@ def blind_some(frames: Tensor, chance: float) -> Tensor:
         if len(chosen := (blinded & (kinds == kind)).nonzero()[:, 0].to(frames.device, non_blocking=True)):
             frames[chosen] = blinding(frames[chosen])
     return blinded
-
-
-def _uniform(images: Tensor, low: float, high: float) -> Tensor:
-    return images.new_empty(len(images), 1, 1, 1).uniform_(low, high)

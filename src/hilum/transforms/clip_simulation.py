@@ -13,9 +13,9 @@ from torch import Tensor
 
 from hilum.formats.annotations.records import BACKGROUND
 from hilum.transforms.blinding import blind_some, draw_tool
-from hilum.transforms.frame_augment import FrameAugment, to_unit_range
+from hilum.transforms.frame_augment import FrameAugment, choose_some, to_unit_range
 from hilum.transforms.frame_dataset import FrameBatches, FrameDataset
-from hilum.transforms.frame_effects import smooth_noise
+from hilum.transforms.frame_effects import coordinates, smooth_noise
 
 WINDOW_TRIES = 48
 WINDOW_SIDES = (0.35, 0.8)
@@ -53,19 +53,15 @@ class SimulateClips:
         camera: Moves the view from frame to frame, and varies colour and light.
         target_free: A cropped view that avoids the targets, so that the network learns to find nothing.
         close_up: A view cropped alike at any place, so that magnification says nothing about targets.
-        graft: Another clip's target blended in, so that a target is not known by its surroundings.
-        decoy: A graft of the same shape from elsewhere in that clip, so that a seam says nothing about targets.
         debris: Yellow to brown lumps, as of stool or mucus, which change no label.
         warp: Tissue bent out of shape.
-        tool: A tool that stays in view; what it covers becomes background.
+        tool: A tool that stays in view.
         blinded: Blur, smoke, glare or a passing tool hides the frame. Its label stays, to be found from neighbours.
     """
 
     camera: FrameAugment
-    target_free: float = 0.15
+    target_free: float = 0.2
     close_up: float = 0.1
-    graft: float = 0.25
-    decoy: float = 0.25
     debris: float = 0.15
     warp: float = 0.4
     tool: float = 0.08
@@ -79,18 +75,10 @@ class SimulateClips:
             (crop_anywhere, self.close_up),
             (add_debris, self.debris),
             (warp_tissue, self.warp),
+            (add_tool, self.tool),
         ):
-            if len(chosen := _some(clips, chance)):
+            if len(chosen := choose_some(clips, chance)):
                 clips[chosen], labels[chosen] = change(clips[chosen], labels[chosen])
-        for is_decoy, chance in ((True, self.decoy), (False, self.graft)):
-            if len(chosen := _some(clips, chance)):
-                others = (chosen + 1 + is_decoy) % len(clips)
-                donors = clips[others], labels[others]
-                clips[chosen], labels[chosen] = graft(clips[chosen], labels[chosen], *donors, is_decoy)
-        if len(chosen := _some(clips, self.tool)):
-            colours, opacity = (part[:, None] for part in draw_tool(clips[chosen, 0], widths=(0.08, 0.3)))
-            clips[chosen] = torch.lerp(clips[chosen], colours, opacity)
-            labels[chosen] = labels[chosen].masked_fill(opacity > 0.5, BACKGROUND)
         filmed = self.camera({"image": clips, "label": labels})
         frames = filmed["image"].flatten(0, 1)
         blinded = blind_some(frames, self.blinded).view(clips.shape[:2])
@@ -127,37 +115,16 @@ def add_debris(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     green, blue, gain = clips.new_empty(3, len(clips), 1, 1, 1).uniform_(0, 1)
     tint = torch.cat([torch.ones_like(green), 0.65 + 0.25 * green, 0.1 + 0.3 * blue], 1) * (0.6 + 0.7 * gain)
     relief = 0.85 + 0.25 * height.clamp(0, 1) + 0.06 * smooth_noise(stills, 50)
-    light = _spread(clips.flatten(0, 1).amax(1, keepdim=True), 8).unflatten(0, clips.shape[:2])
+    light = F.interpolate(F.adaptive_avg_pool2d(clips.amax(2), 12), clips.shape[-2:], mode="bilinear")[:, :, None]
     opacity = (6 * height).clamp(0, 1)[:, None]
     lumps = (light * (tint * relief)[:, None]).clamp(0, 1)
     return torch.lerp(clips, lumps, opacity), labels
 
 
-def graft(
-    clips: Tensor, labels: Tensor, donors: Tensor, donor_labels: Tensor, is_decoy: bool = False
-) -> tuple[Tensor, Tensor]:
-    """The donors' targets with a rim of their tissue, shrunk, moved and lit like the place where they land.
-
-    A decoy is cut to a target's shape, but from the opposite side of the donor.
-    """
-    count, length = clips.shape[:2]
-    shrink, shift = clips.new_empty(count, 1).uniform_(1, 2.2), clips.new_empty(count, 2).uniform_(-0.7, 0.7)
-    grid = _grid(clips, shrink, shift)
-    outlines = _resample(donors, donor_labels, grid)[1] != BACKGROUND
-    donors, donor_labels = _resample(donors, donor_labels, -grid if is_decoy else grid)
-    hosts, donors, inside = (part.flatten(0, 1) for part in (clips, donors, outlines.float()))
-    opacity = torch.maximum((3 * _spread(inside, 8)).clamp(max=1), inside) * (donors.amax(1, keepdim=True) > 0.04)
-    rim = opacity - inside * opacity
-    host_light, donor_light = ((part * rim).sum((2, 3), keepdim=True) + 1 for part in (hosts, donors))
-    # The dark beyond the scope's outline takes no graft.
-    opacity = opacity * (12 * _spread(hosts.amax(1, keepdim=True), 4) - 0.6).clamp(0, 1)
-    blended = torch.lerp(hosts, (donors * (host_light / donor_light).clamp(0.4, 2.5)).clamp(max=1), opacity)
-    return blended.view_as(clips), torch.where(opacity.unflatten(0, (count, length)) > 0.5, donor_labels, labels)
-
-
-def _some(clips: Tensor, chance: float) -> Tensor:
-    """Indices drawn on the host, so that nothing waits for the device."""
-    return (torch.rand(len(clips)) < chance).nonzero()[:, 0].to(clips.device, non_blocking=True)
+def add_tool(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """A tool that stays in view. No neighbour shows what it covers, so that becomes background."""
+    colours, opacity = (part[:, None] for part in draw_tool(clips[:, 0], widths=(0.08, 0.3)))
+    return torch.lerp(clips, colours, opacity), labels.masked_fill(opacity > 0.5, BACKGROUND)
 
 
 def _random_windows(clips: Tensor, tries: int) -> tuple[Tensor, Tensor]:
@@ -167,17 +134,12 @@ def _random_windows(clips: Tensor, tries: int) -> tuple[Tensor, Tensor]:
 
 
 def _grid(clips: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
-    y, x = ((2 * torch.arange(side, device=clips.device) + 1) / side - 1 for side in clips.shape[-2:])
-    return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1) * sides[:, None, None] + centres[:, None, None]
+    return (
+        torch.stack(torch.broadcast_tensors(*coordinates(clips)), -1)[0] * sides[:, None, None] + centres[:, None, None]
+    )
 
 
 def _resample(clips: Tensor, labels: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
     moved = F.grid_sample(clips.flatten(1, 2), grid, "bilinear", align_corners=False)
     moved_labels = F.grid_sample(labels.flatten(1, 2).float(), grid, "nearest", align_corners=False)
     return moved.reshape(clips.shape), moved_labels.reshape(labels.shape).to(labels.dtype)
-
-
-def _spread(images: Tensor, cell: int) -> Tensor:
-    """A blur about three cells wide."""
-    coarse = F.avg_pool2d(F.avg_pool2d(images, cell), 3, stride=1, padding=1, count_include_pad=False)
-    return F.interpolate(coarse, images.shape[-2:], mode="bilinear")

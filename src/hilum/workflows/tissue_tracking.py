@@ -45,7 +45,7 @@ class TissueTracking(VideoTask):
             self._frames += 1
             self._empty_frames += not objects
             self._cuts += is_cut
-            interest = sum(found.score for found in objects)
+            interest = max((found.score for found in objects), default=0.0)
             yield FrameResult(frame, objects, targets.mask, {"scene_cut": is_cut}, interest=interest)
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
