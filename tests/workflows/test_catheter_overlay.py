@@ -33,10 +33,10 @@ def organ(tmp_path):
     return tmp_path / "organ.stl"
 
 
-def run_on_masks(masks, least_pose_score=0, **options):
+def run_on_masks(masks, min_pose_score=0, **options):
     """The task with a network that reads the label off the picture's colour channel."""
     model = FrameModel(torch.nn.Identity(), PrepareFramed("image", SHAPE[::-1]), Compute("cpu", "float32"))
-    task = CatheterOverlay(model, LABELS, least_score=0, least_pose_score=least_pose_score, **options)
+    task = CatheterOverlay(model, LABELS, min_score=0, min_pose_score=min_pose_score, **options)
     frames = (Frame.from_image(255 * np.eye(3, dtype=np.uint8)[mask], n, n / 25) for n, mask in enumerate(masks))
     return task, list(task.process(frames))
 
@@ -58,7 +58,7 @@ def test_the_model_is_drawn_behind_tools_and_only_with_a_catheter(clip, organ):
 
 
 def test_a_doubtful_catheter_gets_no_pose(clip):
-    task, (result,) = run_on_masks([clip[0].mask], least_pose_score=0.85)
+    task, (result,) = run_on_masks([clip[0].mask], min_pose_score=0.85)
     assert result.record == {"pose": None, "pose_status": "unsure"}
     assert not changed_pixels(task, result).any()
 

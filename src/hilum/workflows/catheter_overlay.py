@@ -41,8 +41,8 @@ class CatheterOverlay(VideoTask):
         diameter_mm: The catheter's, which sets the model's scale.
         field_of_view_degrees: The scope's, across the picture's diagonal.
         opacity: Of the organ, from 0 to 1.
-        least_score: A region with a lower mean probability is dropped.
-        least_pose_score: Unless a region of the catheter scores this much, the frame gets no pose.
+        min_score: A region with a lower mean probability is dropped.
+        min_pose_score: Unless a region of the catheter scores this much, the frame gets no pose.
         smoothing: Whether to steady the pose over time.
     """
 
@@ -59,16 +59,16 @@ class CatheterOverlay(VideoTask):
         diameter_mm: float = 6.0,
         field_of_view_degrees: float = FIELD_OF_VIEW_DEGREES,
         opacity: float = 0.55,
-        least_score: float = 0.6,
-        least_pose_score: float = 0.85,
+        min_score: float = 0.6,
+        min_pose_score: float = 0.85,
         smoothing: bool = True,
     ) -> None:
         if not 0.3 <= diameter_mm <= 30:
             raise UsageError(f"diameter_mm must be from 0.3 to 30 (a French size is 3 times it), got {diameter_mm}")
         if not 0 < opacity <= 1:
             raise UsageError(f"opacity must be above 0 and at most 1, got {opacity}")
-        if not (0 <= least_score <= 1 and 0 <= least_pose_score <= 1):
-            raise UsageError("least_score and least_pose_score must be from 0 to 1")
+        if not (0 <= min_score <= 1 and 0 <= min_pose_score <= 1):
+            raise UsageError("min_score and min_pose_score must be from 0 to 1")
         if mesh is None and (anchor is not None or axis is not None or lesions):
             raise UsageError("anchor, axis and lesions describe a mesh, but none was given")
         self.model = model
@@ -76,8 +76,8 @@ class CatheterOverlay(VideoTask):
         self.find_pose = PoseFinder(labels, field_of_view_degrees)
         self.overlay = None if mesh is None else _load_overlay(mesh, anchor, axis, lesions, opacity)
         self.diameter_mm = diameter_mm
-        self.least_score = least_score
-        self.least_pose_score = least_pose_score
+        self.min_score = min_score
+        self.min_pose_score = min_pose_score
         self.smoothing = smoothing
 
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
@@ -137,10 +137,10 @@ class CatheterOverlay(VideoTask):
         mask = enlarge_labels(probabilities, frame.shape)
         if frame.area.visible is not None:
             mask &= frame.area.visible
-        objects = find_objects(mask, probabilities, self.labels, LEAST_AREA / 2, self.least_score)
+        objects = find_objects(mask, probabilities, self.labels, LEAST_AREA / 2, self.min_score)
         pose = self.find_pose(mask, frame.area.visible)
         score = max((found.score for found in objects if found.label == self.find_pose.name), default=0)
-        unsure = pose is not NoPose.NO_CATHETER and score < self.least_pose_score
+        unsure = pose is not NoPose.NO_CATHETER and score < self.min_pose_score
         return FrameResult(frame, objects, mask, detail=NoPose.UNSURE if unsure else pose)
 
     def _pose_record(self, pose: Pose, frame: Frame) -> dict[str, Any]:
