@@ -10,6 +10,8 @@ from hilum.core.puncture import Advice, PunctureState
 from hilum.guidance.fusion import PunctureFusion
 from hilum.synthetic.insertion import MM_PER_PIXEL, Event, Insertion, simulate_insertion
 
+_HALTS = (Advice.STOP, Advice.WITHDRAW)
+
 
 def replay(insertion: Insertion, *, image: bool = True, force: bool = True) -> list[PunctureState]:
     """Each frame's state, from the chosen sources."""
@@ -27,12 +29,12 @@ def replay(insertion: Insertion, *, image: bool = True, force: bool = True) -> l
 def alarm_delay(time_s: np.ndarray, states: Sequence[PunctureState], event_s: float) -> float:
     """Frames from the first one after an event until the needle is halted: 0 if it already is, infinite if never."""
     after = states[int(np.searchsorted(time_s, event_s)) :]
-    return next((delay for delay, state in enumerate(after) if _is_alarm(state)), math.inf)
+    return next((delay for delay, state in enumerate(after) if state.advice in _HALTS), math.inf)
 
 
 def _is_alarm(state: PunctureState) -> bool:
-    """A halt for want of any source is right whatever happens, so it is neither an alarm nor a false one."""
-    return state.advice in (Advice.STOP, Advice.WITHDRAW) and "ok" in (state.image, state.force)
+    """A halt for want of any source is right whatever happens, so it is no false alarm."""
+    return state.advice in _HALTS and "ok" in (state.image, state.force)
 
 
 def false_stop(insertion: Insertion, states: Sequence[PunctureState]) -> PunctureState | None:

@@ -39,7 +39,7 @@ class BoxFinder:
 
     def __init__(self, model: FrameModel, labels: Mapping[str, int], size: list[int], least_score: float) -> None:
         if not 0 < least_score <= 1:
-            raise UsageError(f"least_score must be above 0 and at most 1, got {least_score}")
+            raise UsageError(f"min_score must be above 0 and at most 1, got {least_score}")
         if len(size) != 2 or any(side < 32 or side % 32 for side in size):
             raise UsageError(f"size must be a width and a height that are multiples of 32, got {size}")
         fuse_activations(model.network, model.compute)

@@ -1,19 +1,18 @@
 """`hilum puncture`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from hilum.cli.options import Device, Output, Precision, Scheduler, Settings, Weights, Workers, run_bundle
-from hilum.cli.video_options import Crop, Fps, SaveMasks, Seconds
+from hilum.cli.video_options import video_command
 from hilum.core.errors import UsageError
 
 COLUMNS = "ROLE[=COLUMN][:UNIT],..."
 
 
+@video_command("puncture_detection")
 def puncture(
-    output: Output,
     video: Annotated[
         str | None,
         typer.Argument(
@@ -33,40 +32,17 @@ def puncture(
     ] = None,
     depth: Annotated[Path | None, typer.Option(help="Depth against time, if it is not in the force file.")] = None,
     depth_columns: Annotated[str | None, typer.Option(metavar=COLUMNS, help="Such as time:s,depth:mm.")] = None,
-    save_masks: SaveMasks = None,
-    crop: Crop = None,
-    fps: Fps = None,
-    seconds: Seconds = None,
-    weights: Weights = None,
-    device: Device = None,
-    precision: Precision = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    settings: Settings = None,
-) -> None:
+) -> dict[str, Any]:
     """Tell which tissue a needle's tip is in, and whether to go on, from ultrasound, force or both."""
     if video is None and force is None:
         raise UsageError("give a video, --force, or both")
-    run_bundle(
-        "puncture_detection",
-        "inference",
-        settings,
-        dataset_dir=force if video is None else video,
-        output_dir=output,
-        force_file=force,
-        plan_file=plan,
-        mm_per_pixel=mm_per_pixel,
-        force_columns=force_columns,
-        force_offset_s=force_offset,
-        depth_file=depth,
-        depth_columns=depth_columns,
-        save_masks=save_masks,
-        crop=crop,
-        fps=fps,
-        seconds=seconds,
-        weights=weights,
-        device=device,
-        precision=precision,
-        workers=workers,
-        scheduler=scheduler,
-    )
+    return {
+        "dataset_dir": force if video is None else video,
+        "force_file": force,
+        "plan_file": plan,
+        "mm_per_pixel": mm_per_pixel,
+        "force_columns": force_columns,
+        "force_offset_s": force_offset,
+        "depth_file": depth,
+        "depth_columns": depth_columns,
+    }
