@@ -74,6 +74,13 @@ def test_cut_lungs_say_where(box, cut):
     assert (coverage.cut, coverage.whole) == (cut, False)
 
 
+def test_blank_slices_do_not_hide_a_cut():
+    ct = scan(RIGHT | LEFT)
+    ct.array[45:] = -1024
+    body = shrink_to_body(ct, 4.0)
+    assert find_lungs((np.abs(body.array + 850) < 20).astype(np.float32), body)[1].cut == ("top",)
+
+
 def test_lungs_cut_by_a_round_field_of_view_are_partial():
     seen = np.hypot(X, Y) < 110
     lung = (RIGHT | LEFT) & seen

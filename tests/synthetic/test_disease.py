@@ -5,7 +5,7 @@ from hilum.core.errors import UsageError
 from hilum.runtime.compute import Compute
 from hilum.synthetic.disease import around_lung, in_lung
 from hilum.synthetic.disease.deformation import deform
-from hilum.synthetic.disease.patient import MISSING_LUNG, PAINTERS, PatientPainter
+from hilum.synthetic.disease.patient import FINDINGS, PAINTERS, PatientPainter
 from hilum.transforms.lung_slabs import SlabBatches
 from hilum.workflows.lung_training_data import PreparedScan
 from hilum.workflows.recipe import seed_everything
@@ -59,7 +59,7 @@ def test_image_and_label_are_deformed_together(chest):
 
 
 def test_batches_are_seeded_finite_and_shaped_for_each_axis(source):
-    painter = PatientPainter(dict.fromkeys([*PAINTERS, MISSING_LUNG], 1.0), shape=(32, 48, 64))
+    painter = PatientPainter(dict.fromkeys(FINDINGS, 1.0), shape=(32, 48, 64))
 
     def first_batch():
         seed_everything(2)

@@ -130,11 +130,12 @@ def _check_extent(geometry: Geometry) -> None:
 
 
 def _body_box(ct: Volume) -> Box:
-    """Every slice, without the air beside the patient and the thin shells of the table."""
+    """Without the air beside the patient, the thin shells of the table, and blank slices that pad the ends."""
     tissue = (ct.array[::2, ::2, ::2] > BODY_HU).any(axis=0)
     step_mm = 2 * ct.geometry.spacing[1:]
     body = ndimage.binary_opening(tissue, np.ones(np.ceil(12 / step_mm).astype(int), bool))
     if not body.any():
         raise RefusedError("the scan shows no body")
     _, rows, columns = bounding_box(body[None], (0, *BODY_MARGIN_MM / step_mm))
-    return slice(None), slice(2 * rows.start, 2 * rows.stop), slice(2 * columns.start, 2 * columns.stop)
+    slices, _, _ = bounding_box(ct.array[:, ::_STRIDE, ::_STRIDE] > BODY_HU)
+    return slices, slice(2 * rows.start, 2 * rows.stop), slice(2 * columns.start, 2 * columns.stop)

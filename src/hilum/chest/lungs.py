@@ -13,14 +13,15 @@ AERATED_HU = -400
 MIN_AERATED_SHARE = 0.02
 """A piece with less air than this cannot be told from fluid or an organ."""
 MIN_PIECE_ML = 1.0
-MIN_PIECE_SHARE = 0.1
-"""Of the largest piece, for one that neither touches it nor leaves the scan."""
+STRAY_SHARE, STRAY_ML = 0.1, 60.0
+"""A piece below both this share of the largest and this volume is dropped, unless it leaves the scan."""
 MIN_WHOLE_ML = 100.0
 MIN_PARTIAL_ML = 20.0
+"""The least aerated lung that is believed, in a scan that shows all of it and in one that cuts it."""
 MIN_CUT_MM2 = 200.0
 """A lung that shows less than this in the last slice only ends there."""
 DOUBTFUL_AGREEMENT = 0.9
-MIN_AGREEMENT = 0.6
+MIN_AGREEMENT = 0.75
 
 
 def find_lungs(probability: np.ndarray, ct: Volume) -> tuple[Volume, Coverage]:
@@ -37,7 +38,8 @@ def find_lungs(probability: np.ndarray, ct: Volume) -> tuple[Volume, Coverage]:
     if sides.any():
         _keep_lungs(sides, ct)
     cut = _cut_ends(sides, ct) + _cut_flanks(sides, ct)
-    if np.count_nonzero(sides) * ct.geometry.voxel_ml < (MIN_PARTIAL_ML if cut else MIN_WHOLE_ML):
+    aerated_ml = np.count_nonzero((sides > 0) & (ct.array < AERATED_HU)) * ct.geometry.voxel_ml
+    if aerated_ml < (MIN_PARTIAL_ML if cut else MIN_WHOLE_ML):
         raise RefusedError("no lungs were found in the scan")
     found = []
     for name, value in SIDES.items():
@@ -80,7 +82,7 @@ def _keep_lungs(sides: np.ndarray, ct: Volume) -> None:
     aerated = np.bincount(pieces[ct.array[box] < AERATED_HU], minlength=len(sizes))
     sizes[(aerated < MIN_AERATED_SHARE * sizes) | (sizes * ct.geometry.voxel_ml < MIN_PIECE_ML)] = 0
     sizes[0] = 0
-    keep = (sizes > 0) & (sizes >= MIN_PIECE_SHARE * sizes.max())
+    keep = (sizes > 0) & (sizes >= min(STRAY_SHARE * sizes.max(), STRAY_ML / ct.geometry.voxel_ml))
     for end, is_end in ((0, box[0].start == 0), (-1, box[0].stop == len(sides))):
         # Where a scan cuts the lungs, their recesses lie apart and join only outside it.
         at_end = np.unique(pieces[end])

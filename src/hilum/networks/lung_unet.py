@@ -18,7 +18,9 @@ class ConvUnit(nn.Sequential):
 
     def fold(self) -> None:
         """Merge the normalisation into the convolution, for inference only."""
-        self[0], self[1] = fuse_conv_bn_eval(self[0], self[1]), nn.Identity()
+        convolution, normalisation, _ = self
+        if isinstance(convolution, nn.Conv2d) and isinstance(normalisation, nn.BatchNorm2d):
+            self[0], self[1] = fuse_conv_bn_eval(convolution, normalisation), nn.Identity()
 
 
 class DilatedConvolutions(nn.Module):

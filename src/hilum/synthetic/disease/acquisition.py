@@ -13,13 +13,16 @@ Pair = tuple[torch.Tensor, torch.Tensor]
 
 
 def rescan(hounsfield: torch.Tensor, lung: torch.Tensor, spacing_mm: float) -> Pair:
-    """Vary contrast, metal, slice thickness, kernel, noise and field of view."""
+    """Vary contrast, metal, slice thickness, motion, kernel, noise and field of view."""
     if chance(0.7):
         hounsfield = _vary_contrast(hounsfield, lung)
     if chance(0.12):
         hounsfield = _add_metal(hounsfield, lung)
     if chance(0.3):
         hounsfield, lung = _thicken(torch.stack([hounsfield, lung]), log_uniform(3, 10) / spacing_mm)
+    if chance(0.12):
+        # Breathing, in a planning or PET scan.
+        hounsfield, lung = (blur(blur(values, (0, 1)), (0, 1, 2)) for values in (hounsfield, lung))
     # Mostly sharper, which also gives back what the deformation's interpolation took.
     hounsfield = hounsfield + (hounsfield - blur(hounsfield, (1, 2))) * random.uniform(-0.4, 1.3)
     if chance(0.5):
@@ -71,7 +74,7 @@ def _field_of_view(like: torch.Tensor, spacing_mm: float) -> torch.Tensor:
     up, back, left = _offsets(like, [0, height / 2 + random.gauss(0, 8), width / 2 + random.gauss(0, 8)])
     radius_mm = random.triangular(80, 200, 170) if chance(0.25) else 1000
     start, stop = 0.0, float(depth)
-    if chance(0.25):
+    if chance(0.18):
         length = log_uniform(0.06, 0.9) * depth
         start = random.choice([0, depth - length, random.uniform(0, depth - length)])
         stop = start + length

@@ -17,18 +17,18 @@ def paint_effusion(chest: Chest) -> None:
         level = chest.point_at_level(normal, random.uniform(0.3, 0.88))
         meniscus = log_uniform(0.6, 6)
         inside = (chest.plane(level, normal) - meniscus * from_wall) / (1 + meniscus)
-        is_loculated = chance(0.3)
+        is_loculated = chance(0.4)
         inside += chest.noise(50) * (random.uniform(3, 7) if is_loculated else random.uniform(0, 1.5))
         side = chest.one_side(sign)
         if chance(0.6):
-            squeezed = edge(inside + random.uniform(5, 30) + chest.noise(25) * 8, 25) * random.uniform(0.15, 0.6)
+            squeezed = edge(inside + random.uniform(5, 30) + chest.noise(25) * 8, 25) * random.uniform(0.15, 0.7)
             squeezed *= 1 + chest.noise(random.uniform(3, 8)) * random.uniform(0.1, 0.5)
             chest.fill(squeezed.clamp(0, 1) * side, chest.hounsfield.clamp(min=40))
-        if chance(0.35):
-            collapsed = inside + random.uniform(-3, 8) + chest.noise(30) * 6 + chest.noise(5) * 1.5
+        if chance(0.25):
+            collapsed = inside + random.uniform(-5, 6) + chest.noise(30) * 6 + chest.noise(5) * 1.5
             bronchi = edge(chest.hounsfield + 550, 400) * edge(chest.depth - 5) * random.uniform(0, 600)
             chest.fill(edge(collapsed, 4) * side, chest.tissue(40, 100) - bronchi)
-        chest.fill(edge(inside, 1.5) * side, chest.tissue(-5, 24, mottle=6), is_lung=False)
+        chest.fill(edge(inside, log_uniform(1.5, 6)) * side, chest.tissue(-5, 26, mottle=10), is_lung=False)
 
 
 def paint_pneumothorax(chest: Chest) -> None:
@@ -96,6 +96,15 @@ def distend_bowel(chest: Chest) -> None:
     centre[0] = np.median(chest.dome_points[:, 0]) - random.uniform(50, 220)
     centre[1] -= 30
     _fill_with_gas(chest, chest.ellipsoid(centre, np.random.uniform(35, 85, 3)) + chest.noise(30) * 6, centre)
+
+
+def add_cushions(chest: Chest) -> None:
+    """Foam, blankets or a vacuum bag against the skin: as dark as lung, and sometimes as mottled."""
+    inside = chest.noise(random.uniform(40, 100)) + random.uniform(-0.3, 1.5)
+    foam = random.uniform(-960, -720) + chest.noise(log_uniform(3, 20)).abs() * log_uniform(3, 120)
+    foam += edge(0.06 - inside.abs(), 0.04) * random.uniform(0, 900)
+    is_air = blur((chest.depth < -15) * edge(-800 - chest.hounsfield, 200))
+    chest.hounsfield = chest.hounsfield + (foam - chest.hounsfield).clamp(min=0) * edge(inside + 0.06, 0.04) * is_air
 
 
 def _fill_with_gas(chest: Chest, room: torch.Tensor, centre: np.ndarray) -> None:

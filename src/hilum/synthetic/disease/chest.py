@@ -63,8 +63,17 @@ class Chest:
         wall = hounsfield.astype(np.float32)
         wall[box] = np.where(is_blurred[box], np.maximum(tissue / (weight + 1e-3), wall[box]), wall[box])
         side = np.sign(ndimage.uniform_filter((sides == 2) - (sides == 1).astype(np.float32), 9).round(4))
-        maps = (torch.tensor(values, dtype=torch.half) for values in (hounsfield, lung, lung, depth, wall, side))
-        return cls(*maps, _some(np.argwhere(mask)) * spacing_mm, _some(_domes(mask)) * spacing_mm, spacing_mm)  # type: ignore[call-arg]
+        return cls(
+            hounsfield=_half(hounsfield),
+            lung=_half(lung),
+            space=_half(lung),
+            depth=_half(depth),
+            wall=_half(wall),
+            side=_half(side),
+            lung_points=_some(np.argwhere(mask)) * spacing_mm,
+            dome_points=_some(_domes(mask)) * spacing_mm,
+            spacing_mm=spacing_mm,
+        )
 
     def window(self, start: int, stop: int, device: torch.device) -> Chest:
         """A float32 copy of some slices, to paint on."""
@@ -158,6 +167,10 @@ def blur(values: torch.Tensor, axes: Sequence[int] = (0, 1, 2)) -> torch.Tensor:
         padded = torch.cat([values.narrow(axis, 0, 1), values, values.narrow(axis, last, 1)], axis)
         values = values.lerp(padded.narrow(axis, 0, last + 1).lerp(padded.narrow(axis, 2, last + 1), 0.5), 0.5)
     return values
+
+
+def _half(values: np.ndarray) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.half)
 
 
 def _domes(mask: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from hilum.synthetic.disease.chest import Chest, blur, chance, edge, log_uniform
 def paint_mass(chest: Chest) -> None:
     """A lobulated tumour up to 12 cm across, which ends where it meets chest wall, mediastinum or diaphragm."""
     radius = random.uniform(18, 58) if chance(0.75) else random.uniform(5, 20)
-    centre = chest.point_on_dome() + (radius / 2, 0, 0) if chance(0.15) else chest.point_in_lung()
+    centre = chest.point_on_dome() + np.array([radius / 2, 0, 0]) if chance(0.15) else chest.point_in_lung()
     inside = chest.ellipsoid(centre, radius * np.random.uniform(0.7, 1.3, 3))
     for _ in range(random.randrange(3)):
         lobe = chest.ellipsoid(centre + np.random.normal(0, radius / 2, 3), radius * np.random.uniform(0.4, 0.9, 3))

@@ -11,6 +11,7 @@ from hilum.synthetic.disease import around_lung, in_lung
 from hilum.synthetic.disease.acquisition import Pair, rescan
 from hilum.synthetic.disease.chest import Chest, chance
 from hilum.synthetic.disease.deformation import deform
+from hilum.synthetic.disease.head import replace_with_head
 
 PAINTERS = {
     "emphysema": in_lung.paint_emphysema,
@@ -28,22 +29,20 @@ PAINTERS = {
     "distended_bowel": around_lung.distend_bowel,
 }
 """In the order of painting: what is not lung covers what is."""
-MISSING_LUNG = "missing_lung"
+FINDINGS = (*PAINTERS, "missing_lung", "head", "cushions")
 
 
 class PatientPainter:
     """Paints disease into a chest, deforms it and scans it anew.
 
     Args:
-        findings: The probability of each of `PAINTERS`, and of `missing_lung`. Those left out never appear.
+        findings: The probability of each of `FINDINGS`. Those left out never appear.
         shape: Voxels of the result.
     """
 
     def __init__(self, findings: Mapping[str, float], shape: tuple[int, ...] = (160, 144, 192)) -> None:
-        if unknown := findings.keys() - PAINTERS.keys() - {MISSING_LUNG}:
-            raise UsageError(
-                f"no finding is called {min(unknown)!r}; choose from {', '.join(PAINTERS)}, {MISSING_LUNG}"
-            )
+        if unknown := findings.keys() - set(FINDINGS):
+            raise UsageError(f"no finding is called {min(unknown)!r}; choose from {', '.join(FINDINGS)}")
         self.findings, self.shape = findings, tuple(shape)
 
     def __call__(self, source: Chest, device: torch.device) -> Pair:
@@ -55,9 +54,13 @@ class PatientPainter:
         for name, paint in PAINTERS.items():
             if chance(self.findings.get(name, 0)):
                 paint(chest)
-        missing_side = random.choice((-1, 1)) if chance(self.findings.get(MISSING_LUNG, 0)) else 0
+        missing_side = random.choice((-1, 1)) if chance(self.findings.get("missing_lung", 0)) else 0
         if missing_side:
             around_lung.remove_lung(chest, missing_side)
+        if chance(self.findings.get("head", 0)):
+            replace_with_head(chest, centre)
+        if chance(self.findings.get("cushions", 0)):
+            around_lung.add_cushions(chest)
         return rescan(*deform(chest, centre, self.shape, missing_side), chest.spacing_mm)
 
     def _choose_centre(self, chest: Chest) -> np.ndarray:
