@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from hilum.core.errors import UsageError
 from hilum.core.pose import Pose
 from hilum.evaluators.pose_metrics import Jitter
 from hilum.guidance.catheter_pose import NoPose, PoseFinder
@@ -66,11 +65,6 @@ def test_any_shape_gives_a_finite_pose_or_none():
         corners = rng.integers(-10, 74, (rng.integers(3, 7), 2), np.int32)
         pose = find_pose(cv2.fillPoly(np.zeros((48, 64), np.uint8), [corners], LABELS["tube"]))
         assert isinstance(pose, NoPose) or (np.isfinite([*pose.anchor, pose.rotation_x]).all() and pose.width > 0)
-
-
-def test_weights_without_a_catheter_are_refused():
-    with pytest.raises(UsageError, match="these weights know polyp"):
-        PoseFinder({"polyp": 1})
 
 
 def test_rotation_distance_agrees_with_scipy():

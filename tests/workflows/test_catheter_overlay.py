@@ -7,6 +7,7 @@ import pytest
 import torch
 import trimesh
 
+from hilum.core.errors import UsageError
 from hilum.core.frame import Frame
 from hilum.core.specs import validate
 from hilum.evaluators.frame_metrics import Prediction
@@ -33,16 +34,16 @@ def organ(tmp_path):
     return tmp_path / "organ.stl"
 
 
-def run_on_masks(masks, min_pose_score=0, **options):
+def run_on_masks(masks, labels=LABELS, min_pose_score=0, **options):
     """The task with a network that reads the label off the picture's colour channel."""
     model = FrameModel(torch.nn.Identity(), PrepareFramed("image", SHAPE[::-1]), Compute("cpu", "float32"))
-    task = CatheterOverlay(model, LABELS, min_score=0, min_pose_score=min_pose_score, **options)
+    task = CatheterOverlay(model, labels, min_score=0, min_pose_score=min_pose_score, **options)
     frames = (Frame.from_image(255 * np.eye(3, dtype=np.uint8)[mask], n, n / 25) for n, mask in enumerate(masks))
     return task, list(task.process(frames))
 
 
 def changed_pixels(task, result):
-    canvas = Canvas(result.frame.image, LABELS, dict.fromkeys(LABELS, (9, 9, 9)))
+    canvas = Canvas(result.frame.image, task.labels, dict.fromkeys(task.labels, (9, 9, 9)))
     task.draw(canvas, result)
     return (canvas.image != result.frame.image).any(axis=2)
 
@@ -61,6 +62,16 @@ def test_a_doubtful_catheter_gets_no_pose(clip):
     task, (result,) = run_on_masks([clip[0].mask], min_pose_score=0.85)
     assert result.record == {"pose": None, "pose_status": "unsure"}
     assert not changed_pixels(task, result).any()
+
+
+def test_weights_without_a_catheter_only_segment(clip, organ):
+    labels = {"background": 0, "hook": 1, "grasper": 2}
+    task, (result,) = run_on_masks([clip[0].mask], labels)
+    assert result.record["pose"] is None
+    assert changed_pixels(task, result)[clip[0].mask > 0].all()
+    assert "no pose" in task.report().notices[0]
+    with pytest.raises(UsageError, match="these weights know background, hook, grasper"):
+        run_on_masks([], labels, mesh=organ)
 
 
 def test_the_pose_metric_measures_a_known_shift(clip):

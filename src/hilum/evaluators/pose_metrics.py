@@ -82,6 +82,8 @@ class PoseMetric:
         return dict(zip(ERRORS, self._errors[-1], strict=True))
 
     def summary(self) -> dict[str, float]:
+        if self.find_pose.name is None:
+            return {}
         columns = np.transpose(self._errors or [(math.nan, math.nan)])
         return {
             **{name: float(errors.mean()) for name, errors in zip(ERRORS, columns, strict=True)},

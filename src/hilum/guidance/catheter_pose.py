@@ -39,24 +39,24 @@ class PoseFinder:
     """Finds the pose in a label map.
 
     Args:
-        labels: Name to mask value. One name must hold the word catheter or tube; tool or instrument marks a tool.
+        labels: Name to mask value. The word catheter or tube in a name marks the catheter; tool or instrument, a tool.
         field_of_view_degrees: The scope's, across the picture's diagonal. It turns taper into tilt.
+
+    Attributes:
+        name: The catheter's label, if there is one.
     """
 
     def __init__(self, labels: Mapping[str, int], field_of_view_degrees: float = FIELD_OF_VIEW_DEGREES) -> None:
-        names = [name for word in CATHETER_NAMES for name in labels if word in name.lower()]
-        if not names:
-            raise UsageError(f"no label is called catheter or tube; these weights know {', '.join(labels)}")
         if not 1 <= field_of_view_degrees <= 170:
             raise UsageError(f"field_of_view_degrees must be from 1 to 170, got {field_of_view_degrees}")
-        self.name = names[0]
-        self.value = labels[self.name]
+        self.labels = labels
+        self.name = next((name for word in CATHETER_NAMES for name in labels if word in name.lower()), None)
         self.tool_values = [value for name, value in labels.items() if any(w in name.lower() for w in TOOL_NAMES)]
         self.field_of_view_degrees = field_of_view_degrees
 
     def __call__(self, mask: np.ndarray, visible: np.ndarray | None = None) -> Pose | NoPose:
         """The pose in a uint8 label map with square pixels; `visible` is zero outside the scope's outline."""
-        hull = catheter_hull(mask == self.value)
+        hull = None if self.name is None else catheter_hull(mask == self.labels[self.name])
         if hull is None:
             return NoPose.NO_CATHETER
         outline = _evenly_spaced(hull)

@@ -74,6 +74,8 @@ class CatheterOverlay(VideoTask):
         self.model = model
         self.labels = labels
         self.find_pose = PoseFinder(labels, field_of_view_degrees)
+        if mesh is not None and self.find_pose.name is None:
+            raise UsageError(f"a mesh needs a label called catheter or tube; these weights know {', '.join(labels)}")
         self.overlay = None if mesh is None else _load_overlay(mesh, anchor, axis, lesions, opacity)
         self.diameter_mm = diameter_mm
         self.min_score = min_score
@@ -95,6 +97,8 @@ class CatheterOverlay(VideoTask):
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
         pose, mask = result.detail, result.mask
+        if self.find_pose.name is None:
+            super().draw(canvas, result)
         if mask is None or result.record["pose_status"] in (NoPose.NO_CATHETER, NoPose.UNSURE):
             return
         if pose is None:
@@ -108,6 +112,10 @@ class CatheterOverlay(VideoTask):
         canvas.dot(pose.anchor, WHITE)
 
     def report(self) -> TaskReport:
+        if self.find_pose.name is None:
+            return TaskReport(
+                notices=["None of these weights' labels is called catheter or tube, so there is no pose."]
+            )
         counts, jitter = self._statuses.frames, self._jitter.summary()
         model = self.overlay and {
             "anchor_mm": self.overlay.anchor.round(2),
