@@ -35,6 +35,7 @@ class LungMask:
     Attributes:
         labels: uint8 on the source grid; 1 is the right lung and 2 the left.
         agreement: For each of `AXES`, the Dice coefficient between that axis's own mask and the vote.
+            Empty if the inferer was replaced by one that does not report it.
         coverage: Which lungs are there, and where they are cut off.
         notes: Sentences for the reader of a report; none for an ordinary, whole chest.
     """

@@ -85,7 +85,8 @@ class LungTrainingData:
     Args:
         rule_labels: Labels other unlabelled scans by rule too. Rules leave out disease at the lung's edge.
         validation_share: Of the scans with their own labels, to choose the best weights by; none below four scans.
-        labels_dir, structures, lung_values: See `find_labelled_scans` and `LabelledScan.read_reference`.
+        labels_dir, structures, exclude: See `find_labelled_scans`.
+        lung_values: Those that mean lung in a label volume.
 
     Attributes:
         chests: The scans to paint and train on.
@@ -102,13 +103,14 @@ class LungTrainingData:
         lung_values: Sequence[int] | None = None,
         rule_labels: bool = False,
         validation_share: float = 0.2,
+        exclude: str | Path | None = None,
     ) -> None:
         if not 0 <= validation_share <= 0.5:
             raise UsageError(f"validation_share must be between 0 and 0.5, got {validation_share}")
         self.cache_dir, self.spacing_mm, self.lung_values = Path(cache_dir), spacing_mm, lung_values
         paths = sorted(Path(dataset_dir).glob(f"*{SUFFIX}"))
         if not paths:
-            found = find_labelled_scans(dataset_dir, labels_dir, structures, exclude=self.cache_dir.parent)
+            found = find_labelled_scans(dataset_dir, labels_dir, structures, exclude)
             paths = self._prepare_all(sorted(found, key=lambda scan: scan.study.case), rule_labels)
         scans = [PreparedScan.load(path) for path in paths]
         if any(scan.spacing_mm != spacing_mm for scan in scans):
