@@ -29,7 +29,7 @@ SCORES = ("IoU tube", "IoU tool", "mean IoU with background")
 def train(architecture: str, encoder: str, options: argparse.Namespace, compute: Compute) -> Segmenter:
     with tempfile.TemporaryDirectory() as folder:
         choice = {"architecture": architecture, "encoder": encoder, "encoder_dir": options.encoder_dir}
-        budget = {"epochs": 1, "steps_per_epoch": options.steps, "split": "development"}
+        budget = {"epochs": 1, "steps_per_epoch": options.steps, "split": "development", "learning_rate": 0.001}
         load_job("catheter_overlay", "train", {"dataset_dir": LARYNX, "output_dir": folder, **choice, **budget}).run()
         return load_weights(Segmenter(architecture, encoder), Path(folder) / "model.pt", compute)
 
