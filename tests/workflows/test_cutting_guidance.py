@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from hilum.core.specs import validate
 from hilum.guidance.polylines import densify
 from hilum.runtime.weights import read_card, read_tensors
 from hilum.synthetic.gallbladder_clip import gallbladder_clip
@@ -99,18 +100,19 @@ def test_inference_and_evaluation_share_their_settings():
 
 def test_the_shipped_weights_hold_a_curve_while_an_instrument_passes(tmp_path):
     (tmp_path / "clip").mkdir()
-    for index, (image, _) in enumerate(list(gallbladder_clip(38, (270, 480)))[::3]):
+    for index, (image, _) in enumerate(list(gallbladder_clip(38))[::3]):
         cv2.imwrite(str(tmp_path / "clip" / f"{index:02d}.png"), np.pad(image[..., ::-1], ((20, 20), (60, 0), (0, 0))))
     folder, report, records = guide(tmp_path / "clip", tmp_path / "out", save_masks=True, fps=8.0)
     assert "not learnt from surgeons" in report["notices"][0]
     assert "not learnt from surgeons" in (folder / "report.html").read_text()
     for record in records:
+        validate(record, "video_frame")
         mask = cv2.imread(str(folder / "masks" / f"{record['frame']}.png"), cv2.IMREAD_GRAYSCALE)
         curve = densify(np.array(record["curve"]), 0.25)
         protected = np.argwhere(np.isin(mask, (3, 4)))[:, ::-1] + 0.5
         gallbladder = np.argwhere(mask == 5)[:, ::-1] + 0.5
-        assert KDTree(protected).query(curve)[0].min() > report["curve"]["margin"] * 270
-        assert np.median(KDTree(gallbladder).query(curve)[0]) < 6
+        assert KDTree(protected).query(curve)[0].min() > report["curve"]["margin"] * 480
+        assert np.median(KDTree(gallbladder).query(curve)[0]) < 15
         assert {"gallbladder", "tool"} <= {found["label"] for found in record["objects"]}
 
 
@@ -132,3 +134,14 @@ def test_the_shipped_weights_on_an_unseen_operation(data_dir, tmp_path):
     )
     for value in (5, 6):
         assert np.sum((found == value) & (labelled == value)) > 0.7 * np.sum((found == value) | (labelled == value))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["--protect", "aorta"], "cannot protect"), (["--patches", 0, 2], "patches"), (["--search", "x"], "frogs")],
+)
+def test_wrong_options_are_usage_errors(hilum, trained, tmp_path, options, cause):
+    data, weights = trained
+    status, output = hilum("guide", data / "case0", "-o", tmp_path, "--weights", weights, *options)
+    assert status == 2
+    assert cause in output

@@ -45,7 +45,7 @@ def compare_curves(curve: np.ndarray, references: list[np.ndarray], shape: tuple
     return {
         "distance px": float(offset + missed) / 2,
         "offset px": float(offset),
-        "band IoU": np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1),
+        "band IoU": np.count_nonzero(first & second) / max(int((first | second).sum()), 1),
         "l1 %": 100 * differing,
         "l2 %": 100 * math.sqrt(differing),
         "PSNR dB": -10 * math.log10(max(differing, 1 / first.size)),

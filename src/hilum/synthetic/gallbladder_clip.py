@@ -55,7 +55,7 @@ def gallbladder_clip(frames: int, shape: Shape = (480, 854), seed: int = 0) -> I
     """RGB pictures and their masks, with the values of the `cholecystectomy` label set, at `FPS` a second."""
     height, width = shape
     surface = _surface(shape, np.random.default_rng(seed))
-    scene, anatomy = (1 + 0.4 * surface.veins[::-1]) * np.float32(LIVER), np.zeros(shape, np.uint8)
+    scene, anatomy = (1 + 0.4 * surface.veins[::-1]) * np.array(LIVER, np.float32), np.zeros(shape, np.uint8)
     for part in ANATOMY:
         _paint(scene, anatomy, part, surface)
     for index in range(frames):
@@ -65,8 +65,8 @@ def gallbladder_clip(frames: int, shape: Shape = (480, 854), seed: int = 0) -> I
         image = cv2.warpAffine(scene, camera, (width, height), borderMode=cv2.BORDER_REFLECT)
         mask = cv2.warpAffine(anatomy, camera, (width, height), flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT)
         x = 0.2 + 0.3 * math.cos(phase)
-        _paint(image, mask, Part("tool", (225, 220, 210), (x, 0.3, 0.012), (x + 0.14, 0.31, 0.036)), surface)
-        _paint(image, mask, Part("tool", (48, 46, 48), (x + 0.16, 0.312, 0.038), (1.3, 0.4, 0.1)), surface)
+        _paint(image, mask, Part("tool", (225, 220, 210), (x, 0.4, 0.012), (x + 0.14, 0.4, 0.036)), surface)
+        _paint(image, mask, Part("tool", (75, 73, 76), (x + 0.16, 0.4, 0.038), (1.3, 0.4, 0.1)), surface)
         yield image.clip(0, 255).astype(np.uint8), mask
 
 

@@ -15,6 +15,7 @@ from hilum.guidance.scene_memory import SceneMemory
 from hilum.guidance.tissue_roles import RoleNames, TissueRoles
 from hilum.inferers.channel_inferer import Channels
 from hilum.inferers.frame_model import FrameModel
+from hilum.reports.page import format_number
 from hilum.reports.video import TaskReport
 from hilum.transforms.cutting_data import CurveSource
 from hilum.workflows.video_task import VideoTask
@@ -157,7 +158,7 @@ class CuttingGuidance(VideoTask):
         drawn = counts.get(CurveStatus.DRAWN, 0) / max(sum(counts.values()), 1)
         return TaskReport(
             facts={"curve": facts},
-            figures={"Frames with a curve": f"{drawn:.0%}"},
+            figures={"Frames with a curve": format_number(100 * drawn, 0, " %")},
             notices=notices,
             timelines={"Cutting curve": self._statuses},
             template="cutting.html",
