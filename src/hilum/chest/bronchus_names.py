@@ -13,6 +13,10 @@ from hilum.core.specs import load_labels
 MIN_REACH_MM = 6.0
 TRACHEAL_BRONCHUS_MM = 15.0
 NEUTRAL_COSINE = 0.3
+DISPLACED_COSINE = 0.08
+FAN_MM = 45.0
+STRAY_COSINE = 0.2
+SWING = 0.7
 
 Choice = tuple[float, dict[int, int]]
 """A score, and the node chosen for each part of a division."""
@@ -58,7 +62,7 @@ class _Naming:
         self.marks[self.forest.roots] = self.spec["trachea"].value
         for side, roots in self._main_bronchi().items():
             if roots:
-                self._name(MAIN_BRONCHI[side], roots, np.array([-1 if side == "right" else 1, 1, 1]))
+                self._name(MAIN_BRONCHI[side], roots, np.diag([-1.0 if side == "right" else 1.0, 1.0, 1.0]))
         return self.forest.inherit(self.marks)
 
     def _main_bronchi(self) -> dict[str, list[int]]:
@@ -83,47 +87,68 @@ class _Naming:
         ]
         return {"right": [right, *tracheal], "left": [left]}
 
-    def _name(self, division: Division, roots: list[int], outwards: np.ndarray) -> None:
+    def _name(self, division: Division, roots: list[int], frame: np.ndarray) -> None:
+        """Names the branches from `roots` on; `frame` turns the plan's directions, as rows, into the patient's."""
         if division.name:
             self.marks[roots] = self.spec[division.name].value
         if not division.parts:
             return
+        origins = self.tree.points[self.forest.upstream if division.trunk_mm else self._first_fork(roots)]
+        usual = unit(np.array([part.direction for part in division.parts]))
+        if division.swings and (seen := self.centres[roots[0]] - origins).any():
+            swing, _ = Rotation.align_vectors(unit(seen), unit(usual.sum(axis=0)) @ frame)
+            frame = Rotation.from_rotvec(SWING * swing.as_rotvec()).apply(frame)
         starts = np.maximum(self.starts - self.starts[roots[0]], 0)
-        scores = self._scores(division, roots, starts, outwards)
+        cosines = unit(self.centres - origins) @ (usual @ frame).T
+        fits = self._fits(division.parts, roots, starts, cosines)
+        # The root of the length favours parts of like size over one large part and some twigs.
+        scores = np.sqrt(self.lengths)[:, None] * (fits - NEUTRAL_COSINE)
         near = starts <= max(part.starts_mm[1] for part in division.parts)
         chosen = _best(self._choices(roots, scores, near))
-        if division.trunk_mm is not None and len(chosen) < 2:
+        if division.trunk_mm and len(chosen) < 2:
             # With a part missing there is no fork to tell where the trunk ends.
             ends = [node for node in self._main_path(roots[0]) if starts[node] >= division.trunk_mm][:1]
             chosen = _best(self._choices(ends, scores, near)) or chosen
+        if not chosen:
+            return
 
+        if not division.trunk_mm and len(chosen) == len(usual):
+            fits = np.where(cosines > STRAY_COSINE, cosines, -np.inf)  # In a whole fan, each twig has its place.
+        fits[:, [part not in chosen for part in range(len(usual))]] = -np.inf
         members = {part: [node] for part, node in chosen.items()}
-        for node in self._left_over(roots, list(chosen.values())) if chosen else ():
-            part = max(members, key=lambda part: scores[node, part])
-            if np.isfinite(scores[node, part]):
-                members[part].append(node)
+        for node in self._left_over(roots, list(chosen.values())):
+            if np.isfinite(fits[node].max()):
+                members[int(fits[node].argmax())].append(node)
             elif division.name and "lobe" not in self.spec[division.name].properties:
                 self.marks[node] = self.spec["unnamed bronchus"].value
+        if division.swings:
+            self._hand_over(members, fits)
         for part, nodes in members.items():
-            self._name(division.parts[part], nodes, outwards)
+            self._name(division.parts[part], sorted(nodes, key=lambda node: -self.lengths[node]), frame)
 
-    def _scores(self, division: Division, roots: list[int], starts: np.ndarray, outwards: np.ndarray) -> np.ndarray:
-        """(nodes, parts): how well the branch from each node on would do as each part; -inf if it cannot be it."""
-        parts = division.parts
-        usual = unit(np.array([part.direction for part in parts])) * outwards
-        origins = self.tree.points[self.forest.upstream if division.trunk_mm else self._first_fork(roots[0])]
-        if division.swings and (seen := self.centres[roots[0]] - origins).any():
-            swing, _ = Rotation.align_vectors(unit(seen), unit(usual.sum(axis=0)))
-            usual = Rotation.from_rotvec(0.7 * swing.as_rotvec()).apply(usual)
-        cosines = unit(self.centres - origins) @ usual.T
+    def _fits(self, parts: Sequence[Division], roots: list[int], starts: np.ndarray, cosines: np.ndarray) -> np.ndarray:
+        """`cosines` (nodes, parts), with -inf where the branch from a node on cannot be the part."""
         earliest, latest = np.array([part.starts_mm for part in parts]).T
         possible = (cosines > [part.min_cosine for part in parts]) & (self.tree.reach[:, None] >= MIN_REACH_MM)
         possible &= (earliest <= starts[:, None]) & (starts[:, None] <= latest)
         possible &= self.lengths[:, None] <= self.lengths[roots].sum() * np.array([part.max_share for part in parts])
         if len(roots) == 1:
             possible[roots] = False
-        # The root of the length favours parts of like size over one large part and some twigs.
-        return np.where(possible, np.sqrt(self.lengths)[:, None] * (cosines - NEUTRAL_COSINE), -np.inf)
+        return np.where(possible, cosines, -np.inf)
+
+    def _hand_over(self, members: dict[int, list[int]], fits: np.ndarray) -> None:
+        """Where a part's first fork sends a branch plainly into another's ground, it is the other's, displaced."""
+        for part, nodes in members.items():
+            fork = self._first_fork(nodes[:1])
+            children = self.forest.children[fork]
+            owners = [
+                int(fits[child].argmax()) if fits[child].max() > fits[child, part] + DISPLACED_COSINE else part
+                for child in children
+            ]
+            if nodes[0] not in children and part in owners and len(set(owners)) > 1:
+                del nodes[0]
+                for child, owner in zip(children, owners, strict=True):
+                    members[owner].append(child)
 
     def _main_path(self, node: int) -> list[int]:
         path = [node]
@@ -131,12 +156,16 @@ class _Naming:
             path.append(max(children, key=lambda child: self.volumes[child]))
         return path
 
-    def _first_fork(self, root: int) -> int:
+    def _first_fork(self, roots: list[int]) -> int:
         """Where a bronchus first gives off a branch of some size; its start if it never does."""
-        for node in self._main_path(root):
-            if np.count_nonzero(self.lengths[self.forest.children[node]] > 0.06 * self.lengths[root]) > 1:
-                return node
-        return int(self.forest.upstream[root])
+        if len(roots) > 1 and self.lengths[roots[1]] > 0.3 * self.lengths[roots[0]]:
+            return int(self.forest.upstream[min(roots[:2], key=lambda root: self.starts[root])])
+        path = self._main_path(roots[0])
+        near = [node for node in path if self.starts[node] - self.starts[path[0]] < FAN_MM]
+        given_off = [self.lengths[node] - self.lengths[child] - self.tree.steps[node] for node, child in zip(near, path[1:], strict=False)]
+        if max(given_off, default=0) < 1:
+            return int(self.forest.upstream[path[0]])
+        return next(node for node, length in zip(near, given_off, strict=False) if length >= 0.5 * max(given_off))
 
     def _choices(self, nodes: Sequence[int], scores: np.ndarray, near: np.ndarray) -> dict[frozenset[int], Choice]:
         """For each set of parts, the best way to give each of them one branch among `nodes` and the `near` beyond."""

@@ -10,7 +10,12 @@ from hilum.chest.curvature import Curvature
 from hilum.chest.skeleton import VoxelGraph
 from hilum.core.volume import Volume
 
-P = dict(t=2.5, k=1.5, c=0.985, n=60)
+MAX_HU = -500
+MIN_SHEETNESS = 2.5
+"""HU a square voxel by which the curvature across a sheet must exceed one and a half times that along it."""
+MIN_COSINE = 0.985
+MIN_PATCH_VOXELS = 60
+CHUNK = 50_000
 
 
 @dataclass(frozen=True)
@@ -26,21 +31,18 @@ class FissurePoints:
 
 
 def find_fissure_points(blurred: Volume, searched: np.ndarray) -> FissurePoints:
-    geometry = blurred.geometry
-    voxels = np.flatnonzero(searched & (blurred.array < -500))
-    kept, normals = [], []
-    for part in np.array_split(voxels, len(voxels) // 50_000 + 1):
+    """Searches a CT that was blurred by about a voxel, where `searched` is true."""
+    voxels = np.flatnonzero(searched & (blurred.array < MAX_HU))
+    sheets, normals = np.zeros(searched.shape, bool), []
+    for part in np.array_split(voxels, len(voxels) // CHUNK + 1):  # Pieces that stay in the cache are faster.
         curvature = Curvature.at(blurred.array, part)
         largest, middle, smallest = curvature.eigenvalues
-        sheet = largest - P["k"] * np.maximum(np.abs(middle), np.abs(smallest)) > P["t"]
-        kept.append(part[sheet])
-        normals.append(curvature.subset(sheet).normals())
-    mask = np.zeros_like(searched)
-    mask.ravel()[np.concatenate(kept)] = True
-    graph, facing = VoxelGraph.of(mask, geometry), np.concatenate(normals)
-    alike = np.abs(np.einsum("ni,ni->n", facing[graph.first], facing[graph.second])) > P["c"]
-    patches = graph.components(alike)
+        flat = largest - 1.5 * np.maximum(np.abs(middle), np.abs(smallest)) > MIN_SHEETNESS
+        sheets.ravel()[part] = flat
+        normals.append(curvature.subset(flat).normals())
+    graph, facing = VoxelGraph.of(sheets, blurred.geometry), np.concatenate(normals)
+    patches = graph.components(np.abs(np.einsum("ni,ni->n", facing[graph.first], facing[graph.second])) > MIN_COSINE)
     sizes = np.bincount(patches)[patches]
-    large = sizes >= P["n"]
-    directions = geometry.affine[:3, :3] / geometry.spacing
+    large = sizes >= MIN_PATCH_VOXELS
+    directions = blurred.geometry.affine[:3, :3] / blurred.geometry.spacing
     return FissurePoints(graph.subset(large).points, facing[large] @ directions.T, sizes[large])

@@ -8,16 +8,20 @@ import numpy as np
 
 from hilum.chest.filters import erode, smooth
 from hilum.chest.fissure_points import FissurePoints
-from hilum.chest.fissure_surface import P, Clues, Surface, fit_surface, seen_share, bare_share
+from hilum.chest.fissure_surface import Clues, Fit, fit_border
 from hilum.chest.grid import points_of, resize_field, resize_labels, respaced, values_at
 from hilum.chest.skeleton import unit
 from hilum.core.anatomy import Fissure
+from hilum.core.errors import RefusedError
 from hilum.core.lung_mask import LEFT, RIGHT
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume, bounding_box
 
 COARSE_MM = 3.0
+MIN_LUNG_ML = 50
 MIN_SEEN_SHARE = 0.25
+MIN_BARENESS = 0.2
+STUMP_NODES = 12
 CUT_SECTION_SHARE = 0.4
 """A lung whose first or last slice is this large, against its largest, goes on well beyond the scan."""
 
@@ -76,46 +80,48 @@ def find_lobes(lungs: Volume, vessels: np.ndarray, fissures: FissurePoints, bron
         undivided, cut_off = lung.array, _is_cut_off(lung.array)
         for border in borders:
             try:
-                surface, seen = _place(border, clues, bronchi, cut_off)
-            except _UnsupportedError as error:
+                fit = _place(border, clues, bronchi, cut_off)
+            except RefusedError as error:
                 lobes.missing |= dict.fromkeys((*border.above, border.below), str(error))
                 break
-            lobes.fissures.append(Fissure(border.name, round(100 * seen, 1)))
-            heights = surface.distances(everywhere).astype(np.float32).reshape(coarse.shape)
+            lobes.fissures.append(Fissure(border.name, round(100 * fit.seen, 1)))
+            heights = fit.surface.distances(everywhere).astype(np.float32).reshape(coarse.shape)
             above = resize_field(heights, undivided.shape) > 0
             lobes.labels[box][undivided & ~above] = border.below
             undivided = undivided & above
-            clues = clues.above(surface)
+            clues = clues.above(fit.surface)
         else:
             lobes.labels[box][undivided] = borders[-1].above[0]
     return lobes
 
 
-class _UnsupportedError(Exception):
-    """The scan gives no grounds for a border."""
+def _place(border: Border, clues: Clues, bronchi: dict[int, np.ndarray], cut_off: bool) -> Fit:
+    """Fits a border, or raises RefusedError if the scan gives no grounds for one.
 
-
-def _place(border: Border, clues: Clues, bronchi: dict[int, np.ndarray], cut_off: bool) -> tuple[Surface, float]:
-    """The border and the share of it that is seen. It needs its fissure, or a whole lung and bronchi on both sides."""
-    if len(clues.lung) < 500:
-        raise _UnsupportedError(f"too little lung is in the scan to place the {border.name}")
+    Grounds are its fissure, or bronchi on both sides. A mere stump may lead to a lobe that is collapsed or was
+    removed, so it needs a clear gap between vessels too; a lung that is cut off needs both fissure and bronchi.
+    """
+    if len(clues.lung) * clues.point_mm3 < 1000 * MIN_LUNG_ML:
+        raise RefusedError(f"too little lung is in the scan to place the {border.name}")
     nowhere = np.empty((0, 3))
     above = np.concatenate([bronchi.get(lobe, nowhere) for lobe in border.above])
     below = bronchi.get(border.below, nowhere)
+    fewest, lobe = min((len(above), border.above[0]), (len(below), border.below))
+    cut_short = RefusedError(f"too much of the lung lies outside the scan to place the {border.name}")
+    if cut_off and not fewest:
+        raise cut_short
     clues = replace(clues, bronchi_above=above, bronchi_below=below)
-    surface = fit_surface(clues, unit(np.array(border.normal)), border.share_below)
-    seen = seen_share(surface, clues)
+    fit = fit_border(clues, unit(np.array(border.normal)), border.share_below)
     import os
-
-    if os.environ.get("DBG"):
-        print(f"<{border.name[:7]} {seen:.2f} {bare_share(surface, clues):.2f} {len(above)} {len(below)}>", end=" ")
-    unseen = [lobe for lobe, points in ((border.above[0], above), (border.below, below)) if not len(points)]
-    if cut_off and (unseen or seen < MIN_SEEN_SHARE):
-        raise _UnsupportedError(f"too much of the lung lies outside the scan to place the {border.name}")
-    if unseen and seen < MIN_SEEN_SHARE:
-        lobe = load_labels("lobes")[unseen[0]].name
-        raise _UnsupportedError(f"neither the {border.name} nor the {lobe} bronchus shows in the scan")
-    return surface, seen
+    if os.environ.get("DBG"): print(f"<{border.name[:7]} {fit.seen:.2f} {fit.bareness:.2f} {len(above)} {len(below)}>", end=" ")
+    if fit.seen >= MIN_SEEN_SHARE and fit.bareness >= MIN_BARENESS / 2:
+        return fit
+    if cut_off:
+        raise cut_short
+    if fewest <= STUMP_NODES and not (fewest and fit.bareness >= MIN_BARENESS):
+        bronchus = f"{'more than a stump of ' if fewest else ''}the {load_labels('lobes')[lobe].name} bronchus"
+        raise RefusedError(f"the scan shows neither the {border.name} nor {bronchus}")
+    return fit
 
 
 def _is_cut_off(lung: np.ndarray) -> bool:
@@ -125,10 +131,10 @@ def _is_cut_off(lung: np.ndarray) -> bool:
 
 def _bareness(vessels: np.ndarray, lung: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """On a coarse grid, how much freer of vessels each place is than its surroundings; 0 in the lung's bare rind."""
-    density = resize_field(smooth(vessels.astype(np.float32), P["sig"]), shape)
-    inner = resize_labels(erode(lung, P["er"]), shape) > 0
+    density = resize_field(smooth(vessels.astype(np.float32), 3), shape)
+    inner = resize_labels(erode(lung, 5), shape) > 0
     if not (density[inner] > 0).any():
         return np.zeros(shape, np.float32)
-    bare = np.exp(-density / (P["sat"] * np.median(density[inner & (density > 0)]))) * inner
-    excess = (bare - smooth(bare, P["loc"]) / np.maximum(smooth(inner.astype(np.float32), P["loc"]), 1e-3)) * inner
+    bare = np.exp(-density / (0.8 * np.median(density[inner & (density > 0)]))) * inner
+    excess = (bare - smooth(bare, 6) / np.maximum(smooth(inner.astype(np.float32), 6), 1e-3)) * inner
     return excess / (3 * excess[inner].std() + 1e-6)

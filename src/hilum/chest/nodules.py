@@ -20,7 +20,7 @@ NOTCH_MM = 9.0
 """A nodule on the pleura may have been left out of the lung mask; notches of this radius count as lung."""
 AIM_MM = 2.5
 MIN_CONTRAST_HU = 60
-P = dict(f=0.33, halo=170, open=0.5, grow=2, sm=0.6, ratio=2.5)
+P = dict(f=0.33, halo=170, open=0.5, grow=1, sm=0.6, ratio=2.5)
 
 
 def outline_nodules(ct: Volume, lungs: Volume, points: Sequence[Point], known: np.ndarray) -> list[str]:

@@ -21,6 +21,10 @@ from hilum.core.errors import RefusedError
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume
 
+AERATED_HU = -600
+MAX_NOISE_HU = 24
+MAX_BLURS = 3
+
 
 class Survey(NamedTuple):
     """What was found; a reason says why airways or vessels are missing or incomplete."""
@@ -44,6 +48,7 @@ def survey(ct: Volume, lungs: Volume, nodules: Volume | None, lobes: Lobes | Non
         too_thick: What is wrong with the slices, if they are too thick for vessels and segments.
     """
     inside = lungs.array > 0
+    ct = _denoised(ct, inside)
     searched = inside & ~dilate(nodules.array > 0, 1) if nodules else inside
     with ThreadPoolExecutor(1) as second_core:
         bright = second_core.submit(_bright_structures, ct, searched)
@@ -55,18 +60,28 @@ def survey(ct: Volume, lungs: Volume, nodules: Volume | None, lobes: Lobes | Non
         lobes = lobes or find_lobes(lungs, faint, fissures, airways.points_by("lobe"))
         vessels = traced.result()
 
-    bronchi = airways.points_by("segment")
-    segments = find_segments(lungs.with_array(lobes.labels), bronchi, vessels.points_by("segment"))
+    segments = find_segments(lungs.with_array(lobes.labels), airways, vessels)
     vessel_reason = None
     if too_thick:
         segments.undivided.update(dict.fromkeys(segments.undivided, f"{too_thick} to show the segmental bronchi"))
         vessel_reason = f"{too_thick} to follow vessels"
     elif not clear.any():
         vessel_reason = "no vessels stand out from the lungs"
-    elif not bronchi:
+    elif not airways.points_by("segment"):
         vessel_reason = "arteries cannot be told from veins where no segmental bronchi show"
     vessels = name_veins(vessels, lungs.with_array(segments.labels))
     return Survey(airways, airway_reason, vessels, vessel_reason, lobes, segments)
+
+
+def _denoised(ct: Volume, lungs: np.ndarray) -> Volume:
+    """Blurs a sharp or low-dose scan until it is as quiet as the scans that the thresholds suit."""
+    for _ in range(MAX_BLURS):
+        rows = ct.array[::4, ::4]
+        bends = np.diff(rows, 2)[(lungs[::4, ::4] & (rows < AERATED_HU))[..., 1:-1]]
+        if not bends.size or 0.6 * np.median(np.abs(bends)) < MAX_NOISE_HU:  # The deviation, if noise were white.
+            break
+        ct = ct.with_array(smooth(ct.array, 0.5))
+    return ct
 
 
 def _bright_structures(ct: Volume, lungs: np.ndarray) -> tuple[Volume, BrightShapes, FissurePoints]:

@@ -1,0 +1,93 @@
+"""Height fields over a tilted plane, and two ways to fit one: a search among layers, and a thin plate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.linalg import solveh_banded
+
+from hilum.chest.skeleton import unit
+
+CELL_MM = 5.0
+
+
+@dataclass(frozen=True)
+class Surface:
+    """Heights in mm over square cells of a plane; `axes` has the plane's two directions and its normal as columns."""
+
+    axes: np.ndarray
+    corner: np.ndarray
+    heights: np.ndarray
+
+    @classmethod
+    def plane(cls, points: np.ndarray, normal: np.ndarray, share_below: float) -> Surface:
+        """A plane that spans (N, 3) `points` and has `share_below` of them under it."""
+        across = unit(np.cross(normal, [1.0, 0, 0]))
+        axes = np.stack([np.cross(across, normal), across, normal], axis=1)
+        local = points @ axes
+        shape = np.ceil(np.ptp(local[:, :2], axis=0) / CELL_MM).astype(int) + 3
+        return cls(axes, local[:, :2].min(axis=0), np.full(shape, np.quantile(local[:, 2], share_below)))
+
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        """How far above the surface points lie, along the plane's normal."""
+        return points @ self.axes[:, 2] - self._under(self.heights, points)
+
+    def normals(self, points: np.ndarray) -> np.ndarray:
+        """(N, 3) unit normals of the surface under points."""
+        slopes = [-self._under(slope, points) for slope in np.gradient(self.heights, CELL_MM)]
+        return unit(np.stack([*slopes, np.ones(len(points))], axis=1)) @ self.axes.T
+
+    def cells(self, points: np.ndarray) -> np.ndarray:
+        """The flat index of the cell under each point."""
+        return np.ravel_multi_index(tuple(np.rint(self._indices(points)).astype(int)), self.heights.shape, mode="clip")
+
+    def drawn_to(self, heights: np.ndarray, weights: np.ndarray, stiffness: float) -> Surface:
+        """The thin plate that trades its weighted distance from `heights` against bending."""
+        weights = weights.ravel() + 1e-4
+        bands = stiffness * _bending(*heights.shape)
+        bands[0] += weights
+        return replace(self, heights=solveh_banded(bands, weights * heights.ravel(), lower=True).reshape(heights.shape))
+
+    def _indices(self, points: np.ndarray) -> np.ndarray:
+        return ((points @ self.axes[:, :2] - self.corner) / CELL_MM).T
+
+    def _under(self, field: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return ndimage.map_coordinates(field, self._indices(points), order=1, mode="nearest")
+
+
+def cheapest_layers(costs: np.ndarray, step_cost: float) -> np.ndarray:
+    """A layer for each cell of (rows, columns, layers) by semi-global matching; neighbours pay for each layer apart."""
+    ramp = step_cost * np.arange(costs.shape[2], dtype=np.float32)
+
+    def sweep(rows: np.ndarray) -> np.ndarray:
+        passed = np.zeros_like(rows)
+        for index in range(1, len(rows)):
+            last = rows[index - 1] + passed[index - 1]
+            rising = np.minimum.accumulate(last - ramp, axis=1) + ramp
+            falling = np.minimum.accumulate((last + ramp)[:, ::-1], axis=1)[:, ::-1] - ramp
+            passed[index] = np.minimum(rising, falling) - last.min(axis=1, keepdims=True)
+        return passed
+
+    def both_ways(rows: np.ndarray) -> np.ndarray:
+        return rows + sweep(rows) + sweep(rows[::-1])[::-1]
+
+    def crosswise(rows: np.ndarray) -> np.ndarray:
+        return both_ways(both_ways(rows).swapaxes(0, 1) / 3).swapaxes(0, 1)
+
+    return (crosswise(costs) + crosswise(costs.swapaxes(0, 1)).swapaxes(0, 1)).argmin(axis=2)
+
+
+@lru_cache(maxsize=1)
+def _bending(rows: int, columns: int) -> np.ndarray:
+    """The energy of a height field's curvature, and a little of its slope, as the lower bands of a matrix."""
+
+    def squared(size: int, order: int) -> sparse.csr_array:
+        differences = np.diff(np.eye(size), order, axis=0)
+        return sparse.csr_array(differences.T @ differences)
+
+    terms = {(2, 0): 1, (0, 2): 1, (1, 1): 2, (1, 0): 0.01, (0, 1): 0.01}
+    energy = sum(weight * sparse.kron(squared(rows, i), squared(columns, j), "csr") for (i, j), weight in terms.items())
+    return np.array([np.pad(energy.diagonal(-band), (0, band)) for band in range(2 * columns + 1)])
