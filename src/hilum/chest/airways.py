@@ -12,9 +12,12 @@ from hilum.core.volume import Volume, bounding_box
 LUMEN_HU = -500
 MIN_WALL_HU = 60
 NOISE_PERCENTILE = 98.5
+"""A wall counts if it is higher than this share of what the lung's own texture scores."""
 SPUR_MM = 3.0
 MEDIUM_BRONCHI_VOXELS = 20
-P = dict(q=1.3, st=0.9, k=8, c2=4, credit=7, pen=3.0, bs=0.45, low=0.7, rel=0.45, bhu=-450, nb=5)
+FAINTEST_LUMEN = 0.7
+BRIDGE_HU, BRIDGE_STRENGTH = -450, 0.45
+MIN_STRAIGHTNESS = 0.9
 
 
 def find_airways(ct: Volume, lungs: np.ndarray, walls: np.ndarray) -> Skeleton:
@@ -41,16 +44,18 @@ def _candidates(
     walls, wide, by_core = walls.copy(), core.copy(), np.zeros_like(core)
     box = bounding_box(core, MEDIUM_BRONCHI_VOXELS)
     wide[box] |= dilate(core[box], 2) & (hu[box] < -700) & (hu[box] < smallest_near(hu[box], 2) + 300)
-    by_core[box] = dilate(core[box], P["nb"])
-    walls[box] = np.maximum(walls[box], wall_height(hu[box], 8) - 200)
+    by_core[box] = dilate(core[box], 5)
+    # Long rays span the middling bronchi, but also pockets of lung at the hilum; those are less dark.
+    walls[box] = np.maximum(walls[box], (wall_height(hu[box], 8) - 200) * (hu[box] < np.median(hu[core]) + 80))
     walls[wide] = np.maximum(walls[wide], 400)
     # Keeping to the darker half of each lumen keeps the tree off its walls, and out of the lung beyond them.
-    lumen = (walls > int(P["low"] * noise)) & (hu < LUMEN_HU) & (walls > largest_near(walls, 2) * 9 // 20)
+    lumen = (walls > int(FAINTEST_LUMEN * noise)) & (hu < LUMEN_HU) & (walls > largest_near(walls, 2) * 9 // 20)
     lumen = without_specks(lumen | wide, 8)
-    bridges = dilate(lumen & (walls > int(noise)), 1) & (hu < P["bhu"]) & inner & ~by_core
+    # Next to a wide airway, a gap is its wall.
+    bridges = dilate(lumen & (walls > int(noise)), 1) & (hu < BRIDGE_HU) & inner & ~by_core
     parts = cc3d.connected_components(lumen | bridges)
     graph = VoxelGraph.of(parts == parts.ravel()[core.argmax()], ct.geometry)
-    return graph, np.where(lumen.ravel()[graph.voxels], walls.ravel()[graph.voxels] / noise, P["bs"])
+    return graph, np.where(lumen.ravel()[graph.voxels], walls.ravel()[graph.voxels] / noise, BRIDGE_STRENGTH)
 
 
 def _top(graph: VoxelGraph, core: np.ndarray) -> np.ndarray:
@@ -63,8 +68,8 @@ def _top(graph: VoxelGraph, core: np.ndarray) -> np.ndarray:
 def _worth_following(graph: VoxelGraph, roots: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     """Voxels on paths whose strong stretches make up for the weak ones before them."""
     _, paths = graph.shortest_paths(roots, 1 / np.minimum(strengths, 3) ** 3)
-    gains = np.where(strengths > 1, np.minimum(strengths - 1, 1), P["pen"] * (strengths - 1))
-    return paths.spread(paths.best_path(gains, P["credit"]) > 0, np.logical_and)
+    gains = np.where(strengths > 1, np.minimum(strengths - 1, 1), 3 * (strengths - 1))
+    return paths.spread(paths.best_path(gains, credit=7) > 0, np.logical_and)
 
 
 def _leaks(tree: Skeleton, ct: Volume, core: np.ndarray, noise: float) -> np.ndarray:
@@ -72,10 +77,10 @@ def _leaks(tree: Skeleton, ct: Volume, core: np.ndarray, noise: float) -> np.nda
     forest = tree.forest
     wide = tree.node_means(core.ravel()[tree.graph.voxels]) > 0.1
     contrast = np.maximum(ring_contrast(ct, tree.points, tree.directions()), 1)
-    walled = np.clip(np.log2(contrast / (P["q"] * noise)), -1.5, 1)
+    walled = np.clip(np.log2(contrast / noise), -1.5, 1)
     behind, depths = forest.ancestors(8), forest.spread(tree.steps)
     straightness = np.linalg.norm(tree.points - tree.points[behind], axis=1) / np.maximum(depths - depths[behind], 1e-3)
-    winding = P["k"] * np.maximum(P["st"] - straightness, 0) * ~wide[behind]
+    winding = 8 * np.maximum(MIN_STRAIGHTNESS - straightness, 0) * ~wide[behind]
     calibres = np.where(wide & (depths < 30), np.inf, np.maximum(tree.radii, tree.radii[forest.upstream]))
     widening = 2 * np.maximum(tree.radii - 1.2 * forest.spread(calibres, np.minimum) - 0.6, 0)
-    return forest.best_path(np.where(wide, 1, walled - winding - widening), P["c2"]) <= 0
+    return forest.best_path(np.where(wide, 1, walled - winding - widening), credit=5) <= 0

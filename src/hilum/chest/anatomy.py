@@ -91,11 +91,13 @@ class ChestAnalysis:
             undetermined={load_labels("lobes")[lobe].name: undivided[lobe] for lobe in sorted(undivided)},
             airway_branches=len(airway_tree),
             airway_length_mm=round(sum(branch.length_mm for branch in airway_tree), 1),
-            segmental_bronchi=tuple(load_labels("segments")[key].properties["bronchus"] for key in found.airways.points_by("segment")),
+            segmental_bronchi=tuple(
+                load_labels("segments")[key].properties["bronchus"] for key in found.airways.points_by("segment")
+            ),
             vessel_ml=vessel_volumes(found.vessels),
         )
         if nodules.source:
-            lung_ml = np.count_nonzero(lungs.array) * lungs.geometry.voxel_ml
+            lung_ml = float(np.count_nonzero(lungs.array) * lungs.geometry.voxel_ml)
             maps = found.lobes.labels, found.segments.labels, airway_labels
             planner = Planner(working_lungs, *maps, findings, lung_ml, self.margin_mm)
             values = range(1, int(nodules.source.array.max()) + 1)

@@ -15,8 +15,14 @@ from hilum.chest.skeleton import Skeleton, spokes, unit
 from hilum.chest.vessel_tree import VesselTree
 from hilum.core.volume import Volume
 
-P = dict(C=30, fork=0.4, k=4, und=1.0, loc=0.5, bes=1, R=6, lam=1.0, it=8, T=10, stiff=2, mu=0.002, big=0.75, sm=4)
-DEBUG = {}
+ESCORT_WEIGHT = 1.5
+WIDEST_ESCORTED_MM = 5.0
+BOND = 40.0
+"""What a change of kind costs along a straight, even vessel; a millimetre of clear evidence is worth about 1."""
+FORK_BOND_SHARE = 0.7
+RIVAL_MM = 7.0
+RIVAL_WEIGHT = 1.5
+ROUNDS = 8
 
 
 def arterial_odds(vessels: VesselTree, bronchi: Skeleton, walls: Volume) -> np.ndarray:
@@ -27,24 +33,23 @@ def arterial_odds(vessels: VesselTree, bronchi: Skeleton, walls: Volume) -> np.n
     escorting = _escorting(vessels, nodes, directions, bronchi)
     shadowed = _shadowed(vessels, directions, walls)
     # Both clues are stronger in some regions than in others, so each counts only against its surroundings.
-    expected = np.clip((calibres - 0.25) / 0.3, 0, 1) * np.clip((1 - calibres) / (1 - P["big"]), 0.1, 1)
+    expected = np.clip((calibres - 0.25) / 0.3, 0, 1)
     weights = np.clip((calibres - 0.15) / 0.3, 0, 1)
     escorting, shadowed = _centred(escorting, expected, tree.points), _centred(shadowed * weights, weights, tree.points)
-    evidence = P["bes"] * escorting + P["loc"] * shadowed
+    evidence = ESCORT_WEIGHT * escorting + shadowed
     bonds, rivals = _bonds(vessels), _rivals(vessels, nodes)
 
     leaning = _relaxed(tree.forest, evidence, bonds, rivals)
-    for _ in range(P["it"]):
-        odds = _beliefs(tree.forest, evidence - P["lam"] * (rivals @ leaning), bonds)
-        leaning = 0.7 * leaning + 0.3 * np.tanh(odds / P["T"])
-    DEBUG.update(locals())
+    for _ in range(ROUNDS):
+        odds = _beliefs(tree.forest, evidence - RIVAL_WEIGHT * (rivals @ leaning), bonds)
+        leaning = 0.7 * leaning + 0.3 * np.tanh(odds / 10)
     return odds
 
 
 def _escorting(vessels: VesselTree, nodes: KDTree, directions: np.ndarray, bronchi: Skeleton) -> np.ndarray:
     """Each stretch of bronchus casts one vote, shared among the vessels that run close and parallel to it."""
     tree, calibres = vessels
-    small = bronchi.radii < P["sm"]
+    small = bronchi.radii < WIDEST_ESCORTED_MM
     distances, near = nodes.query(bronchi.points[small], k=list(range(1, min(40, nodes.n) + 1)))
     gaps = distances - bronchi.radii[small, None] - tree.radii[near]
     parallel = np.abs(np.einsum("ni,nki->nk", bronchi.directions()[small], directions[near]))
@@ -85,19 +90,19 @@ def _centred(values: np.ndarray, weights: np.ndarray, points: np.ndarray) -> np.
 
 
 def _bonds(vessels: VesselTree) -> np.ndarray:
-    """What it costs a node to differ from its parent: little at a neck, a bend or a fork, where vessels may merely touch."""
+    """What it costs a node to differ from its parent: less at a neck, bend or fork, where vessels may only touch."""
     tree, calibres = vessels
     necks = calibres / tree.forest.gather(calibres, np.maximum)
     behind, ahead = tree.chords(5)
     straight = np.clip(((unit(behind) * unit(ahead)).sum(axis=1) + 0.1) / 0.9, 0.05, 1)
     straight[~ahead.any(axis=1) | ~behind.any(axis=1)] = 1
     forks = np.bincount(tree.forest.upstream, tree.reach > 15, len(calibres))[tree.forest.upstream] > 1
-    return P["C"] * necks ** P["k"] * np.minimum(calibres / 0.5, 1) * straight * np.where(forks, P["fork"], 1)
+    return BOND * necks**4 * np.minimum(calibres / 0.5, 1) * straight * np.where(forks, FORK_BOND_SHARE, 1)
 
 
 def _rivals(vessels: VesselTree, nodes: KDTree) -> sparse.csr_array:
     """Symmetric weights between nodes that are close in space but not along the tree."""
-    pairs = nodes.query_pairs(P["R"], output_type="ndarray")
+    pairs = nodes.query_pairs(RIVAL_MM, output_type="ndarray")
     pairs = pairs[vessels.calibres[pairs].min(axis=1) < 0.6]
     pairs = pairs[~vessels.skeleton.forest.are_close(*pairs.T, steps=40)]
     crowding = np.bincount(pairs.ravel(), minlength=nodes.n)[pairs].prod(axis=1)
@@ -107,9 +112,9 @@ def _rivals(vessels: VesselTree, nodes: KDTree) -> sparse.csr_array:
 
 def _relaxed(tree: Forest, evidence: np.ndarray, bonds: np.ndarray, rivals: sparse.csr_array) -> np.ndarray:
     """A first answer, from -1 to 1, by least squares; unlike a search, it cannot get stuck."""
-    joined = sparse.csr_array((P["stiff"] * bonds, (np.arange(len(tree)), tree.upstream)), shape=rivals.shape)
+    joined = sparse.csr_array((4 * bonds, (np.arange(len(tree)), tree.upstream)), shape=rivals.shape)
     joined = joined + joined.T
-    system = sparse.diags_array(joined.sum(axis=1) + rivals.sum(axis=1) + P["mu"]) - joined + rivals
+    system = sparse.diags_array(joined.sum(axis=1) + rivals.sum(axis=1) + 0.002) - joined + rivals
     solution = spsolve(system.tocsc(), evidence, permc_spec="MMD_AT_PLUS_A")
     return np.tanh(solution / (np.median(np.abs(solution)) + 1e-9))
 

@@ -38,7 +38,10 @@ _RIGHT_UPPER = (
     Division("right B3", (0.45, -0.88, 0.12)),
 )
 _RIGHT_MIDDLE = (Division("right B4", (0.85, -0.4, -0.3)), Division("right B5", (0.2, -0.88, -0.42)))
-_RIGHT_REAR_BASAL = (Division("right B9", (0.72, 0.17, -0.67)), Division("right B10", (0.18, 0.55, -0.81)))
+_RIGHT_REAR_BASAL = (
+    Division("right B9", (0.72, 0.17, -0.67)),
+    Division("right B10", (0.18, 0.55, -0.81), min_cosine=0.82),
+)
 _RIGHT_OUTER_BASAL = (
     Division("right B8", (0.62, -0.25, -0.74)),
     Division(None, (0.36, 0.42, -0.83), _RIGHT_REAR_BASAL),
@@ -66,7 +69,7 @@ _LEFT_UPPER = (
     Division(None, (0.35, -0.3, 0.88), _UPPER_DIVISION, (0, 28), 0.6),
     Division(None, (0.62, -0.58, -0.52), _LINGULA, (0, 32)),
 )
-_LEFT_REAR_BASAL = (Division("left B9", (0.68, 0.22, -0.7)), Division("left B10", (0.18, 0.45, -0.87)))
+_LEFT_REAR_BASAL = (Division("left B9", (0.68, 0.22, -0.7)), Division("left B10", (0.18, 0.45, -0.87), min_cosine=0.82))
 _LEFT_BASAL = (
     Division("left B7+8", (0.5, -0.25, -0.83), starts_mm=(0, 55)),
     Division(None, (0.38, 0.4, -0.83), _LEFT_REAR_BASAL, (0, 55)),

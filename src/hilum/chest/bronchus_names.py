@@ -14,6 +14,7 @@ MIN_REACH_MM = 6.0
 TRACHEAL_BRONCHUS_MM = 15.0
 NEUTRAL_COSINE = 0.3
 DISPLACED_COSINE = 0.08
+APART_MM = 15.0
 FAN_MM = 45.0
 STRAY_COSINE = 0.2
 SWING = 0.7
@@ -112,7 +113,10 @@ class _Naming:
         if not chosen:
             return
 
-        if not division.trunk_mm and len(chosen) == len(usual):
+        if division.trunk_mm:
+            for part, node in chosen.items():
+                fits[(np.abs(starts - starts[node]) > APART_MM), part] = -np.inf
+        elif len(chosen) == len(usual):
             fits = np.where(cosines > STRAY_COSINE, cosines, -np.inf)  # In a whole fan, each twig has its place.
         fits[:, [part not in chosen for part in range(len(usual))]] = -np.inf
         members = {part: [node] for part, node in chosen.items()}
@@ -162,7 +166,10 @@ class _Naming:
             return int(self.forest.upstream[min(roots[:2], key=lambda root: self.starts[root])])
         path = self._main_path(roots[0])
         near = [node for node in path if self.starts[node] - self.starts[path[0]] < FAN_MM]
-        given_off = [self.lengths[node] - self.lengths[child] - self.tree.steps[node] for node, child in zip(near, path[1:], strict=False)]
+        given_off = [
+            self.lengths[node] - self.lengths[child] - self.tree.steps[node]
+            for node, child in zip(near, path[1:], strict=False)
+        ]
         if max(given_off, default=0) < 1:
             return int(self.forest.upstream[path[0]])
         return next(node for node, length in zip(near, given_off, strict=False) if length >= 0.5 * max(given_off))

@@ -14,8 +14,10 @@ from hilum.chest.surface import CELL_MM, Surface, cheapest_layers
 
 LAYER_MM = 2.0
 FISSURE_WEIGHT, BARENESS_WEIGHT, BRONCHUS_WEIGHT = 3.0, 1.5, 3.0
+NEUTRAL_BARENESS = 0.15
+"""Halfway from ordinary lung to a fissure's gap. Without it, a border would gain by mere size."""
 USUAL_OFFSET_MM = 72.0
-"""Straying this far from the usual plane costs 1."""
+"""Straying this far from the usual surface costs 1."""
 SEARCHES = ((60, 0.35, 30.0), (20, 0.3, 6.0), (10, 0.25, 2.0))
 """Ever narrower searches, each about the last one's surface: reach in mm, cost of a step, stiffness."""
 SNAP_BANDS_MM = (6, 4, 3)
@@ -58,36 +60,40 @@ class Fit(NamedTuple):
     cost: float
 
 
-def fit_border(clues: Clues, normal: np.ndarray, share_below: float) -> Fit:
-    """The border that best fits the clues, from the usual plane, which has `share_below` of the lung under it."""
-    usual = _fit(clues, Surface.plane(clues.lung, normal, share_below))
+def fit_border(clues: Clues, normal: np.ndarray, share_below: float, bow: float) -> Fit:
+    """The border that best fits the clues, starting from the usual `Surface.dome`."""
+    usual = _fit(clues, Surface.dome(clues.lung, normal, share_below, bow))
     if usual.seen > WELL_SEEN_SHARE:
         return usual
-    # Disease can swing a fissure out of reach of the usual plane; but it takes clear evidence to believe so.
+    # Disease can swing a fissure out of reach of the usual surface; but it takes clear evidence to believe so.
     tilts = TILT * np.concatenate([usual.surface.axes.T[:2], -usual.surface.axes.T[:2]])
-    tilted = [_fit(clues, Surface.plane(clues.lung, unit(normal + tilt), share_below)) for tilt in tilts]
+    tilted = [_fit(clues, Surface.dome(clues.lung, unit(normal + tilt), share_below, bow)) for tilt in tilts]
     better = [fit for fit in tilted if fit.cost + TILT_COST < usual.cost and fit.bareness > 0.8 * usual.bareness]
     return min(better, key=lambda fit: fit.cost, default=usual)
 
 
-def _fit(clues: Clues, plane: Surface) -> Fit:
-    surface = plane
+def _fit(clues: Clues, start: Surface) -> Fit:
+    surface = start
     for reach_mm, step_cost, stiffness in SEARCHES:
         offsets = np.arange(-reach_mm, reach_mm + 1, LAYER_MM)
         costs, inside = _costs(surface, clues, offsets)
-        strayed = ((surface.heights - plane.heights)[..., None] + offsets) / USUAL_OFFSET_MM
+        strayed = ((surface.heights - start.heights)[..., None] + offsets) / USUAL_OFFSET_MM
         layers = cheapest_layers(costs + inside.max(axis=2, keepdims=True) * strayed**2, step_cost)
         weights = np.take_along_axis(inside, layers[..., None], axis=2)[..., 0]
         surface = surface.drawn_to(surface.heights + offsets[layers], weights, stiffness)
     for band_mm in SNAP_BANDS_MM:
         counts, sums = _fissure_near(surface, clues.fissures, band_mm, 0.8)
-        surface = surface.drawn_to(surface.heights + sums / np.maximum(counts, 1), 0.02 + np.minimum(counts / 20, 1), 0.3)
+        surface = surface.drawn_to(
+            surface.heights + sums / np.maximum(counts, 1), 0.02 + np.minimum(counts / 20, 1), 0.3
+        )
 
     on = np.abs(surface.distances(clues.lung)) < LAYER_MM
     seen = _fissure_near(surface, clues.fissures, LAYER_MM, 0.9)[0].ravel()[surface.cells(clues.lung[on])] >= 5
     bareness = clues.bareness[on & (clues.bareness != 0)]
     cost = _costs(surface, clues, LAYER_MM * np.arange(-3, 4))[0][..., 3].sum()
-    return Fit(surface, float(seen.sum() / max(seen.size, 1)), float(bareness.sum() / max(bareness.size, 1)), float(cost))
+    return Fit(
+        surface, float(seen.sum() / max(seen.size, 1)), float(bareness.sum() / max(bareness.size, 1)), float(cost)
+    )
 
 
 def _agreement(surface: Surface, fissures: FissurePoints) -> np.ndarray:
@@ -116,7 +122,8 @@ def _costs(surface: Surface, clues: Clues, offsets: np.ndarray) -> tuple[np.ndar
         return ndimage.gaussian_filter(counts[..., 1:-1], (1, 1, 0.8), mode="nearest", truncate=2.5)
 
     share_of_cell = clues.point_mm3 / (CELL_MM**2 * LAYER_MM)
-    inside, bareness = (counts * share_of_cell for counts in tally(clues.lung, None, clues.bareness))
+    gaps = clues.bareness - NEUTRAL_BARENESS * (clues.bareness != 0)
+    inside, bareness = (counts * share_of_cell for counts in tally(clues.lung, None, gaps))
     facing = np.clip((_agreement(surface, clues.fissures) - 0.6) / 0.25, 0, 1)
     trust = np.sqrt(np.minimum(clues.fissures.patch_sizes / 400, 1))
     fissure = np.minimum(tally(clues.fissures.points, facing * trust)[0] / CELL_MM**2, 1)

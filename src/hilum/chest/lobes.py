@@ -20,27 +20,28 @@ from hilum.core.volume import Volume, bounding_box
 COARSE_MM = 3.0
 MIN_LUNG_ML = 50
 MIN_SEEN_SHARE = 0.25
-MIN_BARENESS = 0.2
-STUMP_NODES = 12
+MIN_BARENESS = 0.15
+STUMP_NODES = 10
 CUT_SECTION_SHARE = 0.4
 """A lung whose first or last slice is this large, against its largest, goes on well beyond the scan."""
 
 
 @dataclass(frozen=True)
 class Border:
-    """A fissure: its usual upward normal in LPS, the lobes on either side, and the usual share of them below it."""
+    """A fissure: the lobes on either side, and its usual place in the terms of `Surface.dome`."""
 
     name: str
     normal: tuple[float, float, float]
     above: tuple[int, ...]
     below: int
     share_below: float
+    bow: float = 0.0
 
 
 BORDERS = {
     RIGHT: (
         Border("right oblique fissure", (0, -0.72, 0.69), (1, 2), 3, 0.47),
-        Border("horizontal fissure", (0, -0.1, 1), (1,), 2, 0.3),
+        Border("horizontal fissure", (0, -0.1, 1), (1,), 2, 0.3, bow=0.0012),
     ),
     LEFT: (Border("left oblique fissure", (0, -0.8, 0.6), (4,), 5, 0.47),),
 }
@@ -111,10 +112,8 @@ def _place(border: Border, clues: Clues, bronchi: dict[int, np.ndarray], cut_off
     if cut_off and not fewest:
         raise cut_short
     clues = replace(clues, bronchi_above=above, bronchi_below=below)
-    fit = fit_border(clues, unit(np.array(border.normal)), border.share_below)
-    import os
-    if os.environ.get("DBG"): print(f"<{border.name[:7]} {fit.seen:.2f} {fit.bareness:.2f} {len(above)} {len(below)}>", end=" ")
-    if fit.seen >= MIN_SEEN_SHARE and fit.bareness >= MIN_BARENESS / 2:
+    fit = fit_border(clues, unit(np.array(border.normal)), border.share_below, border.bow)
+    if fit.seen >= MIN_SEEN_SHARE and fit.bareness >= 0.7 * MIN_BARENESS:
         return fit
     if cut_off:
         raise cut_short

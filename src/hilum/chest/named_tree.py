@@ -54,5 +54,7 @@ class NamedTree:
                 nodes.append(children[nodes[-1]][0])
             waiting.extend((len(found), [nodes[-1], child]) for child in children[nodes[-1]])
             generation = 0 if parent is None else found[parent].generation + 1
-            found.append(Branch(parent, names[self.labels[nodes[-1]]], generation, tree.points[nodes], tree.radii[nodes]))
+            found.append(
+                Branch(parent, names[self.labels[nodes[-1]]], generation, tree.points[nodes], tree.radii[nodes])
+            )
         return tuple(found)

@@ -20,7 +20,12 @@ NOTCH_MM = 9.0
 """A nodule on the pleura may have been left out of the lung mask; notches of this radius count as lung."""
 AIM_MM = 2.5
 MIN_CONTRAST_HU = 60
-P = dict(f=0.33, halo=170, open=0.5, grow=1, sm=0.6, ratio=2.5)
+EDGE_SHARE = 0.33
+"""Of a nodule's height over the lung. Radiologists draw a little outside the half-way line."""
+HALO_HU = 170
+MIN_HALO_SHARE = 0.5
+MIN_RADIUS_MM = 1.2
+MAX_ELONGATION = 4.5
 
 
 def outline_nodules(ct: Volume, lungs: Volume, points: Sequence[Point], known: np.ndarray) -> list[str]:
@@ -33,7 +38,7 @@ def outline_nodules(ct: Volume, lungs: Volume, points: Sequence[Point], known: n
     labels = ct.with_array(known)
     for point in points:
         if (found := _outline(ct, lungs, point)) is None:
-            remarks.append(f"nothing stands out from the lung at {_text(point)}")
+            remarks.append(f"no nodule stands out from the lung and its vessels at {_text(point)}")
             continue
         grid, mask = found
         target = grid.cropped(labels).array
@@ -87,7 +92,7 @@ def _outline(ct: Volume, lungs: Volume, point: Point) -> tuple[WorkingGrid, np.n
         seed = tuple(np.rint(grid.geometry.to_index(point)).astype(int).clip(0, np.array(lung.shape) - 1))
         if not lung[seed]:
             raise RefusedError(f"the nodule point {_text(point)} lies outside the lungs")
-        hu = smooth(grid.sample_ct(ct).array.astype(np.float32), P["sm"] / spacing_mm)
+        hu = smooth(grid.sample_ct(ct).array.astype(np.float32), 0.6 / spacing_mm)
         mask = _grow(hu, lung, seed, spacing_mm)
         if mask is None:
             return None
@@ -106,22 +111,30 @@ def _grow(hu: np.ndarray, lung: np.ndarray, seed: tuple[int, ...], spacing_mm: f
     contrast = min(float(np.percentile(hu[aimed], 80)), 50) - background
     if contrast < MIN_CONTRAST_HU:
         return None
-    body = _blob(lung & (hu > background + P["f"] * contrast), aimed, spacing_mm)
-    if P["f"] * contrast > P["halo"]:
-        with_halo = _blob(lung & (hu > background + P["halo"]), aimed, spacing_mm)
-        if np.count_nonzero(with_halo & ~dilate(body, round(2 / spacing_mm))) > P["ratio"] * body.sum() / 5:
+    body = _blob(lung & (hu > background + EDGE_SHARE * contrast), aimed, spacing_mm)
+    if EDGE_SHARE * contrast > HALO_HU:
+        with_halo = _blob(lung & (hu > background + HALO_HU), aimed, spacing_mm)
+        if (
+            with_halo.any()
+            and np.count_nonzero(with_halo & ~dilate(body, round(2 / spacing_mm))) > MIN_HALO_SHARE * body.sum()
+        ):
             return with_halo | body
     return body if body.any() else None
 
 
 def _blob(dense: np.ndarray, aimed: np.ndarray, spacing_mm: float) -> np.ndarray:
-    """The part of `dense` at the aim, without the vessels and strands that are much thinner than it."""
+    """The part of `dense` at the aim, without the vessels and strands that are much thinner; empty if it is one."""
     parts = cc3d.connected_components(dense, connectivity=6)
-    dense = parts == np.bincount(parts[aimed & dense], minlength=1).argmax()
-    dense = cc3d.largest_k(~dense, 1, connectivity=6) == 0
-    depths = ndimage.distance_transform_edt(dense, spacing_mm)
-    deepest = np.unravel_index(np.where(dilate(aimed, 3), depths, 0).argmax(), depths.shape)
-    radius_mm = P["open"] * depths[deepest]
-    cores = cc3d.connected_components(depths > radius_mm)
+    piece = dense & (parts == np.bincount(parts[aimed & dense], minlength=1).argmax())
+    blob, box = np.zeros_like(dense), bounding_box(piece, 2)
+    if not piece.any():
+        return blob
+    filled = ndimage.binary_fill_holes(piece[box])
+    depths = ndimage.distance_transform_edt(np.pad(filled, 1), spacing_mm)[1:-1, 1:-1, 1:-1]
+    deepest = np.unravel_index(np.where(dilate(aimed[box], 3), depths, 0).argmax(), depths.shape)
+    cores = cc3d.connected_components(depths > depths[deepest] / 2)
     from_core = ndimage.distance_transform_edt(cores != cores[deepest], spacing_mm)
-    return dense & (from_core <= radius_mm + max(spacing_mm, P["grow"] * radius_mm / 4))
+    opened = filled & (from_core <= depths[deepest] / 2 + max(spacing_mm, depths[deepest] / 8))
+    length_mm = spacing_mm * max(part.stop - part.start for part in bounding_box(opened))
+    blob[box] = opened & (depths[deepest] >= max(MIN_RADIUS_MM, length_mm / 2 / MAX_ELONGATION))
+    return blob

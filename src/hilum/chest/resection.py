@@ -75,7 +75,7 @@ class Planner:
         same_lung = np.isin(border_parts, [part for part in np.unique(border_parts) if _side(part) == _side(home)])
         gaps = KDTree(rim).query(self._borders[same_lung & (border_parts != home)], eps=0.01)[0]
         others = border_parts[same_lung & (border_parts != home)]
-        half_voxels = (geometry.spacing.min() + self.lungs.geometry.spacing.min()) / 2
+        half_voxels = float(geometry.spacing.min() + self.lungs.geometry.spacing.min()) / 2
         distances = {
             int(part): 0.0 if part in held else max(float(gaps[others == part].min()) - half_voxels, 0.0)
             for part in np.unique(others)
@@ -181,10 +181,10 @@ def _listed(names: list[str]) -> str:
 
 
 def _diameter(points: np.ndarray, voxel_mm: float) -> float:
-    """The longest chord. That between voxel centres falls short of the surface by a part of a voxel."""
+    """The longest chord, which runs between voxels that all but touch the true surface."""
     if len(points) > 200:
         points = points[ConvexHull(points, qhull_options="QJ").vertices]
-    return max(float(pdist(points).max(initial=0)) + voxel_mm / 4, voxel_mm)
+    return float(max(pdist(points).max(initial=0), voxel_mm))
 
 
 def _texture(hu: np.ndarray) -> Literal["solid", "part solid", "ground glass"]:

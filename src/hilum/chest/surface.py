@@ -23,13 +23,17 @@ class Surface:
     heights: np.ndarray
 
     @classmethod
-    def plane(cls, points: np.ndarray, normal: np.ndarray, share_below: float) -> Surface:
-        """A plane that spans (N, 3) `points` and has `share_below` of them under it."""
+    def dome(cls, points: np.ndarray, normal: np.ndarray, share_below: float, bow: float) -> Surface:
+        """A surface that spans (N, 3) `points` with `share_below` of them under it, and falls by `bow` r² mm."""
         across = unit(np.cross(normal, [1.0, 0, 0]))
         axes = np.stack([np.cross(across, normal), across, normal], axis=1)
         local = points @ axes
         shape = np.ceil(np.ptp(local[:, :2], axis=0) / CELL_MM).astype(int) + 3
-        return cls(axes, local[:, :2].min(axis=0), np.full(shape, np.quantile(local[:, 2], share_below)))
+        corner = local[:, :2].min(axis=0)
+        summit = local[local[:, 2] <= np.quantile(local[:, 2], share_below), :2].mean(axis=0)
+        offsets = np.moveaxis(np.indices(shape), 0, -1) * CELL_MM + corner - summit
+        height = np.quantile(local[:, 2] + bow * ((local[:, :2] - summit) ** 2).sum(axis=1), share_below)
+        return cls(axes, corner, height - bow * (offsets**2).sum(axis=-1))
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """How far above the surface points lie, along the plane's normal."""

@@ -13,7 +13,8 @@ FAINT_HU, CLEAR_HU = 130, 260
 """How far a vessel must rise above the lung around it to be noticed, and to be followed."""
 WIDEST_RADIUS = 5
 """Voxels. Anything wider is a mass or consolidation, unless it lies at the hilum."""
-HILAR_VOXELS = 10
+HILAR_VOXELS = 11
+OPAQUE_HU = -550
 
 
 class BrightShapes(NamedTuple):
@@ -34,21 +35,22 @@ class BrightShapes(NamedTuple):
 
 def find_bright_shapes(hu: np.ndarray, blurred: np.ndarray, lungs: np.ndarray) -> BrightShapes:
     hu = np.minimum(smooth(hu, 0.5), BLOOD_HU)
-    height = hu - largest_near(smallest_near(hu, WIDEST_RADIUS), WIDEST_RADIUS)
+    background = largest_near(smallest_near(hu, WIDEST_RADIUS), WIDEST_RADIUS)
+    height, aerated = hu - background, background < OPAQUE_HU
     peaks = (height > largest_near(height, 1) >> 1) & erode(lungs, 1)
-    tubes = peaks & (height > FAINT_HU)
+    tubes = peaks & aerated & (height > FAINT_HU)
     voxels = np.flatnonzero(tubes)
     largest, middle, _ = Curvature.at(blurred, voxels).eigenvalues
     tubes.ravel()[voxels] = (middle > 12) & (middle > largest / 4)
     dense = (hu > DENSE_HU) & lungs
-    return BrightShapes(tubes, tubes & (height > CLEAR_HU), dense, dense & (height > 300), dense & peaks)
+    return BrightShapes(tubes, tubes & (height > CLEAR_HU), dense, dense & aerated, dense & peaks)
 
 
 def vessel_masks(shapes: BrightShapes, airways: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The vessels that can be followed, and all vessels, given the lumen of the airways."""
     off_wall = ~dilate(airways, 1)
     # The Hessian is flat inside wide vessels, so those are found by their bulk.
-    wide = dilate(erode(shapes.dense & off_wall, 1), 1) & (shapes.slender | dilate(airways, HILAR_VOXELS))
+    wide = dilate(erode(shapes.dense & off_wall, 1), 1) & (shapes.slender | dilate(erode(airways, 1), HILAR_VOXELS))
     well_off_wall = erode(off_wall, 1)
     core = wide | shapes.clear & well_off_wall
     clear = without_specks(core | dilate(core, 1) & shapes.rim & off_wall, 40)

@@ -15,7 +15,7 @@ from hilum.core.specs import load_labels
 from hilum.core.volume import Volume
 
 UNDETERMINED, ARTERY, VEIN = 1, 2, 3
-MIN_ODDS = 1.0
+MIN_ODDS = 1.5
 GUIDED_MM = 70.0
 """Further than this from every segmental bronchus, nothing tells which of two interlaced trees is the artery."""
 ESCORT_MM = 7.0
@@ -31,7 +31,9 @@ def find_vessels(mask: np.ndarray, blurred: Volume, lungs: Volume, airways: Name
     if not mask.any():
         return NamedTree(Skeleton.empty(lungs.geometry), np.zeros(0, np.uint8), spec)
     middle = lungs.geometry.to_patient([np.array(mask.shape) / 2])
-    traced = trace_vessels(mask, blurred, lungs.array > 0, np.concatenate([middle, bronchi.points[bronchi.radii > 2.5]]))
+    traced = trace_vessels(
+        mask, blurred, lungs.array > 0, np.concatenate([middle, bronchi.points[bronchi.radii > 2.5]])
+    )
     tree, segments = traced.skeleton, airways.served("segment")
     kinds = np.full(len(tree.points), UNDETERMINED, np.uint8)
     if not segments.any():
@@ -40,7 +42,9 @@ def find_vessels(mask: np.ndarray, blurred: Volume, lungs: Volume, airways: Name
     odds = arterial_odds(traced, bronchi, walls)
     guides = bronchi.points[segments > 0]
     guided = np.isfinite(KDTree(guides).query(tree.points, distance_upper_bound=GUIDED_MM)[0])
-    guided = tree.forest.spread(guided, np.logical_or) & np.isin(values_at(lungs, tree.points), values_at(lungs, guides))
+    guided = tree.forest.spread(guided, np.logical_or) & np.isin(
+        values_at(lungs, tree.points), values_at(lungs, guides)
+    )
     kinds[guided & (odds >= MIN_ODDS)], kinds[guided & (odds <= -MIN_ODDS)] = ARTERY, VEIN
     nearest = KDTree(bronchi.points).query(tree.points, distance_upper_bound=ESCORT_MM)[1]
     return _name(NamedTree(tree, kinds, spec), ARTERY, np.append(segments, 0)[nearest], MIN_ESCORT_MM)
@@ -56,7 +60,11 @@ def vessel_volumes(vessels: NamedTree) -> dict[str, float]:
     tree = vessels.skeleton
     counts = np.bincount(vessels.labels[tree.owners], minlength=256)
     return {
-        kind: round(sum(int(counts[label.value]) for label in vessels.spec if label.properties["kind"] == kind) * tree.graph.geometry.voxel_ml, 1)
+        kind: round(
+            sum(int(counts[label.value]) for label in vessels.spec if label.properties["kind"] == kind)
+            * tree.graph.geometry.voxel_ml,
+            1,
+        )
         for kind in ("artery", "vein", "undetermined")
         if counts.any()
     }
