@@ -20,6 +20,7 @@ class Division:
         max_share: Nor can one that holds more of its parent's branches, by length.
         trunk_mm: For a trunk, its usual length. If it shows no fork, its one remaining part starts there.
         swings: Whether the fan of its parts turns as a whole with the shape of the chest.
+        adopts: Whether one of its branches often starts from its neighbour instead, as B9 does from B8.
     """
 
     name: str | None
@@ -30,6 +31,7 @@ class Division:
     max_share: float = 1.0
     trunk_mm: float | None = None
     swings: bool = False
+    adopts: bool = False
 
 
 _RIGHT_UPPER = (
@@ -44,7 +46,7 @@ _RIGHT_REAR_BASAL = (
 )
 _RIGHT_OUTER_BASAL = (
     Division("right B8", (0.62, -0.25, -0.74)),
-    Division(None, (0.36, 0.42, -0.83), _RIGHT_REAR_BASAL),
+    Division(None, (0.36, 0.42, -0.83), _RIGHT_REAR_BASAL, adopts=True),
 )
 _RIGHT_BASAL = (
     Division("right B7", (-0.5, 0.12, -0.85), starts_mm=(0, 30), min_cosine=0.5, max_share=0.4),
@@ -72,7 +74,7 @@ _LEFT_UPPER = (
 _LEFT_REAR_BASAL = (Division("left B9", (0.68, 0.22, -0.7)), Division("left B10", (0.18, 0.45, -0.87), min_cosine=0.82))
 _LEFT_BASAL = (
     Division("left B7+8", (0.5, -0.25, -0.83), starts_mm=(0, 55)),
-    Division(None, (0.38, 0.4, -0.83), _LEFT_REAR_BASAL, (0, 55)),
+    Division(None, (0.38, 0.4, -0.83), _LEFT_REAR_BASAL, (0, 55), adopts=True),
 )
 _LEFT_LOWER = (
     Division("left B6", (0.2, 0.92, 0.3), starts_mm=(0, 32)),

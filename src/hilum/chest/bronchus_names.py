@@ -15,6 +15,7 @@ TRACHEAL_BRONCHUS_MM = 15.0
 NEUTRAL_COSINE = 0.3
 DISPLACED_COSINE = 0.08
 APART_MM = 15.0
+STUNTED_SHARE = 0.5
 FAN_MM = 45.0
 STRAY_COSINE = 0.2
 SWING = 0.7
@@ -125,8 +126,8 @@ class _Naming:
                 members[int(fits[node].argmax())].append(node)
             elif division.name and "lobe" not in self.spec[division.name].properties:
                 self.marks[node] = self.spec["unnamed bronchus"].value
-        if division.swings:
-            self._hand_over(members, fits)
+        if not division.trunk_mm:
+            self._hand_over(members, fits, [part.adopts for part in division.parts])
         for part, nodes in members.items():
             self._name(division.parts[part], sorted(nodes, key=lambda node: -self.lengths[node]), frame)
 
@@ -140,15 +141,17 @@ class _Naming:
             possible[roots] = False
         return np.where(possible, cosines, -np.inf)
 
-    def _hand_over(self, members: dict[int, list[int]], fits: np.ndarray) -> None:
-        """Where a part's first fork sends a branch plainly into another's ground, it is the other's, displaced."""
+    def _hand_over(self, members: dict[int, list[int]], fits: np.ndarray, adopts: list[bool]) -> None:
+        """Where a part's first fork sends a branch into the ground of another, it is the other's, displaced.
+
+        A stunted part takes it at once; one that `adopts` does if the branch plainly fits it better.
+        """
+        lengths = np.array([self.lengths[members.get(part, [])].sum() for part in range(fits.shape[1])])
+        handicaps = np.select([adopts, lengths < STUNTED_SHARE * lengths.mean()], [DISPLACED_COSINE, 0], np.inf)
         for part, nodes in members.items():
-            fork = self._first_fork(nodes[:1])
-            children = self.forest.children[fork]
-            owners = [
-                int(fits[child].argmax()) if fits[child].max() > fits[child, part] + DISPLACED_COSINE else part
-                for child in children
-            ]
+            children = self.forest.children[self._first_fork(nodes[:1])]
+            claims = fits[children] - np.where(np.arange(len(lengths)) == part, 0, handicaps)
+            owners = np.where(claims.max(axis=1) > claims[:, part], claims.argmax(axis=1), part).tolist()
             if nodes[0] not in children and part in owners and len(set(owners)) > 1:
                 del nodes[0]
                 for child, owner in zip(children, owners, strict=True):

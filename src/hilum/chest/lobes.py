@@ -20,8 +20,8 @@ from hilum.core.volume import Volume, bounding_box
 COARSE_MM = 3.0
 MIN_LUNG_ML = 50
 MIN_SEEN_SHARE = 0.25
-MIN_BARENESS = 0.15
-STUMP_NODES = 10
+MIN_BARENESS = 0.2
+STUMP_NODES = 12
 CUT_SECTION_SHARE = 0.4
 """A lung whose first or last slice is this large, against its largest, goes on well beyond the scan."""
 
@@ -113,7 +113,7 @@ def _place(border: Border, clues: Clues, bronchi: dict[int, np.ndarray], cut_off
         raise cut_short
     clues = replace(clues, bronchi_above=above, bronchi_below=below)
     fit = fit_border(clues, unit(np.array(border.normal)), border.share_below, border.bow)
-    if fit.seen >= MIN_SEEN_SHARE and fit.bareness >= 0.7 * MIN_BARENESS:
+    if fit.seen >= MIN_SEEN_SHARE and fit.bareness >= MIN_BARENESS / 2:
         return fit
     if cut_off:
         raise cut_short

@@ -44,7 +44,7 @@ def wall_height(hu: np.ndarray, radius: float) -> np.ndarray:
 
 
 def ring_contrast(ct: Volume, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """`wall_height` made strict, for points (N, 3) on a centreline: the wall must be a round tube along `directions`."""
+    """`wall_height` made strict, for (N, 3) points of a centreline: the wall must be round about `directions`."""
     radii = np.array([0, 1.0, 1.7, 2.4, 3.1, 3.8, 4.6, 5.4])[:, None, None, None]
     along = np.array([-1.2, 0, 1.2])[:, None, None, None, None] * directions
     indices = ct.geometry.to_index(points + radii * spokes(directions) + along)

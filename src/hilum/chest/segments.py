@@ -14,7 +14,8 @@ from hilum.core.volume import Geometry, Volume, bounding_box
 
 COARSE_MM = 3.0
 ONWARD_MM = 90.0
-MIN_INSIDE_SHARE = 0.5
+SIZE_RANGE = (0.33, 2.3)
+"""Of a segment, as a multiple of its usual share of the lobe."""
 TRESPASS_MM = 12.0
 """An artery that is this much nearer to another segment's bronchi than to its own was probably misread."""
 
@@ -28,7 +29,7 @@ class Segments(NamedTuple):
 
 def find_segments(lobes: Volume, airways: NamedTree, vessels: NamedTree) -> Segments:
     """Divides each lobe whose segmental bronchi were all seen; `vessels` has its arteries named."""
-    bronchi, arteries = airways.points_by("segment"), vessels.points_by("segment")
+    bronchi = airways.points_by("segment")
     segments = Segments(np.zeros_like(lobes.array), {})
     for lobe in load_labels("lobes"):
         mask = lobes.array == lobe.value
@@ -36,23 +37,33 @@ def find_segments(lobes: Volume, airways: NamedTree, vessels: NamedTree) -> Segm
         if not mask[box].any():
             continue
         members = [segment for segment in load_labels("segments") if segment.properties["lobe"] == lobe.name]
-        if reason := _obstacle(members, bronchi, lobes.with_array(mask)):
+        reason = _fault_of_bronchi(members, bronchi, lobes, lobe.value)
+        if not reason:
+            labels = _territories(
+                lobes.crop(box).with_array(np.ascontiguousarray(mask[box])), members, airways, vessels
+            )
+            reason = _fault_of_sizes(members, labels)
+        if reason:
             segments.undivided[lobe.value] = reason
-            continue
-        coarse = respaced(lobes.geometry.crop(box), COARSE_MM)
-        courses = [_course(airways, member.value, lobes.with_array(mask)) for member in members]
-        from_bronchi = [Volume(_distances(course, coarse), coarse) for course in courses]
-        from_any = np.min([distances.array for distances in from_bronchi], axis=0)
-        nearest = np.full(mask[box].shape, np.inf, np.float32)
-        for member, course, own in zip(members, courses, from_bronchi, strict=True):
-            points = arteries.get(member.value, np.empty((0, 3)))
-            points = points[values_at(own.with_array(own.array - from_any), points) < TRESPASS_MM]
-            points = points[values_at(lobes, points) == lobe.value]
-            distances = _distances(np.concatenate([course, points]), coarse)
-            distances = resize_field(smooth(distances, 1.5), nearest.shape)
-            np.copyto(segments.labels[box], member.value, where=mask[box] & (distances < nearest))
-            np.minimum(nearest, distances, out=nearest)
+        else:
+            segments.labels[box] += labels
     return segments
+
+
+def _territories(lobe: Volume, members: list[Label], airways: NamedTree, vessels: NamedTree) -> np.ndarray:
+    coarse = respaced(lobe.geometry, COARSE_MM)
+    courses = [_course(airways, member.value, lobe) for member in members]
+    from_bronchi = np.array([_distances(course, coarse) for course in courses])
+    excesses = from_bronchi - from_bronchi.min(axis=0)
+    served = vessels.served("segment")
+    labels, nearest = np.zeros(lobe.array.shape, np.uint8), np.full(lobe.array.shape, np.inf, np.float32)
+    for member, course, excess in zip(members, courses, excesses, strict=True):
+        artery = vessels.skeleton.points[served == member.value]
+        artery = artery[values_at(lobe, artery) & (values_at(Volume(excess, coarse), artery) < TRESPASS_MM)]
+        distances = resize_field(smooth(_distances(np.concatenate([course, artery]), coarse), 1.5), nearest.shape)
+        np.copyto(labels, member.value, where=distances < nearest)
+        np.minimum(nearest, distances, out=nearest)
+    return labels * lobe.array
 
 
 def _course(airways: NamedTree, segment: int, lobe: Volume) -> np.ndarray:
@@ -69,12 +80,22 @@ def _course(airways: NamedTree, segment: int, lobe: Volume) -> np.ndarray:
     return np.concatenate([tree.points[own], rays[np.logical_and.accumulate(values_at(lobe, rays), axis=0)]])
 
 
-def _obstacle(members: list[Label], bronchi: dict[int, np.ndarray], lobe: Volume) -> str | None:
+def _fault_of_bronchi(members: list[Label], bronchi: dict[int, np.ndarray], lobes: Volume, lobe: int) -> str | None:
     if unseen := [member.properties["bronchus"] for member in members if member.value not in bronchi]:
         return f"the scan does not show {', '.join(unseen)}"
     for member in members:
-        if values_at(lobe, bronchi[member.value]).mean() < MIN_INSIDE_SHARE:
-            return f"what was taken for {member.properties['bronchus']} runs mostly outside the lobe"
+        entered = values_at(lobes, bronchi[member.value])
+        if 2 * np.count_nonzero(entered == lobe) <= np.count_nonzero(entered):
+            return f"what was taken for {member.properties['bronchus']} does not run into the lobe"
+    return None
+
+
+def _fault_of_sizes(members: list[Label], labels: np.ndarray) -> str | None:
+    """A segment far from its usual size means that a bronchus was missed or misnamed."""
+    for member in members:
+        share = np.count_nonzero(labels == member.value) / np.count_nonzero(labels)
+        if not SIZE_RANGE[0] <= share / member.properties["usual_share"] <= SIZE_RANGE[1]:
+            return f"the bronchi could not be named with confidence: {member.name} would be {share:.0%} of the lobe"
     return None
 
 

@@ -16,7 +16,7 @@ from hilum.chest.named_tree import NamedTree
 from hilum.chest.segments import Segments, find_segments
 from hilum.chest.skeleton import Skeleton
 from hilum.chest.vessel_mask import BrightShapes, find_bright_shapes, vessel_masks
-from hilum.chest.vessels import find_vessels, name_veins
+from hilum.chest.vessels import find_vessels, keep_guided, name_veins
 from hilum.core.errors import RefusedError
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume
@@ -60,15 +60,13 @@ def survey(ct: Volume, lungs: Volume, nodules: Volume | None, lobes: Lobes | Non
         lobes = lobes or find_lobes(lungs, faint, fissures, airways.points_by("lobe"))
         vessels = traced.result()
 
+    vessels, vessel_reason = keep_guided(vessels, airways, lungs.with_array(lobes.labels))
     segments = find_segments(lungs.with_array(lobes.labels), airways, vessels)
-    vessel_reason = None
     if too_thick:
         segments.undivided.update(dict.fromkeys(segments.undivided, f"{too_thick} to show the segmental bronchi"))
         vessel_reason = f"{too_thick} to follow vessels"
     elif not clear.any():
         vessel_reason = "no vessels stand out from the lungs"
-    elif not airways.points_by("segment"):
-        vessel_reason = "arteries cannot be told from veins where no segmental bronchi show"
     vessels = name_veins(vessels, lungs.with_array(segments.labels))
     return Survey(airways, airway_reason, vessels, vessel_reason, lobes, segments)
 

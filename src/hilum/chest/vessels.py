@@ -1,5 +1,6 @@
 """Labels the vessels: artery or vein, and then the segment that each one serves."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +17,7 @@ from hilum.core.volume import Volume
 
 UNDETERMINED, ARTERY, VEIN = 1, 2, 3
 MIN_ODDS = 1.5
-GUIDED_MM = 70.0
-"""Further than this from every segmental bronchus, nothing tells which of two interlaced trees is the artery."""
+HILAR_RADIUS_MM = 2.5
 ESCORT_MM = 7.0
 PURITY = 0.75
 """A vessel is one segment's own from where this share of what lies beyond belongs to that segment."""
@@ -31,23 +31,34 @@ def find_vessels(mask: np.ndarray, blurred: Volume, lungs: Volume, airways: Name
     if not mask.any():
         return NamedTree(Skeleton.empty(lungs.geometry), np.zeros(0, np.uint8), spec)
     middle = lungs.geometry.to_patient([np.array(mask.shape) / 2])
-    traced = trace_vessels(
-        mask, blurred, lungs.array > 0, np.concatenate([middle, bronchi.points[bronchi.radii > 2.5]])
-    )
+    hila = np.concatenate([middle, bronchi.points[bronchi.radii > HILAR_RADIUS_MM]])
+    traced = trace_vessels(mask, blurred, lungs.array > 0, hila)
     tree, segments = traced.skeleton, airways.served("segment")
     kinds = np.full(len(tree.points), UNDETERMINED, np.uint8)
     if not segments.any():
         return NamedTree(tree, kinds, spec)
 
     odds = arterial_odds(traced, bronchi, walls)
-    guides = bronchi.points[segments > 0]
-    guided = np.isfinite(KDTree(guides).query(tree.points, distance_upper_bound=GUIDED_MM)[0])
-    guided = tree.forest.spread(guided, np.logical_or) & np.isin(
-        values_at(lungs, tree.points), values_at(lungs, guides)
-    )
-    kinds[guided & (odds >= MIN_ODDS)], kinds[guided & (odds <= -MIN_ODDS)] = ARTERY, VEIN
+    kinds[odds >= MIN_ODDS], kinds[odds <= -MIN_ODDS] = ARTERY, VEIN
     nearest = KDTree(bronchi.points).query(tree.points, distance_upper_bound=ESCORT_MM)[1]
     return _name(NamedTree(tree, kinds, spec), ARTERY, np.append(segments, 0)[nearest], MIN_ESCORT_MM)
+
+
+def keep_guided(vessels: NamedTree, airways: NamedTree, lobes: Volume) -> tuple[NamedTree, str | None]:
+    """Leaves vessels undetermined, and says so, outside the lobes that show half of their segmental bronchi.
+
+    Elsewhere two interlaced trees can still be told apart, but nothing tells which of them is the artery.
+    """
+    seen = airways.points_by("segment")
+    guided = [
+        lobe
+        for lobe in load_labels("lobes")
+        if np.mean([one.value in seen for one in load_labels("segments") if one.properties["lobe"] == lobe.name]) >= 0.5
+    ]
+    kept = np.isin(values_at(lobes, vessels.skeleton.points), [lobe.value for lobe in guided])
+    others = [lobe.name for lobe in load_labels("lobes") if lobe not in guided or not (lobes.array == lobe.value).any()]
+    reason = f"{', '.join(others)}: too little shows to tell arteries from veins" if others and not kept.all() else None
+    return replace(vessels, labels=np.where(kept, vessels.labels, UNDETERMINED).astype(np.uint8)), reason
 
 
 def name_veins(vessels: NamedTree, segments: Volume) -> NamedTree:
@@ -58,16 +69,11 @@ def name_veins(vessels: NamedTree, segments: Volume) -> NamedTree:
 def vessel_volumes(vessels: NamedTree) -> dict[str, float]:
     """Millilitres of each kind."""
     tree = vessels.skeleton
-    counts = np.bincount(vessels.labels[tree.owners], minlength=256)
-    return {
-        kind: round(
-            sum(int(counts[label.value]) for label in vessels.spec if label.properties["kind"] == kind)
-            * tree.graph.geometry.voxel_ml,
-            1,
-        )
-        for kind in ("artery", "vein", "undetermined")
-        if counts.any()
-    }
+    voxels = np.bincount(vessels.labels[tree.owners], minlength=256)
+    counts = Counter[str]()
+    for label in vessels.spec:
+        counts[label.properties["kind"]] += int(voxels[label.value])
+    return {kind: round(count * tree.graph.geometry.voxel_ml, 1) for kind, count in counts.items() if voxels.any()}
 
 
 def _name(vessels: NamedTree, kind: int, votes: np.ndarray, min_length_mm: float) -> NamedTree:

@@ -1,0 +1,185 @@
+"""The tables of docs/anatomy.md.
+
+Usage: python benchmarks/anatomy_accuracy.py [scans | shapes | stability]. Without an argument, the scans.
+"""
+
+import sys
+from collections.abc import Iterator
+from functools import cache
+from xml.etree import ElementTree
+
+import cc3d
+import cv2
+import numpy as np
+from scipy.spatial import KDTree
+from timing import DATA, print_table
+
+from hilum.chest.anatomy import ChestAnalysis
+from hilum.chest.bronchus_names import name_bronchi
+from hilum.chest.grid import points_of, resize_field, respaced
+from hilum.chest.named_tree import NamedTree
+from hilum.chest.nodules import outline_nodules
+from hilum.chest.skeleton import Skeleton, VoxelGraph
+from hilum.core.anatomy import NOT_DETERMINED, Anatomy
+from hilum.core.resample import resample
+from hilum.core.specs import load_labels
+from hilum.core.volume import Volume, bounding_box
+from hilum.formats.studies import read_only_scan
+from hilum.formats.volumes import read_volume
+from hilum.synthetic.phantom import ARTERY, VEIN, make_phantom
+from hilum.workflows.launch import load_recipe
+from hilum.workflows.lung_segmenter import LungSegmenter
+
+CT = DATA / "ct"
+THIN = ("R01-001", "LIDC-IDRI-0002")
+LIDC = ("LIDC-IDRI-0001", "LIDC-IDRI-0002", "LIDC-IDRI-0003")
+
+
+@cache
+def segmenter() -> LungSegmenter:
+    return load_recipe("lung", "evaluate", {"dataset_dir": "unused", "output_dir": "unused"}).build("segmenter")
+
+
+@cache
+def scan(name: str) -> tuple[Volume, Volume]:
+    ct = read_only_scan(next(CT.glob(f"t*/{name}"))).volume
+    return ct, segmenter()(ct).labels
+
+
+def dice(first: np.ndarray, second: np.ndarray) -> float:
+    return 2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second))
+
+
+def kinds(vessels: Volume) -> np.ndarray:
+    """The phantom's values for artery and vein, and 0 elsewhere."""
+    table = np.zeros(256, np.uint8)
+    for label in load_labels("vessels"):
+        table[label.value] = {"artery": ARTERY, "vein": VEIN}.get(label.properties["kind"], 0)
+    return table[vessels.array]
+
+
+def agreement(first: np.ndarray, second: np.ndarray) -> str:
+    """Over the voxels that both label."""
+    return f"{(first == second)[(first > 0) & (second > 0)].mean():.0%}"
+
+
+def summary(name: str, anatomy: Anatomy) -> tuple[object, ...]:
+    found = anatomy.findings
+    named = [sum(getattr(one, kind) != NOT_DETERMINED for one in found.segments) for kind in ("artery", "vein")]
+    assigned = 1 - found.vessel_ml["undetermined"] / sum(found.vessel_ml.values())
+    seen = ", ".join(f"{fissure.seen_percent:.0f}%" for fissure in found.fissures)
+    counts = found.airway_branches, len(found.segmental_bronchi), len(found.segments)
+    return name, *counts, *named, f"{assigned:.0%}", seen
+
+
+def consensus_nodules(name: str, ct: Volume) -> Iterator[np.ndarray]:
+    """Each nodule as the voxels that two or more radiologists put on or inside their outline."""
+    votes = np.zeros(ct.array.shape, np.uint8)
+    outlines = ElementTree.parse(CT / "references" / f"{name}_nodules.xml").iterfind(".//{*}unblindedReadNodule/{*}roi")
+    for outline in outlines:
+        edge = [[int(point.findtext(f"{{*}}{axis}Coord")) for axis in "xy"] for point in outline.iterfind("{*}edgeMap")]
+        if len(edge) > 2 and outline.findtext("{*}inclusion") == "TRUE":
+            index = round(ct.geometry.to_index([0, 0, float(outline.findtext("{*}imageZposition"))])[0])
+            votes[index] += cv2.fillPoly(np.zeros_like(votes[0]), [np.array(edge, np.int32)], 1)
+    pieces, count = cc3d.connected_components(votes > 0, return_N=True)
+    return filter(np.any, ((pieces == piece) & (votes >= 2) for piece in range(1, count + 1)))
+
+
+def scans() -> None:
+    phantom = make_phantom()
+    results = {name: ChestAnalysis()(*scan(name)) for name in dict.fromkeys(THIN + LIDC)}
+    results["phantom"] = ChestAnalysis()(phantom.ct, phantom.lungs)
+    header = ("Scan", "Branches", "Segmental bronchi", "Segments", "with artery", "with vein", "Vessels assigned")
+    print_table((*header, "Fissures seen"), [summary(*item) for item in results.items()])
+
+    rows = []
+    references = {LIDC[0]: read_volume(CT / "references" / f"{LIDC[0]}_lobes.nii.gz"), "phantom": phantom.lobes}
+    for name, reference in references.items():
+        lobes = results[name].lobes.source
+        truth = resample(reference, lobes.geometry).array
+        scores = [dice(lobes.array == lobe, truth == lobe) for lobe in range(1, 6)]
+        rows.append((name, *scores, float(np.mean(scores))))
+    print_table(("Lobe Dice", "RUL", "RML", "RLL", "LUL", "LLL", "Mean"), rows)
+    found, truth = kinds(results["phantom"].vessels.source), phantom.vessels.array
+    print(f"Phantom, assigned voxels that are the right kind: {agreement(found, truth)} of those in a true vessel,")
+    print(f"{(found == truth)[found > 0].mean():.0%} of all.\n")
+
+    rows = []
+    for name in LIDC:
+        ct, lungs = scan(name)
+        for truth in consensus_nodules(name, ct):
+            outlined = np.zeros(truth.shape, np.uint8)
+            outline_nodules(ct, lungs, [tuple(points_of(truth, ct.geometry).mean(axis=0))], outlined)
+            volumes = [np.count_nonzero(mask) * ct.geometry.voxel_ml for mask in (truth, outlined)]
+            rows.append((name, *volumes, dice(truth, outlined > 0)))
+    mean = float(np.mean([row[-1] for row in rows]))
+    print_table(("Nodule in", "Consensus, ml", "Hilum, ml", "Dice"), [*rows, ("Mean", "", "", mean)])
+
+
+def named_airways(labels: Volume, value: int) -> NamedTree:
+    """Names the airways of a label map, without the help of its lungs."""
+    lumen = labels.canonical().with_array(labels.canonical().array == value)
+    lumen = lumen.crop(bounding_box(lumen.array, 4))
+    grid = respaced(lumen.geometry, min(1.0, lumen.geometry.spacing.max()))
+    graph = VoxelGraph.of(cc3d.largest_k(resize_field(lumen.array.astype(np.float32), grid.shape) > 0.3, 1), grid)
+    tree = Skeleton.trace(graph, np.flatnonzero(graph.points[:, 2] > graph.points[:, 2].max() - 0.1)).without_spurs(2)
+    return NamedTree(tree, name_bronchi(tree, np.zeros(len(tree.points), int)), load_labels("airways"))
+
+
+def shapes() -> None:
+    rows = []
+    for path in sorted((CT / "shapes" / "trees").iterdir()):
+        seen = named_airways(read_volume(path), 4).points_by("segment")
+        unseen = [one.properties["bronchus"] for one in load_labels("segments") if one.value not in seen]
+        rows.append((path.name.split(".")[0], len(seen), ", ".join(unseen)))
+    print_table(("Tree", "Segmental bronchi", "Not named"), rows)
+
+    reaching, wrong = 0, []
+    for path in sorted((CT / "shapes" / "lobes").iterdir()):
+        labels = read_volume(path)
+        airways = named_airways(labels, 6)
+        near = labels.crop(bounding_box(labels.array == 6, 4))
+        in_lobes = (near.array > 0) & (near.array < 6)
+        tree = airways.skeleton
+        tips = np.flatnonzero(tree.onward == np.arange(len(tree.points)))
+        lobe_points = KDTree(points_of(in_lobes, near.geometry), balanced_tree=False, compact_nodes=False)
+        distances, nearest = lobe_points.query(tree.points[tips], k=30)
+        reached = distances[:, 0] < tree.radii[tips] + 2
+        for lobe in load_labels("lobes"):
+            ends = near.array[in_lobes][nearest[reached & (airways.served("lobe")[tips] == lobe.value)]]
+            reaching += bool(ends.size)
+            if ends.size and np.bincount(ends.ravel()).argmax() != lobe.value:
+                wrong.append(f"{path.name} {lobe.name}")
+    print(f"Lobar bronchi that end in their own lobe: {reaching - len(wrong)} of {reaching}. Others: {wrong}")
+
+
+def degraded(ct: Volume) -> dict[str, Volume]:
+    columns = ct.array.reshape(len(ct.array), -1)
+    copies = {}
+    for slice_mm in (2.5, 5.0):
+        count = round(len(columns) * ct.geometry.spacing[0] / slice_mm)
+        thick = cv2.resize(columns, (columns.shape[1], count), interpolation=cv2.INTER_AREA)
+        shape = (count, *ct.array.shape[1:])
+        copies[f"{slice_mm:g} mm slices"] = Volume(thick.reshape(shape), ct.geometry.resized(shape))
+    noise = 80 * np.random.default_rng(0).standard_normal(ct.array.shape, np.float32)
+    return copies | {"80 HU of noise": ct.with_array(ct.array + noise.astype(np.int16))}
+
+
+def stability() -> None:
+    rows = []
+    for name in THIN:
+        ct, lungs = scan(name)
+        whole = ChestAnalysis()(ct, lungs)
+        for change, copy in degraded(ct).items():
+            other = ChestAnalysis()(copy, resample(lungs, copy.geometry))
+            cells = []
+            for part in ("lobes", "segments", "vessels"):
+                own, worse = whole.maps[part].working, other.maps[part].working
+                values = kinds if part == "vessels" else lambda volume: volume.array
+                cells.append(agreement(values(own), values(resample(worse, own.geometry))) if worse else "not given")
+            rows.append((name, change, len(other.findings.lobes), len(other.findings.segments), *cells))
+    print_table(("Scan", "Copy with", "Lobes", "Segments", "Same lobe", "Same segment", "Same kind of vessel"), rows)
+
+
+if __name__ == "__main__":
+    {"scans": scans, "shapes": shapes, "stability": stability}[sys.argv[1] if sys.argv[1:] else "scans"]()
