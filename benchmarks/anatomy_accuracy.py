@@ -134,7 +134,7 @@ def shapes() -> None:
         rows.append((path.name.split(".")[0], len(seen), ", ".join(unseen)))
     print_table(("Tree", "Segmental bronchi", "Not named"), rows)
 
-    reaching, wrong = 0, []
+    outcomes = []
     for path in sorted((CT / "shapes" / "lobes").iterdir()):
         labels = read_volume(path)
         airways = named_airways(labels, 6)
@@ -147,10 +147,12 @@ def shapes() -> None:
         reached = distances[:, 0] < tree.radii[tips] + 2
         for lobe in load_labels("lobes"):
             ends = near.array[in_lobes][nearest[reached & (airways.served("lobe")[tips] == lobe.value)]]
-            reaching += bool(ends.size)
-            if ends.size and np.bincount(ends.ravel()).argmax() != lobe.value:
-                wrong.append(f"{path.name} {lobe.name}")
-    print(f"Lobar bronchi that end in their own lobe: {reaching - len(wrong)} of {reaching}. Others: {wrong}")
+            if ends.size:
+                length_mm = tree.steps[airways.served("lobe") == lobe.value].sum()
+                outcomes.append((length_mm >= 20, np.bincount(ends.ravel()).argmax() == lobe.value))
+    long, own = np.array(outcomes).T
+    rows = [(name, kept.sum(), own[kept].sum()) for name, kept in (("20 mm or more", long), ("Shorter", ~long))]
+    print_table(("Lobar bronchi that touch a lobe", "Count", "End in their own"), rows)
 
 
 def degraded(ct: Volume) -> dict[str, Volume]:

@@ -41,18 +41,17 @@ def _candidates(
 ) -> tuple[VoxelGraph, np.ndarray]:
     """Voxels that may be lumen or may bridge a gap in it, and their walls' height as a multiple of `noise`."""
     hu = ct.array
-    walls, wide, by_core = walls.copy(), core.copy(), np.zeros_like(core)
+    walls, wide, bridgeable = walls.copy(), core.copy(), inner.copy()
     box = bounding_box(core, MEDIUM_BRONCHI_VOXELS)
     wide[box] |= dilate(core[box], 2) & (hu[box] < -700) & (hu[box] < smallest_near(hu[box], 2) + 300)
-    by_core[box] = dilate(core[box], 5)
+    bridgeable[box] = ~dilate(core[box], 5)  # Next to a wide airway, a gap is its wall.
     # Long rays span the middling bronchi, but also pockets of lung at the hilum; those are less dark.
     walls[box] = np.maximum(walls[box], (wall_height(hu[box], 8) - 200) * (hu[box] < np.median(hu[core]) + 80))
     walls[wide] = np.maximum(walls[wide], 400)
     # Keeping to the darker half of each lumen keeps the tree off its walls, and out of the lung beyond them.
     lumen = (walls > int(FAINTEST_LUMEN * noise)) & (hu < LUMEN_HU) & (walls > largest_near(walls, 2) * 9 // 20)
     lumen = without_specks(lumen | wide, 8)
-    # Next to a wide airway, a gap is its wall.
-    bridges = dilate(lumen & (walls > int(noise)), 1) & (hu < BRIDGE_HU) & inner & ~by_core
+    bridges = dilate(lumen & (walls > int(noise)), 1) & (hu < BRIDGE_HU) & bridgeable
     parts = cc3d.connected_components(lumen | bridges)
     graph = VoxelGraph.of(parts == parts.ravel()[core.argmax()], ct.geometry)
     return graph, np.where(lumen.ravel()[graph.voxels], walls.ravel()[graph.voxels] / noise, BRIDGE_STRENGTH)
@@ -67,7 +66,7 @@ def _top(graph: VoxelGraph, core: np.ndarray) -> np.ndarray:
 
 def _worth_following(graph: VoxelGraph, roots: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     """Voxels on paths whose strong stretches make up for the weak ones before them."""
-    _, paths = graph.shortest_paths(roots, 1 / np.minimum(strengths, 3) ** 3)
+    _, paths = graph.shortest_paths(roots, 1 / np.minimum(strengths, 1.5))
     gains = np.where(strengths > 1, np.minimum(strengths - 1, 1), 3 * (strengths - 1))
     return paths.spread(paths.best_path(gains, credit=7) > 0, np.logical_and)
 
@@ -82,5 +81,5 @@ def _leaks(tree: Skeleton, ct: Volume, core: np.ndarray, noise: float) -> np.nda
     straightness = np.linalg.norm(tree.points - tree.points[behind], axis=1) / np.maximum(depths - depths[behind], 1e-3)
     winding = 8 * np.maximum(MIN_STRAIGHTNESS - straightness, 0) * ~wide[behind]
     calibres = np.where(wide & (depths < 30), np.inf, np.maximum(tree.radii, tree.radii[forest.upstream]))
-    widening = 2 * np.maximum(tree.radii - 1.2 * forest.spread(calibres, np.minimum) - 0.6, 0)
+    widening = 2 * np.maximum(tree.radii - 1.2 * forest.spread(calibres, np.minimum).clip(1.3) - 0.6, 0)
     return forest.best_path(np.where(wide, 1, walled - winding - widening), credit=5) <= 0

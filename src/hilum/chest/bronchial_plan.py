@@ -41,8 +41,8 @@ _RIGHT_UPPER = (
 )
 _RIGHT_MIDDLE = (Division("right B4", (0.85, -0.4, -0.3)), Division("right B5", (0.2, -0.88, -0.42)))
 _RIGHT_REAR_BASAL = (
-    Division("right B9", (0.72, 0.17, -0.67)),
-    Division("right B10", (0.18, 0.55, -0.81), min_cosine=0.82),
+    Division("right B9", (0.72, 0.17, -0.67), starts_mm=(0, 32)),
+    Division("right B10", (0.18, 0.55, -0.81), starts_mm=(0, 32), min_cosine=0.82),
 )
 _RIGHT_OUTER_BASAL = (
     Division("right B8", (0.62, -0.25, -0.74)),
@@ -53,8 +53,8 @@ _RIGHT_BASAL = (
     Division(None, (0.45, 0.25, -0.85), _RIGHT_OUTER_BASAL, swings=True),
 )
 _INTERMEDIUS = (
-    Division("right middle lobe bronchus", (0.37, -0.86, -0.33), _RIGHT_MIDDLE, (15, 60), 0.75),
-    Division("right B6", (0.3, 0.93, 0.1), starts_mm=(15, 70)),
+    Division("right middle lobe bronchus", (0.37, -0.86, -0.33), _RIGHT_MIDDLE, (20, 60), 0.75),
+    Division("right B6", (0.3, 0.93, 0.1), starts_mm=(22, 70)),
     Division("right lower lobe bronchus", (0.38, 0.3, -0.87), _RIGHT_BASAL, (15, 70), trunk_mm=2),
 )
 _RIGHT = (
@@ -71,7 +71,10 @@ _LEFT_UPPER = (
     Division(None, (0.35, -0.3, 0.88), _UPPER_DIVISION, (0, 28), 0.6),
     Division(None, (0.62, -0.58, -0.52), _LINGULA, (0, 32)),
 )
-_LEFT_REAR_BASAL = (Division("left B9", (0.68, 0.22, -0.7)), Division("left B10", (0.18, 0.45, -0.87), min_cosine=0.82))
+_LEFT_REAR_BASAL = (
+    Division("left B9", (0.68, 0.22, -0.7), starts_mm=(0, 32)),
+    Division("left B10", (0.18, 0.45, -0.87), starts_mm=(0, 32), min_cosine=0.82),
+)
 _LEFT_BASAL = (
     Division("left B7+8", (0.5, -0.25, -0.83), starts_mm=(0, 55)),
     Division(None, (0.38, 0.4, -0.83), _LEFT_REAR_BASAL, (0, 55), adopts=True),

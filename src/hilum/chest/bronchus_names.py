@@ -10,7 +10,7 @@ from hilum.chest.skeleton import Skeleton, unit
 from hilum.core.lung_mask import RIGHT, SIDES
 from hilum.core.specs import load_labels
 
-MIN_REACH_MM = 6.0
+MIN_REACH_MM, MIN_LOBAR_MM = 6.0, 12.0
 TRACHEAL_BRONCHUS_MM = 15.0
 NEUTRAL_COSINE = 0.3
 DISPLACED_COSINE = 0.08
@@ -19,6 +19,7 @@ STUNTED_SHARE = 0.5
 FAN_MM = 45.0
 STRAY_COSINE = 0.2
 SWING = 0.7
+_STEM = ("right middle lobe bronchus", "right lower lobe bronchus")
 
 Choice = tuple[float, dict[int, int]]
 """A score, and the node chosen for each part of a division."""
@@ -42,9 +43,6 @@ def name_bronchi(tree: Skeleton, sides: np.ndarray, *, segmental: bool = True) -
     middle, lower = (tree.forest.gather(lobar[labels] == spec[name].value, np.logical_or) for name in _STEM)
     labels[(labels == spec["bronchus intermedius"].value) & lower & ~middle & middle.any()] = spec[_STEM[1]].value
     return labels if segmental else np.where(lobar[labels] > 0, lobar[labels], labels)
-
-
-_STEM = ("right middle lobe bronchus", "right lower lobe bronchus")
 
 
 class _Naming:
@@ -134,7 +132,10 @@ class _Naming:
     def _fits(self, parts: Sequence[Division], roots: list[int], starts: np.ndarray, cosines: np.ndarray) -> np.ndarray:
         """`cosines` (nodes, parts), with -inf where the branch from a node on cannot be the part."""
         earliest, latest = np.array([part.starts_mm for part in parts]).T
-        possible = (cosines > [part.min_cosine for part in parts]) & (self.tree.reach[:, None] >= MIN_REACH_MM)
+        possible = cosines > [part.min_cosine for part in parts]
+        possible &= self.tree.reach[:, None] >= [
+            MIN_LOBAR_MM if part.name and part.parts else MIN_REACH_MM for part in parts
+        ]
         possible &= (earliest <= starts[:, None]) & (starts[:, None] <= latest)
         possible &= self.lengths[:, None] <= self.lengths[roots].sum() * np.array([part.max_share for part in parts])
         if len(roots) == 1:
@@ -144,10 +145,13 @@ class _Naming:
     def _hand_over(self, members: dict[int, list[int]], fits: np.ndarray, adopts: list[bool]) -> None:
         """Where a part's first fork sends a branch into the ground of another, it is the other's, displaced.
 
-        A stunted part takes it at once; one that `adopts` does if the branch plainly fits it better.
+        A part that `adopts` takes it if it plainly fits better. Where no part does, only a stunted one takes it.
         """
         lengths = np.array([self.lengths[members.get(part, [])].sum() for part in range(fits.shape[1])])
-        handicaps = np.select([adopts, lengths < STUNTED_SHARE * lengths.mean()], [DISPLACED_COSINE, 0], np.inf)
+        if any(adopts):
+            handicaps = np.where(adopts, DISPLACED_COSINE, np.inf)
+        else:
+            handicaps = np.where(lengths < STUNTED_SHARE * lengths.mean(), 0, np.inf)
         for part, nodes in members.items():
             children = self.forest.children[self._first_fork(nodes[:1])]
             claims = fits[children] - np.where(np.arange(len(lengths)) == part, 0, handicaps)

@@ -52,7 +52,7 @@ def adopt_lobes(given: Volume, lungs: Volume) -> Lobes:
         absent = [value for value in values if not (own == value).any()]
         lobes.missing |= dict.fromkeys(absent, "it is not among the given lobes")
         # Tools differ by a little in where the lung ends, but a lobe that is left out must stay out.
-        for _ in range(1 if absent else FILLED_VOXELS // 2):
+        for _ in range(0 if absent else FILLED_VOXELS // 2):
             own = np.where(own > 0, own, largest_near(own, 2))
         lobes.labels += own * lung
     return lobes

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from hilum.chest.filters import dilate, erode, smooth
-from hilum.chest.grid import WorkingGrid, resize_field
+from hilum.chest.grid import WorkingGrid, points_of, resize_field
 from hilum.core.anatomy import Point
 from hilum.core.errors import RefusedError
 from hilum.core.resample import resample
@@ -26,6 +26,7 @@ HALO_HU = 170
 MIN_HALO_SHARE = 0.5
 MIN_RADIUS_MM = 1.2
 MAX_ELONGATION = 4.5
+MAX_LUNG_SHARE = 0.5
 
 
 def outline_nodules(ct: Volume, lungs: Volume, points: Sequence[Point], known: np.ndarray) -> list[str]:
@@ -53,18 +54,20 @@ def outline_nodules(ct: Volume, lungs: Volume, points: Sequence[Point], known: n
 def number_nodules(mask: Volume, lungs: Volume) -> np.ndarray:
     """The separate pieces of a user's mask as labels on the lungs' grid, largest first."""
     labels = resample(mask.with_array(mask.array > 0), lungs.geometry).array.astype(np.uint8)
-    box = bounding_box(labels)
+    box = bounding_box(labels, 1)
     if not labels[box].any():
         raise RefusedError("the nodule mask marks nothing inside this scan")
+    if np.count_nonzero(labels[box]) > MAX_LUNG_SHARE * np.count_nonzero(lungs.array):
+        raise RefusedError(f"the nodule mask is too large: it marks over {MAX_LUNG_SHARE:.0%} of the lungs' volume")
     pieces, count = cc3d.connected_components(labels[box], return_N=True)
     _check_count(count)
+    by_lungs = dilate(np.ascontiguousarray(lungs.array[box]) > 0, 1)
     for value, piece in enumerate(np.argsort(-np.bincount(pieces.ravel())[1:], kind="stable") + 1, start=1):
-        labels[box][pieces == piece] = value
-    for value in range(1, count + 1):
-        around = bounding_box(labels == value, 1)
-        if not lungs.array[around][ndimage.binary_dilation(labels[around] == value)].any():
-            centre = lungs.geometry.to_patient(np.argwhere(labels == value).mean(axis=0))
-            raise RefusedError(f"the nodule mask's piece at {_text(centre)} lies outside the lungs")
+        own = pieces == piece
+        if not (own & by_lungs).any():
+            x, y, z = points_of(own, lungs.geometry.crop(box)).mean(axis=0)
+            raise RefusedError(f"the nodule mask's piece at {_text((x, y, z))} lies outside the lungs")
+        labels[box][own] = value
     return labels
 
 

@@ -23,9 +23,9 @@ def parse_point(point: str | Sequence[float | str], frame: str = "lps") -> Point
         cells = [cell.strip() for cell in (text.split(";") if ";" in text else re.split(r"\s*,\s*|\s+", text))]
     else:
         cells = [str(cell) for cell in np.ravel(np.array(point, object))]
-    if len(cells) != len(_AXES) or not all(map(is_number, cells)):
+    if len(cells) != len(_AXES) or not all(is_number(cell) and np.isfinite(_number(cell)) for cell in cells):
         raise UsageError(f"a nodule is three numbers, x,y,z in millimetres, such as -62.5,40,-118; not {point!r}")
-    return _to_lps([float(cell.replace(",", ".")) for cell in cells], frame)
+    return _to_lps([_number(cell) for cell in cells], frame)
 
 
 def read_nodule_points(path: str | Path, frame: str = "lps") -> dict[str, list[Point]]:
@@ -47,6 +47,10 @@ def read_nodule_points(path: str | Path, frame: str = "lps") -> dict[str, list[P
     if not points:
         raise InputError(path, "lists no nodule")
     return points
+
+
+def _number(cell: str) -> float:
+    return float(cell.replace(",", "."))
 
 
 def _names(axis: str) -> list[str]:

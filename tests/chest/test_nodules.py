@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from hilum.chest.grid import points_of
+from hilum.chest.nodules import number_nodules, outline_nodules
+from hilum.core.errors import RefusedError
+from hilum.core.volume import Geometry, Volume
+
+GRID = Geometry.axial((60, 100, 100), (1.5, 0.9, 0.9), (-45, -45, -45))
+POINTS = points_of(np.ones(GRID.shape, bool), GRID).reshape(*GRID.shape, 3)
+LUNGS = Volume((POINTS[..., 0] < 30).astype(np.uint8), GRID)
+VESSEL = np.hypot(POINTS[..., 0], POINTS[..., 1]) < 1.5
+
+
+def ball(centre, radius):
+    return np.linalg.norm(POINTS - centre, axis=-1) < radius
+
+
+def outline(points, *painted, lungs=LUNGS):
+    hu = np.where(LUNGS.array, -860.0, 40.0)
+    for mask, value in (*painted, (VESSEL, 40)):
+        hu[mask] = value
+    hu = ndimage.gaussian_filter(hu, 0.5) + np.random.default_rng(0).normal(0, 20, hu.shape)
+    labels = np.zeros(GRID.shape, np.uint8)
+    return labels, outline_nodules(Volume(hu.astype(np.int16), GRID), lungs, points, labels)
+
+
+def dice(first, second):
+    return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+@pytest.mark.parametrize(("radius", "hu"), [(4, 30), (9, 30), (9, -650), (26, 30)])
+def test_a_nodule_on_a_vessel_is_cut_from_it(radius, hu):
+    labels, _ = outline([(-2, 1, 1)], (ball((-2, 0, 0), radius), hu))
+    assert dice(labels > 0, ball((-2, 0, 0), radius)) > 0.8
+
+
+def test_a_part_solid_nodule_includes_its_ground_glass():
+    labels, _ = outline([(-20, 0, 0)], (ball((-20, 0, 0), 11), -550), (ball((-20, 0, 0), 5), 30))
+    assert dice(labels > 0, ball((-20, 0, 0), 11)) > 0.85
+
+
+def test_a_nodule_on_the_pleura_that_the_lung_mask_left_out():
+    nodule = ball((27, 10, 0), 6) & (LUNGS.array > 0)
+    labels, _ = outline([(25, 10, 0)], (nodule, 30), lungs=LUNGS.with_array(LUNGS.array * ~nodule))
+    assert dice(labels > 0, nodule) > 0.7
+
+
+def test_points_that_add_no_nodule_are_reported():
+    labels, remarks = outline([(-25, 0, 0), (-24, 1, 0), (15, 20, 0), (0, 0, 20)], (ball((-25, 0, 0), 6), 30))
+    assert labels.max() == 1
+    assert ["already" in remark for remark in remarks] == [True, False, False]
+
+
+@pytest.mark.parametrize(("point", "cause"), [((38, 0, 0), "outside the lungs"), ((0, 0, 300), "outside the scan")])
+def test_a_point_outside_the_lungs_is_refused(point, cause):
+    with pytest.raises(RefusedError, match=cause):
+        outline([point])
+
+
+def test_a_mask_on_another_grid_is_numbered_by_size():
+    mask = Volume(255 * (ball((-20, 0, -20), 4) | ball((10, 0, 20), 8)), GRID).crop((slice(None, None, -1),) * 3)
+    labels = number_nodules(mask, LUNGS)
+    assert ((labels == 1) == ball((10, 0, 20), 8)).all()
+    assert ((labels == 2) == ball((-20, 0, -20), 4)).all()
+
+
+@pytest.mark.parametrize(
+    ("mask", "cause"),
+    [
+        (ball((39, 0, 0), 4), "outside the lungs"),
+        (ball((0, 0, 0), 0), "marks nothing"),
+        (np.random.default_rng(0).random(GRID.shape) < 1e-3, "limit of 20"),
+        (LUNGS.array > 0, "too large"),
+    ],
+)
+def test_a_wrong_mask_is_refused(mask, cause):
+    with pytest.raises(RefusedError, match=cause):
+        number_nodules(Volume(mask, GRID), LUNGS)
