@@ -1,0 +1,50 @@
+"""Making a trained 2D network cheaper to run, without changing what it computes."""
+
+from copy import deepcopy
+from itertools import pairwise
+from typing import cast
+
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from hilum.runtime.compute import Compute, Network
+
+_TIMM_CHAINS = {"BasicBlock", "DenseLayer", "DepthwiseSeparableConv", "EfficientNetFeatures", "InvertedResidual"}
+"""Blocks in which a batch norm that is listed after a convolution takes that convolution's output, and alone does."""
+
+
+def fold_batch_norms(network: Network, compute: Compute) -> Network:
+    """A copy for inference, with batch norms merged into the convolutions before them, at `compute`'s precision."""
+    folded = deepcopy(network).eval()
+    for block in [module for module in folded.modules() if _is_chain(module)]:
+        for (first, convolution), (second, norm) in pairwise(list(block.named_children())):
+            if type(convolution) is nn.Conv2d and (rest := _after_norm(norm)) is not None:
+                setattr(block, first, fuse_conv_bn_eval(convolution, cast(nn.BatchNorm2d, norm)).to(compute.dtype))
+                setattr(block, second, rest)
+    return compute.prepare(folded)
+
+
+def cast_kernels(network: nn.Module, compute: Compute) -> None:
+    """Stores kernels at `compute`'s precision, as autocast otherwise converts them anew for every frame.
+
+    Not for a network that switches autocast off for some of its layers.
+    """
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            module.to(compute.dtype)
+
+
+def _is_chain(module: nn.Module) -> bool:
+    kind = type(module)
+    return kind.forward is nn.Sequential.forward or (
+        kind.__module__.startswith("timm.") and kind.__name__ in _TIMM_CHAINS
+    )
+
+
+def _after_norm(module: nn.Module) -> nn.Module | None:
+    """What is left of a batch norm once it is folded; None if it is not one that can be."""
+    if not isinstance(module, nn.BatchNorm2d) or not module.track_running_stats:
+        return None
+    if type(module).__name__ == "BatchNormAct2d":
+        return module.get_submodule("act")
+    return nn.Identity() if type(module) is nn.BatchNorm2d else None
