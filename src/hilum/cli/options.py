@@ -15,6 +15,13 @@ Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str | None, typer.Option(help="auto, bfloat16 or float32.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Processes that share the inputs.")]
 Scheduler = Annotated[str | None, typer.Option(help="Address of a dask.distributed scheduler to run on.")]
+Structures = Annotated[
+    str | None,
+    typer.Option(
+        "--dicom-structures",
+        help="What the SEG and SR hold: all, scored (the default for a PACS), or a list such as lungs,lobes.",
+    ),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Overrides any config key; VALUE is JSON or text. Repeatable."),
@@ -37,11 +44,18 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
 
 def run_bundle(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> None:
     """Runs a bundle's config with the options that were given, and exits with its status."""
-    from hilum.workflows.launch import load_job, run_to_exit_status  # Imports torch, which --help must not wait for.
+    from hilum.workflows.launch import run_to_exit_status  # Imports torch, which --help must not wait for.
+
+    run_to_exit_status(load_bundle_job(bundle, config, settings, **options))
+
+
+def load_bundle_job(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> Any:
+    """A bundle's job, with the options that were given."""
+    from hilum.workflows.launch import load_job
 
     given = {key: value for key, value in options.items() if value is not None}
     parsed = parse_settings(settings)
     # A JSON object may describe a component, such as another inferer. Everything else stays data.
     components = {key: value for key, value in parsed.items() if isinstance(value, dict)}
     data = {key: value for key, value in parsed.items() if key not in components}
-    run_to_exit_status(load_job(bundle, config, given | data, components))
+    return load_job(bundle, config, given | data, components)

@@ -51,6 +51,17 @@ def atomic_folder(path: Path, replacing: Iterable[str] | None = None) -> Iterato
         shutil.rmtree(replaced, ignore_errors=True)
 
 
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """Yields a private folder for work on `path`. `remove_drafts` finds it, if the run is killed."""
+    scratch = _draft_of(path)
+    scratch.mkdir(mode=0o700)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
 def _carry_over(old: Path, new: Path, replaced: list[str]) -> None:
     for file in old.rglob("*"):
         name = file.relative_to(old).as_posix()

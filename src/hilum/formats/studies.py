@@ -62,9 +62,9 @@ class Study:
     def fingerprint(self) -> str:
         """Changes when another series is chosen, or any of its files changes."""
         if self.file:
-            return _digest(self.file.size, self.file.stamp, *_detached_data(self.file))
+            return digest(self.file.size, self.file.stamp, *_detached_data(self.file))
         images = self.series.images if self.series else ()
-        return _digest(*((image.sop_uid, image.frame, image.file.size, image.file.stamp) for image in images))
+        return digest(*((image.sop_uid, image.frame, image.file.size, image.file.stamp) for image in images))
 
     def alternatives(self) -> list[Study]:
         """The study with its next best series that show other parts of the body.
@@ -115,9 +115,12 @@ def find_studies(
         studies = _dicom_studies(images, unreadable, opener) + sorted(volume_studies, key=lambda study: study.path)
     if not studies:
         raise InputError(source, "no DICOM, NIfTI, NRRD or MetaImage file found")
-    if series is None:
-        return studies
-    return _with_series(studies, [str(series)] if isinstance(series, str | int | float) else list(map(str, series)))
+    return _with_series(studies, wanted) if (wanted := series_names(series)) else studies
+
+
+def series_names(series: str | int | Sequence[str | int] | None) -> list[str]:
+    """The `series` option as a list."""
+    return [str(series)] if isinstance(series, str | int | float) else [str(name) for name in series or ()]
 
 
 def read_scan(study: Study) -> CtScan:
@@ -152,12 +155,14 @@ def read_only_scan(source: str | Path, *, series: str | int | None = None) -> Ct
     return read_scan((readable or studies)[0])
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
+    """A short hash of plain values."""
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _case(*parts: object) -> str:
-    return f"case-{_digest(*parts)[:12]}"
+def case_name(*parts: object) -> str:
+    """The name of a result folder; a DICOM study's comes from its UID."""
+    return f"case-{digest(*parts)[:12]}"
 
 
 def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Opener) -> list[Study]:
@@ -167,7 +172,7 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
     for key, members in group_by(images, lambda image: image.tags.study_uid or _stand_in_uid(image)).items():
         patients = _by_patient(members)
         for own in patients:
-            case = _case(key) if len(patients) == 1 else _case(key, min(image.sop_uid for image in own))
+            case = case_name(key) if len(patients) == 1 else case_name(key, min(image.sop_uid for image in own))
             folders = {image.file.folder for image in own} & by_folder.keys()
             patterns = {pattern for tags in {image.tags for image in own} for pattern in tags.patient_patterns}
             strays = [file for folder in sorted(folders) for file in by_folder[folder]]
@@ -180,7 +185,7 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
     for folder in sorted(by_folder.keys() - claimed):
         strays = by_folder[folder]
         problem = InputError("unreadable", _describe(strays, patterns))
-        studies.append(Study(_case(*(file.relative for file in strays)), problem=problem, unreadable=tuple(strays)))
+        studies.append(Study(case_name(*(file.relative for file in strays)), problem=problem, unreadable=tuple(strays)))
     return studies
 
 
@@ -261,9 +266,9 @@ def _volume_study(file: ExportFile) -> Study:
         with _on_disk(file) as path:
             geometry = volumes.read_geometry(path)
     except InputError as error:
-        return Study(_case(file.relative), file=file, problem=error)
+        return Study(case_name(file.relative), file=file, problem=error)
     # With the grid in it, two patients' `ct.nii.gz` from separate runs do not share a result folder.
-    case = _case(file.relative, geometry.shape, (geometry.affine.round(2) + 0.0).tolist())
+    case = case_name(file.relative, geometry.shape, (geometry.affine.round(2) + 0.0).tolist())
     problem = None
     if min(geometry.shape) < choosing.MIN_SLICES:
         problem = RefusedError(choosing.too_few(min(geometry.shape)))

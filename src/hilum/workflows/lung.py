@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import hilum
 from hilum.chest.densitometry import blood_is_enhanced, emphysema_comparability, measure_lungs
-from hilum.core.errors import InputError, RefusedError
+from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.lung_mask import LungMask
 from hilum.core.outcome import CaseResult
 from hilum.core.scan import CtScan
@@ -21,7 +21,12 @@ from hilum.reports.page import plain, write_json
 from hilum.runtime.weights import read_card
 from hilum.workflows.cohort import CohortJob
 from hilum.workflows.console import progress_bar
+from hilum.workflows.lung_cases import on_disk
+from hilum.workflows.lung_dicom import choose_structures, result_files
 from hilum.workflows.lung_segmenter import LungSegmenter
+
+if TYPE_CHECKING:
+    from hilum.formats.pacs.dicomweb import RemoteStudy
 
 FORMAT_VERSION = 1
 # These say where and on what a run works, not how; the study's and the weights' own hashes stand for them.
@@ -35,16 +40,20 @@ _KEYS_OUTSIDE_A_RESULT = (
     "workers",
     "scheduler",
     "device",
+    "store",
+    "dicom_structures",
 )
 
 
-class LungJob(CohortJob[Study]):
+class LungJob(CohortJob["Study | RemoteStudy"]):
     """Segments every study, and skips those that an earlier run finished with the same input, weights and options.
 
     Args:
         weights: The file that `segmenter` was loaded from.
         mask_only: Writes lungs.nii.gz and report.json alone.
         rtstruct: Also writes a DICOM RT Structure Set.
+        store: Stores the DICOM results in the DICOMweb archive that the studies come from.
+        dicom_structures: The label maps in the DICOM results; by default `all`, or `scored` if they are stored.
     """
 
     figures: ClassVar[dict[str, str]] = {
@@ -57,7 +66,7 @@ class LungJob(CohortJob[Study]):
 
     def __init__(
         self,
-        dataset: Sequence[Study],
+        dataset: Sequence["Study | RemoteStudy"],
         output_dir: str | Path,
         segmenter: LungSegmenter,
         weights: str | Path,
@@ -65,27 +74,40 @@ class LungJob(CohortJob[Study]):
         rtstruct: bool = False,
         workers: int = 1,
         scheduler: str | None = None,
+        store: bool = False,
+        dicom_structures: str | Sequence[str] | None = None,
     ) -> None:
         super().__init__(dataset, output_dir, workers, scheduler)
+        if store and (mask_only or any(isinstance(study, Study) for study in dataset)):
+            raise UsageError("store needs a DICOMweb URL as input, and more than mask_only writes")
+        self.store = store
+        self.dicom_structures = choose_structures(dicom_structures or ("scored" if store else "all"))
         self.segmenter = segmenter
         self.card = read_card(weights)
         self.mask_only = mask_only
         self.rtstruct = rtstruct
 
-    def identify(self, item: Study) -> dict[str, Any]:
+    def identify(self, item: "Study | RemoteStudy") -> dict[str, Any]:
         return {"case": item.case, "study_uid": item.study_uid, "series_uid": item.series_uid, "path": item.path}
 
     def doubt(self, row: Row) -> float:
         return 1 - number(row, "axis_agreement")
 
-    def process(self, item: Study) -> CaseResult:
+    def process(self, item: "Study | RemoteStudy") -> CaseResult:
+        result = self._write(item)
+        if self.store and not isinstance(item, Study):
+            item.store([self.output_dir / item.case / name for name in result_files(rtstruct=self.rtstruct)])
+        return result
+
+    def _write(self, item: "Study | RemoteStudy") -> CaseResult:
         folder = self.output_dir / item.case
         fingerprint = self._fingerprint(item)
         earlier = _earlier_facts(folder)
         if earlier.get("fingerprint") == fingerprint and all((folder / name).exists() for name in earlier["files"]):
             return _result(earlier, folder, skipped=True)
         with progress_bar("Segmenting", total=None) as bar:
-            study, scan, mask = self._segment(item)
+            with on_disk(item, folder) as local:
+                study, scan, mask = self._segment(local)
             facts = self._facts(study, scan, mask)
             bar.update(description="Writing")
             with atomic_folder(folder, replacing=earlier.get("files", ())) as draft:
@@ -93,7 +115,9 @@ class LungJob(CohortJob[Study]):
                 if not self.mask_only:
                     from hilum.workflows.lung_outputs import write_outputs  # Its libraries are slow to import.
 
-                    write_outputs(draft, facts, scan, mask, earlier=folder, rtstruct=self.rtstruct)
+                    write_outputs(
+                        draft, facts, scan, mask, earlier=folder, rtstruct=self.rtstruct, in_dicom=self.dicom_structures
+                    )
                 files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
                 facts |= {"files": [*files, "report.json"], "fingerprint": fingerprint}
                 write_json(draft / "report.json", facts)
@@ -124,10 +148,10 @@ class LungJob(CohortJob[Study]):
             scan = replace(scan, contrast=blood_is_enhanced(scan.volume, mask.labels))
         return study, scan, mask
 
-    def _fingerprint(self, study: Study) -> str:
+    def _fingerprint(self, study: "Study | RemoteStudy") -> str:
         options = self.recipe.fingerprint(ignoring=_KEYS_OUTSIDE_A_RESULT) if self.recipe else ""
         parts = (hilum.__version__, study.fingerprint, self.card.sha256, options, self.mask_only, self.rtstruct)
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+        return hashlib.sha256(repr((*parts, self.dicom_structures)).encode()).hexdigest()
 
     def _facts(self, study: Study, scan: CtScan, mask: LungMask) -> dict[str, Any]:
         geometry = scan.volume.geometry

@@ -1,5 +1,6 @@
 """Everything in a study's folder beyond its lung mask: DICOM objects, meshes and the page."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,19 @@ from hilum.reports.lung import write_lung_page
 
 
 def write_outputs(
-    folder: Path, facts: dict[str, Any], scan: CtScan, mask: LungMask, *, earlier: Path, rtstruct: bool
+    folder: Path,
+    facts: dict[str, Any],
+    scan: CtScan,
+    mask: LungMask,
+    *,
+    earlier: Path,
+    rtstruct: bool,
+    in_dicom: Container[str],
 ) -> None:
     """Fills `folder`. The DICOM objects say that they replace those in `earlier`, if it has any."""
     layers = {"lungs": mask.labels}
     if scan.source is not None:
-        maps = [(labels, load_labels(name)) for name, labels in layers.items()]
+        maps = [(labels, load_labels(name)) for name, labels in layers.items() if name in in_dicom]
         revision = Revision.after(earlier / "measurements.dcm")
         segmentation = write_segmentation(scan, maps, folder / "segmentation.dcm", revision=revision)
         write_measurements(scan, segmentation, _measurements(facts), folder / "measurements.dcm", notes=facts["notes"])

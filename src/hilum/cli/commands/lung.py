@@ -1,16 +1,16 @@
 """`hilum lung`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hilum.cli.options import Device, Output, Precision, Scheduler, Settings, Weights, Workers, run_bundle
+from hilum.cli.options import Device, Output, Precision, Scheduler, Settings, Structures, Weights, Workers, run_bundle
 
 
 def lung(
     source: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="A PACS export (folder or zip), or NIfTI, NRRD or MHA files.")
+        str,
+        typer.Argument(metavar="INPUT", help="A PACS export (folder or zip), NIfTI, NRRD, MHA, or a DICOMweb URL."),
     ],
     output: Output,
     mask_only: Annotated[
@@ -20,6 +20,8 @@ def lung(
         list[str] | None, typer.Option(help="The UID or number of the series to use; see `hilum inspect`. Repeatable.")
     ] = None,
     rtstruct: Annotated[bool | None, typer.Option("--rtstruct", help="Also write a DICOM RT Structure Set.")] = None,
+    store: Annotated[bool | None, typer.Option("--store", help="Store the results at the DICOMweb URL.")] = None,
+    dicom_structures: Structures = None,
     weights: Weights = None,
     device: Device = None,
     precision: Precision = None,
@@ -37,6 +39,8 @@ def lung(
         mask_only=mask_only,
         series=series or None,
         rtstruct=rtstruct,
+        store=store,
+        dicom_structures=dicom_structures,
         weights=weights,
         device=device,
         precision=precision,

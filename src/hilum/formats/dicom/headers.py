@@ -45,7 +45,7 @@ _KEYWORDS: dict[Any, str] = {tag_for_keyword(keyword): keyword for keyword in (*
 _SHARED_GROUPS, _FRAME_GROUPS, _PIXEL_DATA = 0x52009229, 0x52009230, 0x7FE00010
 _WANTED = [*_KEYWORDS, _SHARED_GROUPS, _FRAME_GROUPS]
 _ROWS, _AFTER_IMAGE_TAGS, _SEGMENTS = 0x00280010, 0x00290000, 0x00620002
-_CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
+CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 
 
 class Tags(NamedTuple):
@@ -159,7 +159,7 @@ def _parse(file: ExportFile, stream: BinaryIO, *, deflated: bool) -> list[Image]
     syntax = _text(meta.get(0x00020010)) or (uid.ImplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian)
     values = _raw_values(dataset)
     tags = _tags(syntax, *map(values.get, _SHARED))
-    if tags.sop_class_uid in _CT_CLASSES and not (offset or all(tags.shape)):
+    if tags.sop_class_uid in CT_CLASSES and not (offset or all(tags.shape)):
         raise InputError(file.name, "is truncated or corrupt")
     if not (tags.study_uid or tags.series_uid or offset):
         raise EOFError
@@ -269,7 +269,7 @@ def _convert_tags(syntax: str, *raw: Any) -> Tags:
         series_uid=_text(values["SeriesInstanceUID"]),
         frame_of_reference_uid=_text(values["FrameOfReferenceUID"]),
         sop_class_uid=sop_class,
-        modality="CT" if sop_class in _CT_CLASSES else redact(_text(values["Modality"]).upper(), ()),
+        modality="CT" if sop_class in CT_CLASSES else redact(_text(values["Modality"]).upper(), ()),
         number=None if number is None else int(number),
         description=printable("SeriesDescription"),
         image_type=tuple(map(str.strip, _text(values["FrameType"] or values["ImageType"]).upper().split("\\"))),

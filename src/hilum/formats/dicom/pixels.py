@@ -14,7 +14,7 @@ from hilum.core.errors import InputError
 from hilum.core.scan import AIR_HU
 from hilum.formats.dicom.headers import Image, Tags
 
-_NATIVE = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
+_NATIVE = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian)
 _COMPRESSED = "1.2.840.10008.1.2.4."
 _CODECS = {
     uid.RLELossless: "dicomrle",
@@ -23,13 +23,16 @@ _CODECS = {
     **{f"{_COMPRESSED}{number}": "jpeg2k" for number in (90, 91, 201, 202, 203)},
     **{f"{_COMPRESSED}{number}": "jpegxl" for number in (110, 111, 112)},
 }
+SYNTAXES = (*_NATIVE, uid.DeflatedExplicitVRLittleEndian, *_CODECS)
+"""The transfer syntaxes that can be read."""
+
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _HIGHEST_HU = np.iinfo(np.int16).max
 
 
 def check_decodable(image: Image) -> None:
     tags = image.tags
-    if tags.syntax not in (*_NATIVE, uid.DeflatedExplicitVRLittleEndian, *_CODECS):
+    if tags.syntax not in SYNTAXES:
         name = uid.UID(tags.syntax, config.IGNORE).name
         raise InputError(image.file_name, f"its transfer syntax is not supported: {name}")
     if tags.bits_allocated not in (8, 16, 32):

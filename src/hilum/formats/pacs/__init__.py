@@ -1,0 +1,1 @@
+"""Talking to archives: the spool, C-STORE in both directions, and DICOMweb."""
