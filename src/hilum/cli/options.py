@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hilum.cli.startup import import_monai_lean, owns_process
 from hilum.core.errors import UsageError
 
 Bundle = Annotated[str, typer.Argument(help="A bundle's folder, name or short command, such as lung.")]
@@ -44,14 +45,17 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
 
 def run_bundle(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> None:
     """Runs a bundle's config with the options that were given, and exits with its status."""
-    from hilum.workflows.launch import run_to_exit_status  # Imports torch, which --help must not wait for.
+    job = load_bundle_job(bundle, config, settings, **options)
+    from hilum.workflows.launch import run_to_exit_status
 
-    run_to_exit_status(load_bundle_job(bundle, config, settings, **options))
+    run_to_exit_status(job)
 
 
 def load_bundle_job(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> Any:
     """A bundle's job, with the options that were given."""
-    from hilum.workflows.launch import load_job
+    if config == "inference" and not settings and owns_process():
+        import_monai_lean()
+    from hilum.workflows.launch import load_job  # Imports torch, which --help must not wait for.
 
     given = {key: value for key, value in options.items() if value is not None}
     parsed = parse_settings(settings)
