@@ -56,7 +56,8 @@ class Orthanc:
 
     def upload(self, paths):
         """Returns Orthanc's ID of the study."""
-        return [self.call("POST", "/instances", data=path.read_bytes()).json() for path in paths][0]["ParentStudy"]
+        replies = [self.call("POST", "/instances", data=path.read_bytes()) for path in paths]
+        return replies[0].json()["ParentStudy"]
 
     def send(self, resource, port):
         self.call("PUT", "/modalities/hilum", json={"AET": "HILUM", "Host": "127.0.0.1", "Port": port})

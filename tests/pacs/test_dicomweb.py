@@ -63,8 +63,7 @@ def archive():
         server.server_close()
 
 
-def test_search_fetch_and_fingerprint_with_orthanc(orthanc, tiny_study, tmp_path, monkeypatch):
-    monkeypatch.setattr(dicomweb, "PAGE_SIZE", 2)
+def test_search_fetch_and_fingerprint_with_orthanc(orthanc, tiny_study, tmp_path):
     studies = [tiny_study(PatientID=f"P{number}") for number in range(3)]
     for paths in (studies[0][:9], *studies[1:], tiny_study(PatientID="P9", Modality="MR"), tiny_study(PatientID="Q")):
         orthanc.upload(paths)
@@ -137,7 +136,7 @@ def test_pages_that_the_archive_caps(archive):
     everything = [f"1.2.{number}" for number in range(7)]
 
     def answer(_, query):
-        page = everything[int(query["offset"]) :][:3]
+        page = everything[int(query.get("offset", 0)) :][:3]
         warning = {"Warning": '299 rs: "There are additional results that can be requested"'}
         return (200, warning, uids("0020000D", page)) if page else (204, {}, b"")
 
@@ -146,7 +145,7 @@ def test_pages_that_the_archive_caps(archive):
 
 def test_an_archive_that_caps_pages_and_ignores_the_offset_is_an_error(archive):
     warning = {"Warning": '299 rs: "There are 4 additional results that can be requested"'}
-    with pytest.raises(InputError, match="has more matches than it will list"):
+    with pytest.raises(InputError, match="has more matches than can be listed"):
         find_remote_studies(archive(lambda *_: (200, warning, uids("0020000D", ["1.2", "1.3"]))).url)
 
 
@@ -181,7 +180,7 @@ def test_a_download_that_breaks_off_is_repeated_and_never_used(archive, tiny_stu
     headers = [pydicom.dcmread(path) for path in paths]
 
     def answer(path, query):
-        if path.endswith(("/series", "/instances")) and query["offset"] != "0":
+        if path.endswith(("/series", "/instances")) and "offset" in query:
             return 204, {}, b""
         if path.endswith("/series"):
             return 200, {}, uids("0020000E", [headers[0].SeriesInstanceUID])

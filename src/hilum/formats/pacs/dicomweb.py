@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from http import HTTPStatus
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -28,14 +29,15 @@ from hilum.formats.dicom.reading import quiet_pydicom
 from hilum.formats.pacs.spool import uid_as_name
 from hilum.formats.studies import Study, case_name, digest, find_studies
 
-PAGE_SIZE = 1000
+Match = dict[str, Any]
+
 MAX_MATCHES = 1_000_000
 MAX_STUDY_BYTES = 32 * 2**30
 TRIES = 4
 BACKOFF_SECONDS = 1.0
 
 _STUDY_UID, _SERIES_UID, _INSTANCE_UID = "0020000D", "0020000E", "00080018"
-_MODALITY, _SERIES_NUMBER = "00080060", "00200011"
+_MODALITY, _MODALITIES, _SERIES_NUMBER = "00080060", "00080061", "00200011"
 _BUSY = (408, 429, 500, 502, 503, 504)
 
 
@@ -89,8 +91,8 @@ class RemoteStudy:
                 ):
                     raise InputError(self.service, f"did not take the {dataset.Modality}; run again to retry")
 
-    def _series(self, client: _Client) -> dict[str, dict[str, Any]]:
-        return _all_pages(client, partial(client.search_for_series, self.study_uid), _SERIES_UID)
+    def _series(self, client: _Client) -> dict[str, Match]:
+        return dict(_all_pages(client, partial(client.search_for_series, self.study_uid), _SERIES_UID))
 
     @cached_property
     def _names(self) -> dict[str, set[str]]:
@@ -109,7 +111,7 @@ class RemoteStudy:
         wanted = sorted({series_uid for name in names for series_uid in self._names.get(name, ())})
         with _connected(self.service) as client:
             search = partial(client.search_for_instances, self.study_uid)
-            return {uid: set(_all_pages(client, partial(search, uid), _INSTANCE_UID)) for uid in wanted}
+            return {uid: set(dict(_all_pages(client, partial(search, uid), _INSTANCE_UID))) for uid in wanted}
 
     def _fetch_series(self, client: _Client, series_uid: str, expected: set[str], into: Path, room: int) -> int:
         """Returns the bytes written. A reply that breaks off, or lacks images, is asked for again."""
@@ -142,7 +144,8 @@ def find_remote_studies(url: str, series: Sequence[str] = ()) -> list[RemoteStud
         raise UsageError("the query's limit must be a number")
     with _connected(service) as client:
         search = partial(client.search_for_studies, additional_params=filters)
-        found = _all_pages(client, search, _STUDY_UID, int(most) if most else None)
+        matches = (study_uid for study_uid, study in _all_pages(client, search, _STUDY_UID) if _has_ct(study))
+        found = list(islice(matches, int(most) if most else None))
     if not found:
         raise InputError(service, "no study with CT matches the query")
     return [RemoteStudy(service, study_uid, tuple(series)) for study_uid in found]
@@ -175,34 +178,37 @@ def _parse(url: str) -> tuple[str, dict[str, str]]:
         raise UsageError("the query repeats a key; separate several UIDs with commas")
     if study_uid:
         filters["StudyInstanceUID"] = study_uid
-    elif not {"ModalitiesInStudy", "00080061"} & filters.keys():
-        filters["ModalitiesInStudy"] = "CT"
     return f"{parts.scheme}://{parts.netloc}{base}", filters
 
 
-def _all_pages(
-    client: _Client, search: Callable[..., list[dict[str, Any]]], key: str, most: int | None = None
-) -> dict[str, Any]:
-    """Matches by UID. A short page is not the end, since an archive may cap pages below the limit asked for."""
-    found: dict[str, Any] = {}
+def _all_pages(client: _Client, search: Callable[..., list[Match]], key: str) -> Iterator[tuple[str, Match]]:
+    """Each match and its UID, once.
+
+    The archive sets the page size, since some page wrongly when asked to. A page without the standard's warning is
+    not taken for the last, since some leave it out.
+    """
+    seen: set[str] = set()
     offset = 0
-    while most is None or len(found) < most:
-        page = search(limit=PAGE_SIZE if most is None else min(PAGE_SIZE, most - len(found)), offset=offset)
-        new = {uid: match for match in page if (uid := _value(match, key)) not in found}
+    while page := search(offset=offset or None):
+        new = {uid: match for match in page if (uid := _value(match, key)) not in seen}
         if not all(re.fullmatch(r"[0-9][0-9A-Za-z.]*", uid) for uid in new):
             raise ValueError("a match has no UID")
-        if page and not new and client.has_more:
-            raise InputError(client.base_url, "has more matches than it will list: narrow the query")
+        if len(seen) > MAX_MATCHES or (client.has_more and not new):
+            raise InputError(client.base_url, "has more matches than can be listed: narrow the query")
         if not new:
-            break
-        found |= new
+            return
+        yield from new.items()
+        seen |= new.keys()
         offset += len(page)
-        if len(found) > MAX_MATCHES:
-            raise RefusedError(f"more than {MAX_MATCHES:,} match: narrow the query")
-    return dict(list(found.items())[:most])
 
 
-def _value(match: dict[str, Any], tag: str) -> str:
+def _has_ct(study: Match) -> bool:
+    """Judged here and not by the archive, since Orthanc loses studies when it pages a search by modality."""
+    modalities = study.get(_MODALITIES, {}).get("Value")
+    return not modalities or "CT" in re.split(r"\W", " ".join(map(str, modalities)))
+
+
+def _value(match: Match, tag: str) -> str:
     return str((match.get(tag, {}).get("Value") or [""])[0])
 
 
