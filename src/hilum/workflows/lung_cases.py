@@ -24,7 +24,7 @@ def find_cases(
         from hilum.formats.pacs.dicomweb import find_remote_studies  # Slow to import.
 
         return find_remote_studies(str(source), series_names(series))
-    return find_studies(source, series=series, exclude=output_dir, track=_with_progress)
+    return find_studies(source, series=series, exclude=output_dir, track=with_progress)
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def on_disk(study: Study | RemoteStudy, folder: Path) -> Iterator[Study]:
             yield study.fetch(scratch)
 
 
-def _with_progress(files: Sequence[ExportFile]) -> Iterator[ExportFile]:
+def with_progress(files: Sequence[ExportFile]) -> Iterator[ExportFile]:
     with progress_bar("Reading headers", len(files)) as bar:
         for file in files:
             yield file

@@ -1,13 +1,10 @@
 """`hilum inspect`."""
 
 import json
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-
-from hilum.workflows.console import progress_bar
 
 
 def inspect(
@@ -20,16 +17,10 @@ def inspect(
     from hilum.formats.dicom.privacy import redact
     from hilum.formats.studies import find_studies
     from hilum.reports.inspection import as_table, describe_studies
+    from hilum.workflows.lung_cases import with_progress
 
-    description = describe_studies(find_studies(export, series=series or None, track=_tracked), with_paths=paths)
+    description = describe_studies(find_studies(export, series=series or None, track=with_progress), with_paths=paths)
     if as_json:
         typer.echo(json.dumps(description, indent=2))
     else:
         typer.echo("\n".join(redact(line, ()) for line in as_table(description)))
-
-
-def _tracked(files: Sequence[Any]) -> Iterator[Any]:
-    with progress_bar("Reading headers", len(files)) as bar:
-        for file in files:
-            yield file
-            bar.advance()

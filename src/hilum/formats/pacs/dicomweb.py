@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from http import HTTPStatus
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -216,7 +215,7 @@ def _as_stored(client: _Client, study_uid: str, series_uid: str) -> Iterator[Any
     try:
         return client.iter_series(study_uid, series_uid, media_types=(("application/dicom", "*"),))
     except requests.HTTPError as error:
-        if error.response.status_code not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_ACCEPTABLE):
+        if _status(error) not in (400, 406):
             raise
         return client.iter_series(study_uid, series_uid)
 
@@ -224,7 +223,7 @@ def _as_stored(client: _Client, study_uid: str, series_uid: str) -> Iterator[Any
 class _Session(requests.Session):
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
         # The client encodes a query as a web form. Wildcards and commas need no escape, and some archives undo none.
-        request.url = request.url.replace("+", "%20").replace("%2A", "*").replace("%3F", "?").replace("%2C", ",")
+        request.url = str(request.url).replace("+", "%20").replace("%2A", "*").replace("%3F", "?").replace("%2C", ",")
         return super().prepare_request(request)
 
 
@@ -302,9 +301,12 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _status(error: requests.RequestException) -> int | None:
+    return error.response.status_code if isinstance(error, requests.HTTPError) and error.response is not None else None
+
+
 def _describe(error: requests.RequestException) -> str:
-    if isinstance(error, requests.HTTPError):
-        status = error.response.status_code
+    if status := _status(error):
         hint = "; set HILUM_DICOMWEB_TOKEN, or HILUM_DICOMWEB_USER and _PASSWORD" if status in (401, 403) else ""
         return f"answered HTTP {status}{hint}"
     if isinstance(error, requests.exceptions.SSLError):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from hilum.core.errors import InputError
 from hilum.core.specs import read_json
-from hilum.formats.atomic import UNFINISHED_PREFIX, atomic_file
+from hilum.formats.atomic import atomic_file
 
 FORMAT_VERSION = 1
 
@@ -73,10 +73,11 @@ class Spool:
         self._finished: dict[str, float] = {}  # to when the last image came
         for part in (self._images, self._records):
             part.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for draft in folder.glob(f"**/{UNFINISHED_PREFIX}*"):
-            draft.unlink()
-        for gone in self._images.glob(".*"):
-            shutil.rmtree(gone)
+        for leftover in (*self._records.glob(".*"), *self._images.glob("*/.*"), *self._images.glob(".*")):
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink()
         flush(folder)
         for study in sorted(self._images.iterdir()):
             self._sizes[study.name] = sum(file.stat().st_size for file in study.iterdir())
