@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hilum.formats.atomic import scratch_folder
-from hilum.formats.export import ExportFile
 from hilum.formats.studies import Study, find_studies, series_names
-from hilum.workflows.console import progress_bar
+from hilum.workflows.console import tracked
 
 if TYPE_CHECKING:
     from hilum.formats.pacs.dicomweb import RemoteStudy
@@ -24,7 +24,7 @@ def find_cases(
         from hilum.formats.pacs.dicomweb import find_remote_studies  # Slow to import.
 
         return find_remote_studies(str(source), series_names(series))
-    return find_studies(source, series=series, exclude=output_dir, track=with_progress)
+    return find_studies(source, series=series, exclude=output_dir, track=partial(tracked, "Reading headers"))
 
 
 @contextmanager
@@ -35,10 +35,3 @@ def on_disk(study: Study | RemoteStudy, folder: Path) -> Iterator[Study]:
     else:
         with scratch_folder(folder) as scratch:
             yield study.fetch(scratch)
-
-
-def with_progress(files: Sequence[ExportFile]) -> Iterator[ExportFile]:
-    with progress_bar("Reading headers", len(files)) as bar:
-        for file in files:
-            yield file
-            bar.advance()

@@ -1,10 +1,13 @@
 """`hilum inspect`."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from hilum.workflows.console import tracked
 
 
 def inspect(
@@ -17,9 +20,9 @@ def inspect(
     from hilum.formats.dicom.privacy import redact
     from hilum.formats.studies import find_studies
     from hilum.reports.inspection import as_table, describe_studies
-    from hilum.workflows.lung_cases import with_progress
 
-    description = describe_studies(find_studies(export, series=series or None, track=with_progress), with_paths=paths)
+    studies = find_studies(export, series=series or None, track=partial(tracked, "Reading headers"))
+    description = describe_studies(studies, with_paths=paths)
     if as_json:
         typer.echo(json.dumps(description, indent=2))
     else:
