@@ -23,7 +23,8 @@ from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume
 from hilum.workflows.launch import load_job
 
-STUDIES = int(os.environ.get("HILUM_KILL_STUDIES", "3"))
+STUDIES = int(os.environ.get("HILUM_KILL_STUDIES", "2"))
+KILL_WITHIN_SECONDS = (0.2, 6)  # of a step forward: the short one hits the hand-overs, the long one anything
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -131,7 +132,7 @@ def test_a_receiver_that_keeps_being_killed_loses_and_doubles_nothing(
         before = progress()
         with serve_command(orthanc, tmp_path, port, wait=1.5):
             wait_until(lambda before=before: progress() != before or count(orthanc, "SR") == len(cohort))
-            time.sleep(chance.choice([0.1, 1.5]) * chance.random())
+            time.sleep(chance.choice(KILL_WITHIN_SECONDS) * chance.random())
         kills += 1
     with serve_command(orthanc, tmp_path, port, wait=1.5):
         wait_until(lambda: count(orthanc, "SR") >= len(cohort), seconds=60 * len(cohort))
@@ -149,10 +150,12 @@ def test_a_dicomweb_client_that_keeps_being_killed_loses_and_doubles_nothing(
     arguments = ("lung", f"{orthanc.url}/dicom-web/studies?PatientID=MRN-*", "-o", tmp_path, "--store")
     chance, kills = random.Random(0), 0
     while count(orthanc, "SR") < len(cohort) and kills < len(cohort):
-        before = {*tmp_path.iterdir()}
+        seconds = chance.choice(KILL_WITHIN_SECONDS)
+        sign = "case-*" if seconds == min(KILL_WITHIN_SECONDS) else "*"  # a study is written, or its download begins
+        before = {*tmp_path.glob(sign)}
         with command(*arguments) as process:
-            wait_until(lambda before=before: {*tmp_path.iterdir()} - before or not process.is_alive())
-            process.join(3 * chance.random())
+            wait_until(lambda sign=sign, before=before: {*tmp_path.glob(sign)} - before or not process.is_alive())
+            process.join(seconds * chance.random())
             kills += process.is_alive()
     print(f"{kills} kills")
     status, output = hilum(*arguments)

@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydicom import dcmread, uid
 from pynetdicom import AE, _config, evt
@@ -84,9 +85,15 @@ def new_entity(ae_title: str) -> AE:
     return entity
 
 
-def send_at_once(event: evt.Event) -> None:
-    """Without this, each short reply waits 40 ms for the peer's delayed acknowledgement."""
-    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[union-attr]
+def _skip_delays(event: evt.Event) -> None:
+    """Otherwise TCP holds back each short message, or its acknowledgement, and every image costs 40 ms more."""
+    connection: Any = event.assoc.dul.socket.socket  # type: ignore[union-attr]
+    for option in ("TCP_NODELAY", "TCP_QUICKACK"):  # the second is Linux's, and lapses with each reply
+        if connection and hasattr(socket, option):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), 1)
+
+
+WITHOUT_DELAYS: list[Any] = [(evt.EVT_CONN_OPEN, _skip_delays), (evt.EVT_DATA_SENT, _skip_delays)]
 
 
 def send_files(paths: Sequence[Path], peer: Peer, ae_title: str, tls: Tls | None = None) -> None:
@@ -106,7 +113,7 @@ def send_files(paths: Sequence[Path], peer: Peer, ae_title: str, tls: Tls | None
             peer.port,
             ae_title=peer.ae_title,
             tls_args=(tls.context(server=False), peer.host) if tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, send_at_once)],
+            evt_handlers=WITHOUT_DELAYS,
         )
     except OSError as error:
         raise InputError(str(peer), f"cannot be reached ({error.strerror})") from None

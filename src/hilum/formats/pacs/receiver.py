@@ -18,7 +18,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 from hilum.core.errors import InputError, UsageError
 from hilum.formats.dicom.headers import CT_CLASSES
 from hilum.formats.dicom.pixels import SYNTAXES
-from hilum.formats.pacs.network import TIMEOUT_SECONDS, Tls, check_ae_title, new_entity, send_at_once
+from hilum.formats.pacs.network import TIMEOUT_SECONDS, WITHOUT_DELAYS, Tls, check_ae_title, new_entity
 from hilum.formats.pacs.spool import Spool, uid_as_name
 
 MAX_ASSOCIATIONS = 10
@@ -64,7 +64,7 @@ class Receiver:
     def start(self, host: str, port: int, tls: Tls | None = None) -> int:
         """Starts listening, and returns the port, which the system picks if `port` is 0."""
         handlers: list[Any] = [
-            (evt.EVT_CONN_OPEN, send_at_once),
+            *WITHOUT_DELAYS,
             (evt.EVT_DATA_RECV, self._count),
             (evt.EVT_C_STORE, self._store),
             (evt.EVT_REJECTED, self._rejected),
