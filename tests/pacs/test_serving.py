@@ -219,14 +219,21 @@ def test_an_oversized_object_ends_its_connection_only(serve, storescu, tiny_stud
         assert storescu(port, tiny_study()) == 0
 
 
-def test_a_study_that_keeps_stopping_the_service_is_failed_alone(serve, job, storescu, tiny_study, settle):
+def test_a_study_that_keeps_stopping_the_service_goes_last_and_fails_alone(
+    serve, job, storescu, tiny_study, settle, wait_until, tmp_path
+):
     with serve() as (service, port):
-        storescu(port, tiny_study())
+        storescu(port, paths := tiny_study())
         (study,) = service.spool.unfinished()
         service.spool.save(study, replace(service.spool.record(study), starts=serving.MAX_STARTS))
         storescu(port, tiny_study())
+        wait_until(lambda: all(map(service.receiver.quiet_seconds, service.spool.unfinished())))
         settle(service)
-    assert job.seen == ["the service stopped 5 times on it; it may need more memory", 10]
+        assert job.seen == [10, "the service stopped 10 times on it; it may need more memory"]
+        (tmp_path / "spool" / "records" / f"{study}.json").unlink()
+        storescu(port, paths)
+        settle(service)
+    assert job.seen[2:] == [10]
 
 
 def test_two_services_cannot_share_a_spool(serve):

@@ -22,7 +22,7 @@ from hilum.formats.studies import Study, case_name, digest, find_studies
 from hilum.workflows.console import describe_error, say
 from hilum.workflows.lung_dicom import result_files
 
-MAX_STARTS = 5
+MAX_STARTS = 10
 RETRY_SECONDS = (1.0, 300.0)
 """The first and the longest pause before what failed is tried again."""
 
@@ -111,7 +111,8 @@ class Service:
         ]
         if not due:
             return False
-        study = max(due, key=self.receiver.quiet_seconds)
+        # One that the service died on goes last, so that it neither holds up the rest nor takes the blame for each kill.
+        study = min(due, key=lambda study: (self.spool.record(study).starts, -self.receiver.quiet_seconds(study)))
         try:
             self._advance(study)
             self._retries.pop(study, None)

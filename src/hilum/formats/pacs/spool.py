@@ -99,12 +99,12 @@ class Spool:
         """
         path = self.folder(study) / f"{uid_as_name(instance_uid)}.dcm"
         with self._lock:
+            self._finished.pop(study, None)
             earlier = path.read_bytes() if path.exists() else b""
             if earlier == content:  # sent again, as after a lost reply: not news
                 flush(path.parent)
                 return
-            self._make_room(len(content) - len(earlier), keep=study)
-            self._finished.pop(study, None)
+            self._make_room(len(content) - len(earlier))
             if study not in self._sizes:
                 path.parent.mkdir(exist_ok=True)
                 flush(self._images)
@@ -143,9 +143,9 @@ class Spool:
             for study in [study for study, came in self._finished.items() if came < before]:
                 self._drop(study)
 
-    def _make_room(self, needed: int, keep: str) -> None:
+    def _make_room(self, needed: int) -> None:
         while sum(self._sizes.values()) + needed > self.limit_bytes:
-            oldest = min(self._finished.keys() - {keep}, key=self._finished.__getitem__, default=None)
+            oldest = min(self._finished, key=self._finished.__getitem__, default=None)
             if oldest is None or needed > self.limit_bytes:
                 raise OSError(errno.ENOSPC, "the spool is full")
             self._drop(oldest)
