@@ -111,7 +111,7 @@ class Service:
         ]
         if not due:
             return False
-        # One that the service died on goes last, so that it neither holds up the rest nor takes the blame for each kill.
+        # One that the service died on goes last: it must neither hold up the rest nor be blamed for every kill.
         study = min(due, key=lambda study: (self.spool.record(study).starts, -self.receiver.quiet_seconds(study)))
         try:
             self._advance(study)
