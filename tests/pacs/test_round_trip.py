@@ -25,6 +25,7 @@ from hilum.workflows.launch import load_job
 
 STUDIES = int(os.environ.get("HILUM_KILL_STUDIES", "2"))
 KILL_WITHIN_SECONDS = (0.2, 6)  # of a step forward: the short one hits the hand-overs, the long one anything
+LUNGS_ALONE = ("--set", "analysis=null")
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -92,15 +93,15 @@ def count(orthanc, modality):
     return len(orthanc.call("POST", "/tools/find", json={"Level": "Series", "Query": {"Modality": modality}}).json())
 
 
-def serve_command(orthanc, output, port, wait):
+def serve_command(orthanc, output, port, *options):
     callers = ["--allow", "ORTHANC", "--allow", "SCANNER"]
-    return command("serve", "-o", output, "--port", port, *callers, "--send-to", orthanc.peer, "--wait", wait)
+    return command("serve", "-o", output, "--port", port, *callers, "--send-to", orthanc.peer, *options)
 
 
 def test_orthanc_sends_a_study_and_gets_its_results(orthanc, cohort, storescu, free_port, wait_until, tmp_path):
     uid, port = next(iter(cohort)), free_port()
     study = orthanc.upload(cohort[uid][0])
-    with serve_command(orthanc, tmp_path, port, wait=0.2) as process:
+    with serve_command(orthanc, tmp_path, port, "--wait", 0.2) as process:
         wait_until(lambda: storescu(port, cohort[uid][0][:1]) == 0)
         orthanc.send(study, port)
         wait_until(lambda: count(orthanc, "SR"))
@@ -108,6 +109,7 @@ def test_orthanc_sends_a_study_and_gets_its_results(orthanc, cohort, storescu, f
         process.join(60)
         assert process.exitcode == 0
     check_results(orthanc, {uid: cohort[uid]}, tmp_path)
+    assert len(list(tmp_path.glob("case-*/*.nii.gz"))) > 1, "more was found than was sent"
 
 
 def test_a_receiver_that_keeps_being_killed_loses_and_doubles_nothing(
@@ -130,11 +132,11 @@ def test_a_receiver_that_keeps_being_killed_loses_and_doubles_nothing(
     # The wait is longer than the sender takes to try again, as it has to be in use.
     while count(orthanc, "SR") < len(cohort) and kills < 2 * len(cohort):
         before = progress()
-        with serve_command(orthanc, tmp_path, port, wait=1.5):
+        with serve_command(orthanc, tmp_path, port, "--wait", 1.5, *LUNGS_ALONE):
             wait_until(lambda before=before: progress() != before or count(orthanc, "SR") == len(cohort))
             time.sleep(chance.choice(KILL_WITHIN_SECONDS) * chance.random())
         kills += 1
-    with serve_command(orthanc, tmp_path, port, wait=1.5):
+    with serve_command(orthanc, tmp_path, port, "--wait", 1.5, *LUNGS_ALONE):
         wait_until(lambda: count(orthanc, "SR") >= len(cohort), seconds=60 * len(cohort))
     sender.join(1)
     print(f"{kills} kills")
@@ -147,7 +149,7 @@ def test_a_dicomweb_client_that_keeps_being_killed_loses_and_doubles_nothing(
 ):
     for paths, _ in cohort.values():
         orthanc.upload(paths)
-    arguments = ("lung", f"{orthanc.url}/dicom-web/studies?PatientID=MRN-*", "-o", tmp_path, "--store")
+    arguments = ("lung", f"{orthanc.url}/dicom-web/studies?PatientID=MRN-*", "-o", tmp_path, "--store", *LUNGS_ALONE)
     chance, kills = random.Random(0), 0
     while count(orthanc, "SR") < len(cohort) and kills < len(cohort):
         seconds = chance.choice(KILL_WITHIN_SECONDS)

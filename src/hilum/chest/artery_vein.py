@@ -1,0 +1,125 @@
+"""Tells arteries from veins.
+
+Three things are weighed at once: each bronchus has an artery beside it; a vessel keeps its kind along its length;
+and two vessels that pass close to each other are mostly of opposite kinds, since neither tree crosses itself.
+"""
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse.linalg import spsolve
+from scipy.spatial import KDTree
+
+from hilum.chest.forest import Forest
+from hilum.chest.grid import values_at
+from hilum.chest.skeleton import Skeleton, spokes, unit
+from hilum.chest.vessel_tree import VesselTree
+from hilum.core.volume import Volume
+
+P = dict(C=30, fork=0.4, k=4, und=1.0, loc=0.5, bes=1, R=6, lam=1.0, it=8, T=10, stiff=2, mu=0.002, big=0.75, sm=4)
+DEBUG = {}
+
+
+def arterial_odds(vessels: VesselTree, bronchi: Skeleton, walls: Volume) -> np.ndarray:
+    """For each node, log odds: positive for an artery, negative for a vein, near zero where nothing tells."""
+    tree, calibres = vessels
+    nodes = KDTree(tree.points)
+    directions = tree.directions(3)
+    escorting = _escorting(vessels, nodes, directions, bronchi)
+    shadowed = _shadowed(vessels, directions, walls)
+    # Both clues are stronger in some regions than in others, so each counts only against its surroundings.
+    expected = np.clip((calibres - 0.25) / 0.3, 0, 1) * np.clip((1 - calibres) / (1 - P["big"]), 0.1, 1)
+    weights = np.clip((calibres - 0.15) / 0.3, 0, 1)
+    escorting, shadowed = _centred(escorting, expected, tree.points), _centred(shadowed * weights, weights, tree.points)
+    evidence = P["bes"] * escorting + P["loc"] * shadowed
+    bonds, rivals = _bonds(vessels), _rivals(vessels, nodes)
+
+    leaning = _relaxed(tree.forest, evidence, bonds, rivals)
+    for _ in range(P["it"]):
+        odds = _beliefs(tree.forest, evidence - P["lam"] * (rivals @ leaning), bonds)
+        leaning = 0.7 * leaning + 0.3 * np.tanh(odds / P["T"])
+    DEBUG.update(locals())
+    return odds
+
+
+def _escorting(vessels: VesselTree, nodes: KDTree, directions: np.ndarray, bronchi: Skeleton) -> np.ndarray:
+    """Each stretch of bronchus casts one vote, shared among the vessels that run close and parallel to it."""
+    tree, calibres = vessels
+    small = bronchi.radii < P["sm"]
+    distances, near = nodes.query(bronchi.points[small], k=list(range(1, min(40, nodes.n) + 1)))
+    gaps = distances - bronchi.radii[small, None] - tree.radii[near]
+    parallel = np.abs(np.einsum("ni,nki->nk", bronchi.directions()[small], directions[near]))
+    fit = np.exp(-np.maximum(gaps - 1, 0) / 1.5) * np.clip((parallel - 0.7) / 0.25, 0, 1)
+    fit = (fit * np.minimum(calibres[near] / 0.4, 1) ** 2) ** 2
+    votes = 2 * fit / (fit.sum(axis=1, keepdims=True) + 0.1)
+    return np.bincount(near.ravel(), votes.ravel(), nodes.n)
+
+
+def _shadowed(vessels: VesselTree, directions: np.ndarray, walls: Volume) -> np.ndarray:
+    """How clearly a walled lumen runs alongside, ranked from -1 to 1 among vessels of the same calibre."""
+    tree, calibres = vessels
+    around = spokes(directions)
+    clearest = np.zeros(len(calibres))
+    for gap_mm in (1.0, 2.0):
+        ring = tree.points + (tree.radii[:, None] + gap_mm) * around
+        along = [np.minimum(values_at(walls, ring + step_mm * directions), 300) for step_mm in (-3, -1, 1, 3)]
+        clearest = np.maximum(clearest, np.mean(along, axis=0).max(axis=0))
+    ranks = np.zeros(len(calibres))
+    classes = (calibres * 12).astype(int)
+    for members in (classes == value for value in np.unique(classes)):
+        ordered = np.sort(clearest[members])
+        below, up_to = (np.searchsorted(ordered, clearest[members], side) for side in ("left", "right"))
+        ranks[members] = (below + up_to) / len(ordered) - 1
+    return ranks
+
+
+def _centred(values: np.ndarray, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """`values` less what their `weights` would lead one to expect from the surrounding centimetre or two."""
+    cells = tuple(((points - points.min(axis=0)) // 5).astype(int).T)
+
+    def nearby(amounts: np.ndarray) -> np.ndarray:
+        sums = np.zeros(np.max(cells, axis=1) + 1, np.float32)
+        np.add.at(sums, cells, amounts)
+        return ndimage.gaussian_filter(sums, 2.0, truncate=3)[cells]
+
+    return values - weights * nearby(values) / (nearby(weights) + 1e-6)
+
+
+def _bonds(vessels: VesselTree) -> np.ndarray:
+    """What it costs a node to differ from its parent: little at a neck, a bend or a fork, where vessels may merely touch."""
+    tree, calibres = vessels
+    necks = calibres / tree.forest.gather(calibres, np.maximum)
+    behind, ahead = tree.chords(5)
+    straight = np.clip(((unit(behind) * unit(ahead)).sum(axis=1) + 0.1) / 0.9, 0.05, 1)
+    straight[~ahead.any(axis=1) | ~behind.any(axis=1)] = 1
+    forks = np.bincount(tree.forest.upstream, tree.reach > 15, len(calibres))[tree.forest.upstream] > 1
+    return P["C"] * necks ** P["k"] * np.minimum(calibres / 0.5, 1) * straight * np.where(forks, P["fork"], 1)
+
+
+def _rivals(vessels: VesselTree, nodes: KDTree) -> sparse.csr_array:
+    """Symmetric weights between nodes that are close in space but not along the tree."""
+    pairs = nodes.query_pairs(P["R"], output_type="ndarray")
+    pairs = pairs[vessels.calibres[pairs].min(axis=1) < 0.6]
+    pairs = pairs[~vessels.skeleton.forest.are_close(*pairs.T, steps=40)]
+    crowding = np.bincount(pairs.ravel(), minlength=nodes.n)[pairs].prod(axis=1)
+    one_way = sparse.csr_array((1 / np.sqrt(crowding), tuple(pairs.T)), shape=(nodes.n, nodes.n))
+    return one_way + one_way.T
+
+
+def _relaxed(tree: Forest, evidence: np.ndarray, bonds: np.ndarray, rivals: sparse.csr_array) -> np.ndarray:
+    """A first answer, from -1 to 1, by least squares; unlike a search, it cannot get stuck."""
+    joined = sparse.csr_array((P["stiff"] * bonds, (np.arange(len(tree)), tree.upstream)), shape=rivals.shape)
+    joined = joined + joined.T
+    system = sparse.diags_array(joined.sum(axis=1) + rivals.sum(axis=1) + P["mu"]) - joined + rivals
+    solution = spsolve(system.tocsc(), evidence, permc_spec="MMD_AT_PLUS_A")
+    return np.tanh(solution / (np.median(np.abs(solution)) + 1e-9))
+
+
+def _beliefs(tree: Forest, evidence: np.ndarray, bonds: np.ndarray) -> np.ndarray:
+    """Max-product belief propagation, which is exact on a tree."""
+    beliefs = evidence.copy()
+    for level in reversed(tree.levels):
+        np.add.at(beliefs, tree.parents[level], beliefs[level].clip(-bonds[level], bonds[level]))
+    for level in tree.levels:
+        limits = -bonds[level], bonds[level]
+        beliefs[level] += (beliefs[tree.parents[level]] - beliefs[level].clip(*limits)).clip(*limits)
+    return beliefs
