@@ -102,7 +102,7 @@ def test_orthanc_sends_a_study_and_gets_its_results(orthanc, cohort, storescu, f
     uid, port = next(iter(cohort)), free_port()
     study = orthanc.upload(cohort[uid][0])
     with serve_command(orthanc, tmp_path, port, "--wait", 0.2) as process:
-        wait_until(lambda: storescu(port, cohort[uid][0][:1]) == 0)
+        wait_until(lambda: not process.is_alive() or storescu(port, cohort[uid][0][:1]) == 0)
         orthanc.send(study, port)
         wait_until(lambda: count(orthanc, "SR"))
         process.terminate()
@@ -129,15 +129,19 @@ def test_a_receiver_that_keeps_being_killed_loses_and_doubles_nothing(
     def progress():
         return count(orthanc, "SEG"), len(list(tmp_path.glob(".spool/images/*"))), len(list(tmp_path.glob("case-*")))
 
+    def is_done():
+        return count(orthanc, "SR") >= len(cohort)
+
     # The wait is longer than the sender takes to try again, as it has to be in use.
-    while count(orthanc, "SR") < len(cohort) and kills < 2 * len(cohort):
+    while not is_done() and kills < 2 * len(cohort):
         before = progress()
-        with serve_command(orthanc, tmp_path, port, "--wait", 1.5, *LUNGS_ALONE):
-            wait_until(lambda before=before: progress() != before or count(orthanc, "SR") == len(cohort))
+        with serve_command(orthanc, tmp_path, port, "--wait", 1.5, *LUNGS_ALONE) as process:
+            wait_until(lambda before=before: progress() != before or is_done() or not process.is_alive())
+            assert process.is_alive()
             time.sleep(chance.choice(KILL_WITHIN_SECONDS) * chance.random())
         kills += 1
     with serve_command(orthanc, tmp_path, port, "--wait", 1.5, *LUNGS_ALONE):
-        wait_until(lambda: count(orthanc, "SR") >= len(cohort), seconds=60 * len(cohort))
+        wait_until(is_done, seconds=60 * len(cohort))
     sender.join(1)
     print(f"{kills} kills")
     assert kills > 1

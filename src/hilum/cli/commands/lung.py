@@ -1,5 +1,6 @@
 """`hilum lung`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
