@@ -68,7 +68,7 @@ def case_result(facts: dict[str, Any], folder: Path, *, skipped: bool = False) -
         "mean_hu": lungs["both"]["mean_hu"],
         "below_950_percent": lungs["both"]["band_percent"]["below -950 HU"],
         "below_950_comparable": words[facts["emphysema_index"]["comparable"]],
-        "axis_agreement": min(facts["agreement"].values()),
+        "axis_agreement": min(facts["agreement"].values(), default=None),
         "kernel": scan["kernel"],
         "slice_step_mm": scan["slice_step_mm"],
         "contrast": words[scan["contrast"]],

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from pydicom import uid
 from pynetdicom import ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, evt
@@ -72,9 +72,10 @@ class Receiver:
         ]
         context = tls.context(server=True) if tls else None
         try:
-            self._server: Any = self._entity.make_server((host, port), evt_handlers=handlers, server_class=_Server)
+            server = self._entity.make_server((host, port), evt_handlers=handlers, server_class=_Server)
         except OSError as error:
             raise InputError(f"{host}:{port}", f"cannot listen there ({error.strerror})") from None
+        self._server = cast(_Server, server)
         self._server.tls, self._server.log = context, self._log
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
         return int(self._server.server_address[1])
