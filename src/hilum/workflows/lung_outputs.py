@@ -1,6 +1,6 @@
 """Everything in a study's folder beyond its lung mask: label maps, DICOM objects, meshes and the page."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -32,8 +32,9 @@ def write_outputs(
     *,
     earlier: Path,
     rtstruct: bool,
+    in_dicom: Container[str],
 ) -> None:
-    """Fills `folder`. The DICOM objects say that they replace those in `earlier`, if it has any."""
+    """Fills `folder`. The DICOM objects hold the maps `in_dicom`, and say that they replace any in `earlier`."""
     found = anatomy.maps if anatomy else {}
     layers = {"lungs": mask.labels} | {name: one.source for name, one in found.items() if one.source}
     shapes = {"lungs": mask.labels} | {name: one.working for name, one in found.items() if one.working}
@@ -45,7 +46,8 @@ def write_outputs(
             background.submit(write_nifti, layers[name], folder / f"{name}.nii.gz") for name in found if name in layers
         ]
         if scan.source is not None:
-            tasks.append(background.submit(_write_dicom, folder, facts, scan, layers, earlier, rtstruct))
+            chosen = {name: labels for name, labels in layers.items() if name in in_dicom}
+            tasks.append(background.submit(_write_dicom, folder, facts, scan, chosen, earlier, rtstruct))
         slices = background.submit(pack_slices, scan.volume, shapes)
         surfaces = {name: extract_surfaces(layers[name], load_labels(name), shapes[name]) for name in layers}
         tasks.append(background.submit(write_meshes, folder, surfaces, _SCENE_OPACITIES if len(layers) > 1 else {}))
