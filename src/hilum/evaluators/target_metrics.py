@@ -44,20 +44,20 @@ class Matches:
         np.add.at(shared, (region, truth.instances[found]), classes == truth.mask[found])
         iou = shared[:, 1:] / np.maximum(areas[:, None] + target_areas - shared[:, 1:], 1)
         numbers = np.concatenate([[0], np.cumsum(is_scored) * is_scored])
-        return cls(numbers[regions], (iou > MATCH_IOU).any(1)[is_scored], np.count_nonzero(target_areas))
+        return cls(numbers[regions], (iou > MATCH_IOU).any(1)[is_scored], int(np.count_nonzero(target_areas)))
 
     def counts(self) -> dict[str, int]:
         """True and false positives and false negatives; a frame with nothing to find or found is a true negative."""
         right = int(self.hits.sum())
         is_quiet = not self.targets and not len(self.hits)
-        return {"tp": right, "fp": len(self.hits) - right, "fn": int(self.targets) - right, "tn": int(is_quiet)}
+        return {"tp": right, "fp": len(self.hits) - right, "fn": self.targets - right, "tn": int(is_quiet)}
 
 
 def dice_and_jaccard(mask: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     """Over all target pixels of one frame; a pixel of the wrong class is no overlap."""
     labelled = (truth != BACKGROUND) & (truth != IGNORE)
-    both = np.count_nonzero(labelled & (mask == truth))
-    total = np.count_nonzero(labelled) + np.count_nonzero((mask != BACKGROUND) & (truth != IGNORE))
+    both = int(np.count_nonzero(labelled & (mask == truth)))
+    total = int(np.count_nonzero(labelled) + np.count_nonzero((mask != BACKGROUND) & (truth != IGNORE)))
     return _share(2 * both, total), _share(both, total - both)
 
 

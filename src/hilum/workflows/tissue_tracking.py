@@ -8,6 +8,7 @@ from hilum.guidance.target_log import TargetLog, target_name
 from hilum.guidance.targets import TargetFinder
 from hilum.guidance.tracker import Tracker
 from hilum.inferers.streaming import ClipModel
+from hilum.reports.page import format_number
 from hilum.reports.video import TaskReport
 from hilum.workflows.video_task import VideoTask
 
@@ -57,7 +58,7 @@ class TissueTracking(VideoTask):
 
     def report(self) -> TaskReport:
         targets, count = self._log.rows(), self._tracker.count
-        empty_share = self._empty_frames / max(self._frames, 1)
+        empty_share = format_number(100 * self._empty_frames / max(self._frames, 1), 0, " %")
         facts = {
             "target_count": count,
             "targets": targets,
@@ -68,7 +69,7 @@ class TissueTracking(VideoTask):
         unlisted = f"Of {count} targets, only the {len(targets)} seen in most frames are listed; frames.jsonl has all."
         return TaskReport(
             facts=facts,
-            figures={"Targets": str(count), "Frames without one": f"{empty_share:.0%}", "Scene cuts": str(self._cuts)},
+            figures={"Targets": str(count), "Frames without one": empty_share, "Scene cuts": str(self._cuts)},
             notices=[unlisted] if count > len(targets) else [],
             timelines={"Each target": self._log.timeline} if targets else {},
             template="tracking.html",
