@@ -1,6 +1,6 @@
 """Trains the tissue tracking network with and without each module, under one budget, and scores every variant.
 
-    python benchmarks/tissue_ablation.py OUT [--steps 800] [--variants NAME ...]    # minutes on a GPU, hours on a CPU
+    python benchmarks/tissue_ablation.py OUT [--steps 551] [--variants NAME ...]    # minutes on a GPU, hours on a CPU
     python benchmarks/tissue_ablation.py OUT --weights monai_bundles/tissue_tracking/models/model.pt    # only scores
 
 Scores come from the real frames of held-out sequences, and from clips simulated from those frames: each still gives one
@@ -72,8 +72,8 @@ def sight(probabilities: np.ndarray, label: np.ndarray, is_blinded: bool, finder
     return Sighting(bool(label.any()), is_blinded, scores.max(initial=0), scores[matches.hits].max(initial=0))
 
 
-def frame_loss(sightings: list[Sighting]) -> dict[str, float]:
-    """Frames without a match at IoU 0.5, at the lowest thresholds that keep to each rate of false alarms."""
+def frame_loss(sightings: list[Sighting], min_score: float) -> dict[str, float]:
+    """Frames without a match at IoU 0.5, at the lowest thresholds that keep to each rate, and at `min_score`."""
     has_target, is_blinded, best, best_matching = map(np.array, zip(*sightings, strict=True))
     figures = {}
     for rate in FALSE_ALARM_RATES:
@@ -82,6 +82,8 @@ def frame_loss(sightings: list[Sighting]) -> dict[str, float]:
         if rate == FALSE_ALARM_RATES[0]:
             figures["of clear frames"] = is_lost[has_target & ~is_blinded].mean()
             figures["of blinded frames"] = is_lost[has_target & is_blinded].mean()
+    figures["lost at min_score"] = (best_matching[has_target] < min_score).mean()
+    figures["false alarms at min_score"] = (best[~has_target] >= min_score).mean()
     return figures
 
 
@@ -97,8 +99,9 @@ def score(weights: Path, folder: Path, split: str, causal: bool = False) -> dict
             logits = model.inferer(clips.transpose(1, 2), model.network).transpose(1, 2).flatten(0, 1)
         frames = zip(logits.softmax(1).cpu().numpy(), labels.cpu().numpy(), blinded.tolist(), strict=True)
         sightings += [sight(*frame, finder) for frame in frames]
-    (folder / "sightings.json").write_text(json.dumps(sightings))
-    return {name: real[name] for name in ("precision", "recall", "Dice")} | frame_loss(sightings)
+    return {name: real[name] for name in ("precision", "recall", "Dice")} | frame_loss(
+        sightings, evaluation.task.finder.min_score
+    )
 
 
 def train(variant: str, folder: Path, steps: int, encoder_dir: Path | None) -> Path:
@@ -114,7 +117,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("output", type=Path)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=551)
     parser.add_argument("--weights", type=Path, help="score these in place of training")
     parser.add_argument("--causal", action="store_true")
     parser.add_argument("--split", default="test", help="what to score on")

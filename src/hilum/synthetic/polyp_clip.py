@@ -56,7 +56,7 @@ def _render_wall(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, np
     dome = np.sqrt((1 - radius**2).clip(0))
     pits = cv2.resize(rng.standard_normal((110, 147), np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
     shadow = 1 - 0.45 * np.exp(-np.square((np.hypot(x / 1.15, y - 0.12) - 1) / 0.16))
-    wall = (0.5 * tissue_texture(shape, rng) + (95, 60, 45)) * shadow[..., None]
+    wall = (0.3 * tissue_texture(shape, rng) + (135, 82, 63)) * shadow[..., None]
     glint = np.exp(-np.square(np.hypot(x + 0.15, y + 0.25) / 0.14)) * (1.2 + 0.6 * pits)
     polyp = (
         np.multiply.outer(0.68 + 0.36 * dome - 0.08 * y + 0.025 * pits, (222, 128, 100)) + 255 * glint[..., None] ** 2
