@@ -53,10 +53,10 @@ def force_patterns(finder: BoxFinder, charts: int = 200) -> None:
 
 
 def tip_row(finder: BoxFinder, name: str, frames: list[Frame], ends: list[np.ndarray]) -> tuple:
-    """`ends` are each frame's true tail and tip; the tail-to-tip direction serves as the plan's."""
+    """`ends` are each frame's true tail and tip; the surest shaft is taken, in the direction of those ends."""
     errors = []
     for (frame, finds), (tail, tip) in zip(finder.in_frames(frames), ends, strict=True):
-        seen = None if finds.shaft is None else LeadingEnd().orient(finds.shaft, frame.shape, tip - tail)
+        seen = LeadingEnd().orient(finds.shafts[0], frame.shape, tip - tail) if finds.shafts else None
         if seen is not None:
             errors.append(np.linalg.norm(seen[1] - tip))
     spread = np.percentile(errors, [50, 90]).tolist() if errors else ["-", "-"]
@@ -84,7 +84,7 @@ def needle_tips(finder: BoxFinder) -> None:
             for frame, each in zip(frames, labelled, strict=True)
         ]
         rows.append(tip_row(finder, f"real, {video}", frames, ends))
-    false_tips = sum(finds.shaft is not None for _, finds in finder.in_frames(stills))
+    false_tips = sum(bool(finds.shafts) for _, finds in finder.in_frames(stills))
     rows.append(("none: the test stills as they are", f"{false_tips} of {len(stills)}", "-", "-"))
     print_table(["Needle", "Frames with a tip", "Median error, px", "90th percentile, px"], rows)
 

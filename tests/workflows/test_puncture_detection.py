@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from hilum.core.errors import InputError, UsageError
+from hilum.core.frame import Frame
 from hilum.core.specs import load_labels, validate
+from hilum.inferers.box_finder import Finds
 from hilum.runtime.weights import read_card
 from hilum.synthetic.needle_force import Specimen
 from hilum.synthetic.puncture_clip import ENTRY, LENGTH_MM, SPEED_MM_S, TARGET, needle_clip, write_demo_insertion
@@ -36,7 +38,9 @@ def test_the_demo_needle_is_followed_to_its_target(hilum, demo, tmp_path):
         "continue",
         "target reached",
     ]
-    assert [pattern["simulated"] for pattern in report["puncture"]["force"]["patterns"]] == [True]
+    patterns = report["puncture"]["force"]["patterns"]
+    assert all(pattern["simulated"] for pattern in patterns)
+    assert patterns[-1]["label"] == "tumour pattern"
     assert {found["label"] for found in records[80]["objects"]} == {"needle", "vessel"}
     assert records[-1]["state"]["tissue"] == "tumour"
     seen = [record for record in records if record["state"]["tip"]]
@@ -105,6 +109,17 @@ def test_a_session_stops_before_a_vessel_and_when_the_picture_freezes(tmp_path):
     assert session.add_image(3, images[-1]).image == "lost"
     with pytest.raises(UsageError, match="uint8"):
         session.add_image(4, images[0] / 255)
+
+
+def test_of_two_lines_only_one_that_alone_follows_the_plan_is_the_needle(tmp_path):
+    (tmp_path / "plan.json").write_text(json.dumps({"path": [[0, 60], [300, 60]], "protected": []}))
+    session, rng = open_session(tmp_path / "plan.json", 0.1), np.random.default_rng(0)
+    needle, fascia, twin = np.array([[[0, 60], [100, 60]], [[0, 200], [250, 210]], [[0, 70], [200, 70]]], float)
+    tips = []
+    for index, shafts in enumerate([[needle], [fascia, needle], [twin, needle]]):
+        frame = Frame.from_image(rng.integers(0, 255, (320, 320, 3), np.uint8), index, index / 25)
+        tips.append(session.add_finds(frame, Finds([], shafts)).tip)
+    assert tips == [None, (100, 60), None]
 
 
 @pytest.mark.parametrize(("config", "expected"), [({}, "continue"), ({"simulated_labels": []}, "stop")])

@@ -41,6 +41,11 @@ def find_shaft(image: np.ndarray, box: Sequence[float]) -> np.ndarray | None:
     return ends
 
 
+def is_same_shaft(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> bool:
+    """Whether two pairs of ends, in any order, are those of one line. Two boxes often hold one needle."""
+    return bool(min(abs(first - second).max(), abs(first - second[::-1]).max()) < 0.05 * max(shape))
+
+
 def _brightest(image: np.ndarray, lines: np.ndarray, thickness: float) -> np.ndarray:
     return lines[_ridge(image, lines, np.linspace(0.05, 0.95, _SAMPLES), thickness).mean(1).argmax()]
 

@@ -1,6 +1,6 @@
 """The detector applied to frames and to force charts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ from hilum.core.errors import UsageError
 from hilum.core.frame import Detection, Frame
 from hilum.core.puncture import NEEDLE
 from hilum.guidance.force_chart import is_pattern
-from hilum.guidance.needle_tip import find_shaft
+from hilum.guidance.needle_tip import find_shaft, is_same_shaft
 from hilum.inferers.frame_model import FrameModel
 from hilum.runtime.fused_convolutions import fuse_activations
+
+_MOST_NEEDLES = 3
 
 
 class Finds(NamedTuple):
@@ -20,11 +22,11 @@ class Finds(NamedTuple):
 
     Attributes:
         objects: Best first, doubtful ones included.
-        shaft: The two ends of the needle, in either order; None unless exactly one needle is sure.
+        shafts: The two ends, in either order, of each line that may be the needle; the surest first.
     """
 
     objects: list[Detection]
-    shaft: np.ndarray | None = None
+    shafts: Sequence[np.ndarray] = ()
 
 
 class BoxFinder:
@@ -70,8 +72,9 @@ class BoxFinder:
     def _frame_finds(self, frame: Frame, rows: Tensor) -> Finds:
         objects = [found for found in self.detections(frame, rows) if not is_pattern(found.label)]
         needles = [found for found in objects if found.label.casefold() == NEEDLE and found.score >= self.least_score]
-        shafts = [shaft for found in needles[:3] if (shaft := find_shaft(frame.image, found.box)) is not None]
-        # Two boxes often hold one shaft. Two shafts leave it open which of them is the needle.
-        reach = 0.05 * max(frame.shape)
-        is_one = all(min(abs(shafts[0] - other).max(), abs(shafts[0] - other[::-1]).max()) < reach for other in shafts)
-        return Finds(objects, shafts[0] if shafts and is_one else None)
+        shafts: list[np.ndarray] = []
+        for found in needles[:_MOST_NEEDLES]:
+            shaft = find_shaft(frame.image, found.box)
+            if shaft is not None and not any(is_same_shaft(shaft, surer, frame.shape) for surer in shafts):
+                shafts.append(shaft)
+        return Finds(objects, shafts)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -118,14 +118,23 @@ class PunctureSession:
         ]
         if area.box != self._area.box:
             self._leading_end, self._area = LeadingEnd(), area
-        if finds.shaft is None:
+        if (shaft := self._needle_among(finds.shafts, area)) is None:
             return Sight(structures)
         path = area.to_picture(self.plan.path) if self.plan and self.plan.path else None
-        ends = self._leading_end.orient(finds.shaft, frame.shape, None if path is None else path[-1] - path[0])
+        ends = self._leading_end.orient(shaft, frame.shape, None if path is None else path[-1] - path[0])
         if ends is None:
             return Sight(structures)
         tail, tip = map(tuple, area.to_source(ends).tolist())
         return Sight(structures, tip, tail)
+
+    def _needle_among(self, shafts: Sequence[np.ndarray], area: PictureArea) -> np.ndarray | None:
+        """Of several lines, advice may rest only on one that alone runs along the plan."""
+        layers, scale = self.fusion.layers, self.fusion.scale
+        if len(shafts) < 2 or layers is None or scale is None:
+            return shafts[0] if shafts else None
+        project, most_mm = layers.course.path.project, layers.plan.max_deviation_mm
+        near = [ends for ends in shafts if all(project(end)[1] <= most_mm for end in area.to_source(ends) * scale)]
+        return near[0] if len(near) == 1 else None
 
     def _check_names(self, plan: Plan) -> None:
         """A protected tissue that nothing can find would be silently unprotected."""
