@@ -4,7 +4,7 @@ import pytest
 from hilum.chest.lung_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
 from hilum.chest.lung_rules import Corrections, label_lungs
 from hilum.chest.lung_sides import assign_sides
-from hilum.chest.lungs import check_agreement, describe, find_lungs
+from hilum.chest.lungs import check_agreement, describe, describe_undecided, find_lungs
 from hilum.core.errors import RefusedError
 from hilum.core.lung_mask import Coverage
 from hilum.core.volume import Geometry, Volume
@@ -93,6 +93,14 @@ def test_lungs_cut_by_a_round_field_of_view_are_partial():
 def test_no_lungs_or_a_bubble_is_refused(lung):
     with pytest.raises(RefusedError, match="no lungs"):
         find(lung)
+
+
+def test_a_dense_lobe_that_only_just_lost_the_vote_gets_a_note():
+    lobe = LEFT & (Z < 0)
+    ct = scan((RIGHT | LEFT) & ~lobe)
+    for doubt, count in ((0.4, 1), (0.1, 0)):
+        probability = np.where(lobe, doubt, RIGHT | LEFT)
+        assert len(describe_undecided(probability, find_lungs(probability, ct)[0], ct)) == count
 
 
 def test_disagreeing_axes_get_a_note_and_then_a_refusal():

@@ -99,7 +99,7 @@ def test_a_missing_lung_is_reported(segmenter, ct, truth):
 def test_a_large_tumour_is_lung(tmp_path, data_dir):
     case = data_dir / "ct" / "test" / "LUNG1-002"
     (result,) = load_job(BUNDLE, "evaluate", {"dataset_dir": case, "output_dir": tmp_path}).run().cases
-    assert result.facts["dice"] > 0.94
+    assert result.facts["dice"] > 0.95
     assert result.facts["tumour_inside"] > 0.85
 
 

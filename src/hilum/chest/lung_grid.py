@@ -105,11 +105,11 @@ def _shares_of_sides(probability: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Probability as 0 to 255, in a last axis of right and left. The rim of each lung keeps its values below a half."""
     levels = (probability * 255 + 0.5).astype(np.uint8)
     levels = np.where(sides > 0, np.where(levels > 127, levels, 255), np.minimum(levels, 127)).astype(np.uint8)
-    nearest = np.where(sides > 0, sides, _grow(sides))
+    nearest = np.where(sides > 0, sides, grow(sides))
     return np.stack([levels * (nearest == side) for side in (RIGHT, LEFT)], axis=-1)
 
 
-def _grow(labels: np.ndarray) -> np.ndarray:
+def grow(labels: np.ndarray) -> np.ndarray:
     """The largest label in each 3 x 3 x 3 block; several times faster than scipy's maximum filter."""
     planes = np.stack([cv2.dilate(plane, None) for plane in np.ascontiguousarray(labels)])
     return cv2.dilate(planes.reshape(len(planes), -1), np.ones((3, 1), np.uint8)).reshape(labels.shape)

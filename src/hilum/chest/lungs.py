@@ -4,6 +4,7 @@ import cc3d
 import numpy as np
 from scipy import ndimage
 
+from hilum.chest.lung_grid import grow
 from hilum.chest.lung_sides import assign_sides
 from hilum.core.errors import RefusedError
 from hilum.core.lung_mask import SIDES, Coverage
@@ -18,8 +19,10 @@ STRAY_SHARE, STRAY_ML = 0.1, 60.0
 MIN_WHOLE_ML = 100.0
 MIN_PARTIAL_ML = 20.0
 """The least aerated lung that is believed, in a scan that shows all of it and in one that cuts it."""
-MIN_CUT_MM2 = 200.0
-"""A lung that shows less than this in the last slice only ends there."""
+MIN_CUT_MM2, MIN_CUT_SHARE = 200.0, 0.04
+"""Lungs that show less in the last slice, as an area or as a share of their widest section, only end there."""
+UNDECIDED_PROBABILITY = 0.25
+UNDECIDED_ML, UNDECIDED_SHARE = 50.0, 0.03
 DOUBTFUL_AGREEMENT = 0.9
 MIN_AGREEMENT = 0.75
 
@@ -74,6 +77,17 @@ def describe(coverage: Coverage, agreement: dict[str, float]) -> tuple[str, ...]
     return tuple(notes)
 
 
+def describe_undecided(probability: np.ndarray, sides: Volume, ct: Volume) -> tuple[str, ...]:
+    """A sentence if much dense tissue only just lost the vote, as an airless lobe does: it looks like fluid."""
+    undecided = (probability > UNDECIDED_PROBABILITY) & (ct.array > AERATED_HU) & (grow(sides.array) == 0)
+    undecided_ml, lung_ml = (np.count_nonzero(part) * ct.geometry.voxel_ml for part in (undecided, sides.array))
+    if undecided_ml < max(UNDECIDED_ML, UNDECIDED_SHARE * lung_ml):
+        return ()
+    return (
+        f"About {round(undecided_ml, -1):.0f} ml of dense tissue was left out but may be lung: check the mask by eye.",
+    )
+
+
 def _keep_lungs(sides: np.ndarray, ct: Volume) -> None:
     """Erase, in place, pieces that are airless, or small and apart: gas, fluid and the odd bronchus."""
     box = bounding_box(sides)
@@ -97,9 +111,9 @@ def _cavities(lung: np.ndarray) -> np.ndarray:
 
 
 def _cut_ends(sides: np.ndarray, ct: Volume) -> tuple[str, ...]:
-    pixel_mm2 = np.prod(ct.geometry.spacing[1:])
-    ends = {"top": sides[-1], "bottom": sides[0]}
-    return tuple(name for name, plane in ends.items() if np.count_nonzero(plane) * pixel_mm2 >= MIN_CUT_MM2)
+    areas = np.array([np.count_nonzero(plane) for plane in sides]) * np.prod(ct.geometry.spacing[1:])
+    least = max(MIN_CUT_MM2, MIN_CUT_SHARE * areas.max())
+    return tuple(name for name, area in (("top", areas[-1]), ("bottom", areas[0])) if area >= least)
 
 
 def _cut_flanks(sides: np.ndarray, ct: Volume) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 from hilum.chest.lung_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
-from hilum.chest.lungs import check_agreement, describe, find_lungs
+from hilum.chest.lungs import check_agreement, describe, describe_undecided, find_lungs
 from hilum.core.errors import RefusedError
 from hilum.core.volume import LPS_TO_RAS, Geometry, Volume
 
@@ -99,7 +99,8 @@ class LabelLungsd(MapTransform):
             meta = dict(image.meta)
             if (source := meta.pop(SOURCE_VOXELS, None)) is not None:
                 snap_to_pleura(labels, labels.with_array(source.cpu().numpy().reshape(labels.array.shape)))
-            facts = {"agreement": agreement, "coverage": coverage, "notes": describe(coverage, agreement)}
+            notes = describe(coverage, agreement) + describe_undecided(probability, sides, ct.canonical())
+            facts = {"agreement": agreement, "coverage": coverage, "notes": notes}
             result[key] = volume_to_tensor(labels, **meta | facts | {"space": "RAS"})
         return result
 
