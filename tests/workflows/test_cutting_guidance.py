@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from hilum.core.pose import Pose
 from hilum.core.specs import validate
 from hilum.guidance.polylines import densify
 from hilum.runtime.weights import read_card, read_tensors
-from hilum.synthetic.gallbladder_clip import gallbladder_clip
+from hilum.synthetic.catheter_clip import render_tube
+from hilum.synthetic.gallbladder_clip import write_demo_clip
 from hilum.workflows.launch import load_job, load_recipe
 
 TINY = {"encoder": "test_resnet", "width": 16, "size": [64, 64], "pretrained": False, "batch_size": 2, "epochs": 1}
@@ -98,22 +100,35 @@ def test_inference_and_evaluation_share_their_settings():
     assert {key for key in inference.keys() & evaluate.keys() if inference[key] != evaluate[key]} == {"evaluator"}
 
 
-def test_the_shipped_weights_hold_a_curve_while_an_instrument_passes(tmp_path):
-    (tmp_path / "clip").mkdir()
-    for index, (image, _) in enumerate(list(gallbladder_clip(38))[::3]):
-        cv2.imwrite(str(tmp_path / "clip" / f"{index:02d}.png"), np.pad(image[..., ::-1], ((20, 20), (60, 0), (0, 0))))
-    folder, report, records = guide(tmp_path / "clip", tmp_path / "out", save_masks=True, fps=8.0)
+def test_the_demo_clip_gets_a_curve_and_the_warning(tmp_path):
+    write_demo_clip(tmp_path / "clip.mp4", frames=3)
+    folder, report, records = guide(tmp_path / "clip.mp4", tmp_path / "out")
     assert "not learnt from surgeons" in report["notices"][0]
     assert "not learnt from surgeons" in (folder / "report.html").read_text()
     for record in records:
         validate(record, "video_frame")
-        mask = cv2.imread(str(folder / "masks" / f"{record['frame']}.png"), cv2.IMREAD_GRAYSCALE)
-        curve = densify(np.array(record["curve"]), 0.25)
-        protected = np.argwhere(np.isin(mask, (3, 4)))[:, ::-1] + 0.5
-        gallbladder = np.argwhere(mask == 5)[:, ::-1] + 0.5
-        assert KDTree(protected).query(curve)[0].min() > report["curve"]["margin"] * 480
-        assert np.median(KDTree(gallbladder).query(curve)[0]) < 15
+        assert record["curve"] is not None
         assert {"gallbladder", "tool"} <= {found["label"] for found in record["objects"]}
+
+
+def test_a_real_curve_stays_put_and_clear_while_an_instrument_passes(data_dir, tmp_path):
+    still = data_dir / "video/cholecystectomy/images/video083/061675.jpg"
+    (tmp_path / "still").mkdir()
+    shutil.copy(still, tmp_path / "still")
+    first = densify(np.array(guide(tmp_path / "still", tmp_path / "first")[2][0]["curve"]))
+    x, y = first[len(first) // 2]
+    (tmp_path / "clip").mkdir()
+    for index, reach in enumerate((-150, -80, 0, 60, 90, 90)):
+        image = cv2.imread(str(still))
+        render_tube(image, Pose((x, y - reach), 50, 0.0, 0.0), (110, 108, 112), ribs=0)
+        cv2.imwrite(str(tmp_path / "clip" / f"{index}.png"), image)
+    folder, report, records = guide(tmp_path / "clip", tmp_path / "out", save_masks=True)
+    for record in records:
+        mask = cv2.imread(str(folder / "masks" / f"{record['frame']}.png"), cv2.IMREAD_GRAYSCALE)
+        curve = KDTree(densify(np.array(record["curve"]), 0.25))
+        assert curve.query(np.argwhere(np.isin(mask, (3, 4)))[:, ::-1] + 0.5)[0].min() > report["curve"]["margin"] * 480
+        assert curve.query((x, y))[0] < 12
+    assert mask[int(y), int(x)] == report["labels"]["tool"]
 
 
 def test_the_shipped_weights_draw_nothing_on_noise(tmp_path):
