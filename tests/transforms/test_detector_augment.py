@@ -5,7 +5,7 @@ import torch
 
 from hilum.core.errors import UsageError
 from hilum.synthetic.needles import NeedleLook, needle_boxes, paint_needles, random_needles
-from hilum.transforms.detector_augment import DetectorAugment
+from hilum.transforms.detector_augment import DetectorAugment, MosaicSchedule
 from hilum.transforms.frame_augment import FrameAugment
 from hilum.transforms.mosaic import mosaic
 from hilum.transforms.simulated_examples import KINDS, labels_with_simulated
@@ -31,10 +31,10 @@ def test_mosaic_boxes_follow_their_pixels():
     [(89.9, 0.899, True), (90, 0.9, False), (19, 0.63, True), (21, 0.7, False), (0.1, 0.05, True)],
 )
 def test_mosaic_is_off_for_the_last_ten_epochs_of_any_run(epochs_done, progress, expected):
-    augment = DetectorAugment(FrameAugment(), {}, (64, 64))
+    schedule = MosaicSchedule()
     state = SimpleNamespace(iteration=round(10 * epochs_done) + 1, epoch_length=10, max_epochs=100)
-    augment.attach(SimpleNamespace(state=state, progress=progress))
-    assert augment.uses_mosaic is expected
+    schedule.attach(SimpleNamespace(state=state, progress=progress))
+    assert schedule.uses_mosaic is expected
 
 
 def test_a_painted_needle_is_bright_at_its_tip_and_inside_its_box():

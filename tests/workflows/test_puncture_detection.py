@@ -160,7 +160,9 @@ def test_trains_on_a_site_s_boxes_then_teaches_and_runs_with_its_names(demo, tmp
         "size": [64, 64],
         "width": 4,
     }
-    load_job("puncture", "train", tiny | {"output_dir": tmp_path / "first"}).run()
+    trainer = load_job("puncture", "train", tiny | {"output_dir": tmp_path / "first"})
+    trainer.run()
+    assert not trainer.augment.schedule.uses_mosaic
     teacher = {"teacher_file": tmp_path / "first/model.pt", "attention": False}
     record = load_job("puncture", "train", tiny | teacher | {"output_dir": tmp_path / "second"}).run()
     assert record.rows[-1]["loss_features"] > 0

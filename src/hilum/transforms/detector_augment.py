@@ -14,41 +14,12 @@ from hilum.transforms.mosaic import mosaic
 from hilum.transforms.simulated_examples import Examples, chart_pool, join, phantom_pool, with_needles
 
 
-class DetectorAugment:
-    """Moves the camera, makes mosaics, and adds simulated examples. Also list it among the trainer's handlers.
+class MosaicSchedule:
+    """A trainer's handler that switches mosaic and blending off for the last `plain_epochs`, however the run ends."""
 
-    Args:
-        frames: The shared augmentation, whose geometric half comes first and photometric half last.
-        labels: Name to value, simulated labels included.
-        size: Width and height of the frames.
-        simulate: Any of `needles`, `phantoms` and `patterns`.
-        mosaic_share: Of the frames that become mosaics.
-        blend_share: Of the frames that are laid over another, as in mixup.
-        plain_epochs: Mosaic and blending are off for this many epochs at the end, however the run is bounded.
-        needle_share: Of the pictures that get a needle.
-        simulated_share: Phantoms, and charts, added for each frame.
-        pool_size: Charts made in advance; there are a quarter as many phantoms.
-    """
-
-    def __init__(
-        self,
-        frames: FrameAugment,
-        labels: Mapping[str, int],
-        size: Sequence[int],
-        simulate: Sequence[str] = (),
-        mosaic_share: float = 0.75,
-        blend_share: float = 0.0,
-        plain_epochs: int = 10,
-        needle_share: float = 0.4,
-        simulated_share: float = 0.125,
-        pool_size: int = 1200,
-    ) -> None:
-        self.frames, self.size, self.simulate, self.pool_size = frames, size, simulate, pool_size
-        self.labels = {name.casefold(): value for name, value in labels.items()}
-        self.mosaic_share, self.blend_share, self.plain_epochs = mosaic_share, blend_share, plain_epochs
-        self.needle_share, self.simulated_share = needle_share, simulated_share
+    def __init__(self, plain_epochs: int = 10) -> None:
+        self.plain_epochs = plain_epochs
         self._trainer: Any = None
-        self._device = torch.device("cpu")
 
     def attach(self, trainer: Any) -> None:
         self._trainer = trainer
@@ -63,15 +34,51 @@ class DetectorAugment:
         epochs_in_all = min(state.max_epochs, epochs_done / progress) if progress > 0.25 else state.max_epochs
         return bool(epochs_in_all - epochs_done > self.plain_epochs + 1e-6)
 
+
+class DetectorAugment:
+    """Moves the camera, makes mosaics, and adds simulated examples.
+
+    Args:
+        frames: The shared augmentation, whose geometric half comes first and photometric half last.
+        labels: Name to value, simulated labels included.
+        size: Width and height of the frames.
+        simulate: Any of `needles`, `phantoms` and `patterns`.
+        mosaic_share: Of the frames that become mosaics.
+        blend_share: Of the frames that are laid over another, as in mixup.
+        schedule: Says when those two are on; without one, always.
+        needle_share: Of the pictures that get a needle.
+        simulated_share: Phantoms, and charts, added for each frame.
+        pool_size: Charts made in advance; there are a quarter as many phantoms.
+    """
+
+    def __init__(
+        self,
+        frames: FrameAugment,
+        labels: Mapping[str, int],
+        size: Sequence[int],
+        simulate: Sequence[str] = (),
+        mosaic_share: float = 0.75,
+        blend_share: float = 0.0,
+        schedule: MosaicSchedule | None = None,
+        needle_share: float = 0.4,
+        simulated_share: float = 0.125,
+        pool_size: int = 1200,
+    ) -> None:
+        self.frames, self.size, self.simulate, self.pool_size = frames, size, simulate, pool_size
+        self.labels = {name.casefold(): value for name, value in labels.items()}
+        self.mosaic_share, self.blend_share, self.schedule = mosaic_share, blend_share, schedule or MosaicSchedule()
+        self.needle_share, self.simulated_share = needle_share, simulated_share
+        self._device = torch.device("cpu")
+
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         """The batch's first `frame_count` pictures are frames, and the rest charts."""
         moved = self.frames.move_camera(batch)
         examples = Examples(moved["image"], moved["boxes"], moved["box_labels"])
         self._device = examples.images.device
         extra = math.ceil(self.simulated_share * len(examples.images))
-        if self.uses_mosaic and (count := round(self.mosaic_share * len(examples.images))):
+        if self.schedule.uses_mosaic and (count := round(self.mosaic_share * len(examples.images))):
             examples = join(examples.take(slice(count, None)), Examples(*mosaic(*examples.take(slice(count)))))
-        if self.uses_mosaic and (count := round(self.blend_share * len(examples.images))):
+        if self.schedule.uses_mosaic and (count := round(self.blend_share * len(examples.images))):
             examples = examples.take(torch.randperm(len(examples.images), device=self._device))
             examples = join(_blended(examples.take(slice(count))), examples.take(slice(count, None)))
         if "phantoms" in self.simulate:
