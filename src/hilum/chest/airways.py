@@ -26,7 +26,7 @@ def find_airways(ct: Volume, lungs: np.ndarray, walls: np.ndarray) -> Skeleton:
     Raises:
         RefusedError: If there is no trachea to start from.
     """
-    core = find_wide_airways(ct)
+    core = find_wide_airways(ct, lungs)
     inner = erode(lungs, 4)
     texture = walls[::2, ::2, ::2][inner[::2, ::2, ::2]]
     noise = max(float(np.percentile(texture, NOISE_PERCENTILE)) if texture.size else 0, MIN_WALL_HU)

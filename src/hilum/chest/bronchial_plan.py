@@ -35,11 +35,14 @@ class Division:
 
 
 _RIGHT_UPPER = (
-    Division("right B1", (0.25, 0.0, 0.97)),
-    Division("right B2", (0.55, 0.7, 0.45)),
-    Division("right B3", (0.45, -0.88, 0.12)),
+    Division("right B1", (0.25, 0.0, 0.97), starts_mm=(0, 36)),
+    Division("right B2", (0.55, 0.7, 0.45), starts_mm=(0, 36)),
+    Division("right B3", (0.45, -0.88, 0.12), starts_mm=(0, 36)),
 )
-_RIGHT_MIDDLE = (Division("right B4", (0.85, -0.4, -0.3)), Division("right B5", (0.2, -0.88, -0.42)))
+_RIGHT_MIDDLE = (
+    Division("right B4", (0.85, -0.4, -0.3), starts_mm=(0, 34)),
+    Division("right B5", (0.2, -0.88, -0.42), starts_mm=(0, 34)),
+)
 _RIGHT_REAR_BASAL = (
     Division("right B9", (0.72, 0.17, -0.67), starts_mm=(0, 32)),
     Division("right B10", (0.18, 0.55, -0.81), starts_mm=(0, 32), min_cosine=0.82),
@@ -62,10 +65,13 @@ _RIGHT = (
     Division("bronchus intermedius", (0.3, 0.1, -0.95), _INTERMEDIUS, (8, 50), trunk_mm=36),
 )
 
-_UPPER_DIVISION = (Division("left B1+2", (0.25, 0.25, 0.93)), Division("left B3", (0.45, -0.8, 0.4)))
+_UPPER_DIVISION = (
+    Division("left B1+2", (0.25, 0.25, 0.93), starts_mm=(0, 28)),
+    Division("left B3", (0.45, -0.8, 0.4), starts_mm=(0, 28)),
+)
 _LINGULA = (
-    Division("left B4", (0.85, -0.52, 0.0), min_cosine=0.55),
-    Division("left B5", (0.5, -0.45, -0.74)),
+    Division("left B4", (0.85, -0.52, 0.0), starts_mm=(0, 32), min_cosine=0.55),
+    Division("left B5", (0.5, -0.45, -0.74), starts_mm=(0, 32)),
 )
 _LEFT_UPPER = (
     Division(None, (0.35, -0.3, 0.88), _UPPER_DIVISION, (0, 28), 0.6),

@@ -17,9 +17,9 @@ ABOVE_AIR_HU = (200, 150, 100, 60)
 MAX_GROWTH_ML = 30
 
 
-def find_wide_airways(ct: Volume) -> np.ndarray:
+def find_wide_airways(ct: Volume, lungs: np.ndarray) -> np.ndarray:
     """The core of their lumen, a voxel or two short of the wall."""
-    trachea = _trachea(ct)
+    trachea = _trachea(ct, lungs)
     seed = np.flatnonzero(trachea)[0]
     air = np.median(ct.array[trachea])
     for excess in ABOVE_AIR_HU:
@@ -30,8 +30,8 @@ def find_wide_airways(ct: Volume) -> np.ndarray:
     return trachea
 
 
-def _trachea(ct: Volume) -> np.ndarray:
-    """The largest stack of small, compact islands of air in the upper middle of the chest."""
+def _trachea(ct: Volume, lungs: np.ndarray) -> np.ndarray:
+    """The largest stack of small, compact islands of air beside the lungs, in the upper middle of the chest."""
     pixel_mm = ct.geometry.spacing[1:].mean()
     islands = np.zeros(ct.array.shape, bool)
     for index, plane in enumerate(ct.array):
@@ -42,8 +42,8 @@ def _trachea(ct: Volume) -> np.ndarray:
         islands[index] = compact.take(parts)
     parts = cc3d.connected_components(erode(islands, 2))
     depth, height, width = parts.shape
-    middle = parts[depth // 2 :, height // 8 : -height // 8, width // 8 : -width // 8]
-    sizes = np.bincount(middle[middle > 0], minlength=1)
+    middle = np.s_[depth // 2 :, height // 8 : -height // 8, width // 8 : -width // 8]
+    sizes = np.bincount(parts[middle][(parts[middle] > 0) & ~lungs[middle]], minlength=1)
     if sizes.max() * ct.geometry.voxel_ml < MIN_CORE_ML:
         raise RefusedError("the scan does not show the trachea")
     return parts == sizes.argmax()
