@@ -8,6 +8,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Threads that wait for a core slow every process down.
+
 
 def unavailable(reason):
     """CI has everything, so there a missing piece is a failure."""

@@ -111,7 +111,7 @@ class Volume:
 
 def bounding_box(mask: np.ndarray, margin: ArrayLike = 0) -> Box:
     """The smallest box around the non-zero voxels, widened by `margin` voxels; empty if there are none."""
-    footprint = mask.any(axis=0)
+    footprint = np.asarray(mask.any(axis=0))
     occupied = [np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), footprint.any(axis=1), footprint.any(axis=0))]
     if not occupied[0].size:
         return (slice(0, 0),) * 3

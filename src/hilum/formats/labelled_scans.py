@@ -79,7 +79,8 @@ def find_labelled_scans(
     studies = find_studies(source, exclude=exclude)
     files = _label_files(source, labels_dir, exclude)
     taken = {path for paths in files.values() for path in paths}
-    scans, owners = [], {}
+    scans = []
+    owners: dict[Path, Study] = {}
     for study in studies:
         if study.file and Path(study.file.path) in taken:
             continue

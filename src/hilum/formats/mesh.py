@@ -65,7 +65,7 @@ def _cell_in_voxels(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
 
 
 def _filled_share(mask: np.ndarray, step: np.ndarray) -> np.ndarray:
-    counts = np.pad(mask, [(0, extra) for extra in -np.array(mask.shape) % step]).view(np.uint8)
+    counts: np.ndarray = np.pad(mask, [(0, extra) for extra in -np.array(mask.shape) % step]).view(np.uint8)
     for axis, size in enumerate(step):
         lines = np.moveaxis(counts, axis, 0)
         total = lines[::size].astype(np.uint16)

@@ -42,7 +42,7 @@ def write_cohort_page(
     """
     done = [row for row in rows if row.get("status") == Status.DONE]
     distributions = {name: found for name in figures if (found := _distribution([number(row, name) for row in done]))}
-    cases = []
+    cases: list[dict[str, Any]] = []
     for row in rows:
         values = {name: number(row, name) for name in distributions}
         unusual = [name for name, value in values.items() if _is_unusual(value, distributions[name])]

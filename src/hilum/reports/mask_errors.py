@@ -30,7 +30,7 @@ def draw_errors(ct: Volume, mask: np.ndarray, reference: np.ndarray, ignore: np.
 
 
 def _draw(planes: list[np.ndarray], spacing: np.ndarray) -> np.ndarray:
-    size = np.ceil(planes[0].shape * spacing / PIXEL_MM).astype(int)[::-1]
+    size = np.ceil(spacing * planes[0].shape / PIXEL_MM).astype(int)[::-1]
     hounsfield, mask, extra, missed = (cv2.resize(plane.astype(np.float32), size) for plane in planes)
     picture = np.repeat(np.interp(hounsfield, WINDOW_HU, (0, 255))[..., None], 3, axis=2).astype(np.uint8)
     outlines, _ = cv2.findContours((mask > 0.5).astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)

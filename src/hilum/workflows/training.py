@@ -92,6 +92,7 @@ class Trainer(SupervisedTrainer):
     """
 
     recipe: Recipe | None = None
+    loss_function: nn.Module
 
     def __init__(
         self,
@@ -213,7 +214,8 @@ class Trainer(SupervisedTrainer):
     def _update_average(self) -> None:
         # Early on, the average must not be weighed down by the starting weights.
         decay = min(self.average_decay, (self.state.iteration - 1) / (self.state.iteration + 9))
-        torch._foreach_lerp_(*self._pairs, 1 - decay)
+        averaged, current = self._pairs
+        torch._foreach_lerp_(averaged, current, 1 - decay)
 
     def _update_progress(self) -> None:
         by_steps = self.state.iteration / (self.state.max_epochs * self.state.epoch_length)
