@@ -29,7 +29,7 @@ def test_each_convention_gives_the_same_lobes(lobes, convention, values, other_o
         ((12, 13, 14, 10, 11), "fewer than two.*would fit totalsegmentator"),
         ((1, 2, 3, 5, 4), "left upper lobe is not above"),
         ((1, 3, 2, 4, 5), "middle lobe is not in front of"),
-        ((1, 1, 1, 2, 2), "wrong"),
+        ((1, 1, 1, 2, 2), "outside this scan's right lung"),
     ],
 )
 def test_labels_that_contradict_their_position_are_refused(lobes, values, cause):
@@ -50,4 +50,4 @@ def test_a_lobe_that_is_not_given_stays_out(lobes):
 
 def test_lobes_of_another_scan_are_refused(lobes):
     with pytest.raises(RefusedError, match="outside this scan's right lung"):
-        adopt_lobes(lobes.with_array(np.roll(lobes.array, 25, axis=0)), numbered(lobes, (1, 1, 1, 2, 2)))
+        adopt_lobes(lobes, numbered(lobes.with_array(np.roll(lobes.array, 25, axis=0)), (1, 1, 1, 2, 2)))

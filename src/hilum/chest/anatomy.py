@@ -134,9 +134,8 @@ def _figures(ct: Volume, labels: LabelMap, spec: str) -> dict[str, tuple[float, 
 
 
 def _segment(found: Survey, name: str, figures: tuple[float, float, float]) -> Segment:
-    lobe, bronchus, artery, vein = map(
-        load_labels("segments")[name].properties.get, ("lobe", "bronchus", "artery", "vein")
-    )
+    parts = load_labels("segments")[name].properties
+    lobe, bronchus, artery, vein = (parts[key] for key in ("lobe", "bronchus", "artery", "vein"))
     artery_mm, vein_mm = found.vessels.diameter_mm(artery), found.vessels.diameter_mm(vein)
     return Segment(
         name,

@@ -104,7 +104,7 @@ def _rivals(vessels: VesselTree, nodes: KDTree) -> sparse.csr_array:
     """Symmetric weights between nodes that are close in space but not along the tree."""
     pairs = nodes.query_pairs(RIVAL_MM, output_type="ndarray")
     pairs = pairs[vessels.calibres[pairs].min(axis=1) < 0.6]
-    pairs = pairs[~vessels.skeleton.forest.are_close(*pairs.T, steps=40)]
+    pairs = pairs[~vessels.skeleton.forest.are_close(pairs[:, 0], pairs[:, 1], steps=40)]
     crowding = np.bincount(pairs.ravel(), minlength=nodes.n)[pairs].prod(axis=1)
     one_way = sparse.csr_array((1 / np.sqrt(crowding), tuple(pairs.T)), shape=(nodes.n, nodes.n))
     return one_way + one_way.T

@@ -70,8 +70,8 @@ _UPPER_DIVISION = (
     Division("left B3", (0.45, -0.8, 0.4), starts_mm=(0, 28)),
 )
 _LINGULA = (
-    Division("left B4", (0.85, -0.52, 0.0), starts_mm=(0, 32), min_cosine=0.55),
-    Division("left B5", (0.5, -0.45, -0.74), starts_mm=(0, 32)),
+    Division("left B4", (0.85, -0.52, 0.0), starts_mm=(0, 43), min_cosine=0.45),
+    Division("left B5", (0.5, -0.45, -0.74), starts_mm=(0, 43)),
 )
 _LEFT_UPPER = (
     Division(None, (0.35, -0.3, 0.88), _UPPER_DIVISION, (0, 28), 0.6),

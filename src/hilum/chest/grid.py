@@ -81,7 +81,7 @@ class WorkingGrid:
 
 def respaced(geometry: Geometry, spacing_mm: float) -> Geometry:
     """The grid over the same extent whose spacing is nearest to `spacing_mm`."""
-    shape = np.maximum(np.round(geometry.shape * geometry.spacing / spacing_mm), 1)
+    shape = np.maximum(np.round(np.multiply(geometry.shape, geometry.spacing) / spacing_mm), 1)
     return geometry.resized(tuple(int(size) for size in shape))
 
 

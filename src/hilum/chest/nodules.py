@@ -23,7 +23,7 @@ MIN_CONTRAST_HU = 60
 EDGE_SHARE = 0.33
 """Of a nodule's height over the lung. Radiologists draw a little outside the half-way line."""
 HALO_HU = 170
-MIN_HALO_SHARE = 0.5
+MIN_HALO_SHARE = 0.35
 MIN_RADIUS_MM = 1.2
 MAX_ELONGATION = 4.5
 MAX_LUNG_SHARE = 0.5
@@ -97,7 +97,7 @@ def _outline(ct: Volume, lungs: Volume, point: Point) -> tuple[WorkingGrid, np.n
             raise RefusedError(f"the nodule point {_text(point)} lies outside the lungs")
         hu = smooth(grid.sample_ct(ct).array.astype(np.float32), 0.6 / spacing_mm)
         mask = _grow(hu, lung, seed, spacing_mm)
-        if mask is None:
+        if not mask.any():
             return None
         if all(part.stop - part.start < 1.3 * reach_mm / spacing_mm for part in bounding_box(mask)):
             break
@@ -105,7 +105,7 @@ def _outline(ct: Volume, lungs: Volume, point: Point) -> tuple[WorkingGrid, np.n
     return grid, shares >= min(0.5, 0.8 * shares.max())
 
 
-def _grow(hu: np.ndarray, lung: np.ndarray, seed: tuple[int, ...], spacing_mm: float) -> np.ndarray | None:
+def _grow(hu: np.ndarray, lung: np.ndarray, seed: tuple[int, ...], spacing_mm: float) -> np.ndarray:
     """The blob at `seed`: at part of its height over the lung around it, or lower if it has a ground-glass halo."""
     offsets = np.ogrid[tuple(slice(-at, size - at) for at, size in zip(seed, hu.shape, strict=True))]
     from_seed = np.sqrt(sum(offset.astype(np.float32) ** 2 for offset in offsets)) * spacing_mm
@@ -113,16 +113,14 @@ def _grow(hu: np.ndarray, lung: np.ndarray, seed: tuple[int, ...], spacing_mm: f
     background = min(float(np.percentile(hu[lung], 35)), -600)
     contrast = min(float(np.percentile(hu[aimed], 80)), 50) - background
     if contrast < MIN_CONTRAST_HU:
-        return None
+        return np.zeros_like(lung)
     body = _blob(lung & (hu > background + EDGE_SHARE * contrast), aimed, spacing_mm)
     if EDGE_SHARE * contrast > HALO_HU:
         with_halo = _blob(lung & (hu > background + HALO_HU), aimed, spacing_mm)
-        if (
-            with_halo.any()
-            and np.count_nonzero(with_halo & ~dilate(body, round(2 / spacing_mm))) > MIN_HALO_SHARE * body.sum()
-        ):
+        near_solid = dilate(hu > background + contrast / 2, round(2 / spacing_mm))
+        if np.count_nonzero(with_halo & ~near_solid) > MIN_HALO_SHARE * with_halo.sum():
             return with_halo | body
-    return body if body.any() else None
+    return body
 
 
 def _blob(dense: np.ndarray, aimed: np.ndarray, spacing_mm: float) -> np.ndarray:

@@ -93,5 +93,6 @@ def _bending(rows: int, columns: int) -> np.ndarray:
         return sparse.csr_array(differences.T @ differences)
 
     terms = {(2, 0): 1, (0, 2): 1, (1, 1): 2, (1, 0): 0.01, (0, 1): 0.01}
-    energy = sum(weight * sparse.kron(squared(rows, i), squared(columns, j), "csr") for (i, j), weight in terms.items())
+    parts = [weight * sparse.kron(squared(rows, i), squared(columns, j), "csr") for (i, j), weight in terms.items()]
+    energy = sum(parts[1:], parts[0])
     return np.array([np.pad(energy.diagonal(-band), (0, band)) for band in range(2 * columns + 1)])
