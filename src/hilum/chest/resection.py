@@ -95,7 +95,7 @@ class Planner:
             lobe=_lobe(home),
             segment=_segment(home),
             pleura_distance_mm=round(
-                max(float(self._pleura.query(rim)[0].min()) - half_voxels, 0) * bool(held.all()), 1
+                max(float(self._pleura.query(rim)[0].min()) - half_voxels, 0.0) * bool(held.all()), 1
             ),
             segment_distances_mm={
                 name: round(distances[part], 1)
