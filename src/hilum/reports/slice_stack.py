@@ -29,7 +29,7 @@ def pack_slices(ct: Volume, layers: Mapping[str, Volume]) -> dict[str, Any]:
     grid = _upright_grid(layers["lungs"])
     low, high = LUNG_WINDOW_HU
     to_grey = np.interp(np.arange(2**16, dtype=np.uint16).view(np.int16), (low, high), (0, 255)).astype(np.uint8)
-    grey = to_grey[resample(ct, grid, linear=True, outside=AIR_HU).array.view(np.uint16)]
+    grey = to_grey[resample(_thinned(ct, grid), grid, linear=True, outside=AIR_HU).array.view(np.uint16)]
     depth, height, width = grid.shape
     columns = int(np.ceil(np.sqrt(depth)))
     tiles = np.pad(grey, [(0, -depth % columns), (0, 0), (0, 0)]).reshape(-1, columns, height, width)
@@ -41,8 +41,14 @@ def pack_slices(ct: Volume, layers: Mapping[str, Volume]) -> dict[str, Any]:
         "origin": grid.affine[:3, 3].tolist(),
         "columns": columns,
         "ct": next(picture for picture in pictures if len(picture) < _MOST_PICTURE_BYTES),
-        "layers": {name: packed(resample(labels, grid).array) for name, labels in layers.items()},
+        "layers": {name: packed(resample(_thinned(labels, grid), grid).array) for name, labels in layers.items()},
     }
+
+
+def _thinned(volume: Volume, grid: Geometry) -> Volume:
+    """Resampling copies its source, so leave out voxels that lie far closer together than the page's."""
+    steps = np.maximum(grid.spacing.min() // volume.geometry.spacing, 1).astype(int)
+    return volume.crop(tuple(slice(None, None, int(step)) for step in steps))
 
 
 def _upright_grid(lungs: Volume) -> Geometry:

@@ -15,6 +15,7 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from hilum.core.errors import HilumError, InputError
 from hilum.core.outcome import CaseResult
+from hilum.runtime.memory import reuse_freed_memory
 from hilum.workflows.console import say
 from hilum.workflows.recipe import Recipe
 
@@ -99,6 +100,7 @@ def _attempt_on_worker(run: str, recipe: Recipe, item: Any, working_folder: str)
                 os.chdir(working_folder)
             if threads := os.environ.get("HILUM_THREADS"):
                 torch.set_num_threads(int(threads))
+            reuse_freed_memory()  # Dask has its workers give memory back at once, which doubles a study's time.
             _worker_jobs[run] = recipe.build_job()
         result: CaseResult = _worker_jobs[run].attempt(item)
         return result

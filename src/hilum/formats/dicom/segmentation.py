@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from isal import isal_zlib
 from pydicom import Dataset, uid
 from pydicom.datadict import dictionary_VR, tag_for_keyword
 from pydicom.tag import Tag
@@ -68,7 +69,8 @@ def write_segmentation(
         labels = tuple(labels)
         frames: dict[int, dict[int, bytes]] = {label.value: {} for label in labels}
         for index, value, mask in source_masks(scan, volume, labels):
-            frames[value][index] = np.packbits(mask, bitorder="little").tobytes()
+            # Deflated while they wait: all structures on 1,500 slices come to over a gigabyte.
+            frames[value][index] = isal_zlib.compress(np.packbits(mask, bitorder="little").tobytes(), 1)
         segments += [(label, frames[label.value]) for label in labels if order == 0 or frames[label.value]]
     pixels = source.shape[0] * source.shape[1]
     packed = [frame for _, own in segments for frame in own.values()]
@@ -84,7 +86,7 @@ def write_segmentation(
         derived.write_instance(dataset, stream)
         stream.write(_frame_groups(source.slices, [list(own) for _, own in segments]))
         stream.write(struct.pack("<HH4sI", 0x7FE0, 0x0010, b"OB\0\0", size + size % 2))
-        stream.writelines(packed if pixels % 8 == 0 else _without_padding(packed, pixels))
+        stream.writelines(map(isal_zlib.decompress, packed) if pixels % 8 == 0 else _without_padding(packed, pixels))
         stream.write(b"\0" * (size % 2))
     return Segmentation(dataset.SOPInstanceUID, dataset.SeriesInstanceUID, written, revision)
 
@@ -240,5 +242,5 @@ def _sequence(keyword: str, *items: bytes) -> bytes:
 def _without_padding(packed: list[bytes], pixels: int) -> Iterator[bytes]:
     """Frames follow each other bit by bit; eight of them always fill whole bytes."""
     for start in range(0, len(packed), 8):
-        frames = np.array([np.frombuffer(frame, np.uint8) for frame in packed[start : start + 8]])
+        frames = np.array([np.frombuffer(isal_zlib.decompress(frame), np.uint8) for frame in packed[start : start + 8]])
         yield np.packbits(np.unpackbits(frames, axis=1, count=pixels, bitorder="little"), bitorder="little").tobytes()
