@@ -1,11 +1,12 @@
 """The lung job through each interface and on inputs of each size, beside lungmask.
 
-lungmask lives in its own environment: `--lungmask DIR` names it (`python -m venv DIR; DIR/bin/pip install lungmask`).
+lungmask lives in its own environment: `--lungmask DIR` or LUNGMASK_ENV names it (`DIR/bin/pip install lungmask`).
 Its weights need the internet, so it runs with random ones and without postprocessing, which slightly favours it.
 """
 
 import argparse
 import json
+import os
 import statistics
 import sys
 from pathlib import Path
@@ -81,7 +82,12 @@ def other_sizes(scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lungmask", type=Path, help="lungmask's environment; without it there are no ratios")
+    parser.add_argument(
+        "--lungmask",
+        type=Path,
+        default=os.environ.get("LUNGMASK_ENV"),
+        help="lungmask's environment; without it there are no ratios",
+    )
     parser.add_argument("--only", choices=("peer", "sizes"))
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
