@@ -80,6 +80,14 @@ def test_wrong_usage_is_one_line_and_status_2(bundle, capsys, overrides, message
     assert message in capsys.readouterr().err.splitlines()[-1]
 
 
+def test_another_bundles_weights_are_named_but_older_ones_open(bundle):
+    save_weights(nn.Linear(1, 1), bundle / "older.pt", {"labels": ["a"], "seen": []}, "")
+    save_weights(nn.Linear(1, 1), bundle / "other.pt", {"labels": ["a"], "encoder": "vgg"}, "")
+    assert load_job(bundle, overrides={"dataset_dir": "in", "weights": bundle / "older.pt"}).labels == ["a"]
+    with pytest.raises(InputError, match=r"other\.pt: .* another bundle"):
+        load_job(bundle, overrides={"dataset_dir": "in", "weights": bundle / "other.pt"})
+
+
 def test_a_file_that_is_not_weights_is_named(bundle):
     (bundle / "notes.txt").write_text("hello")
     with pytest.raises(InputError, match=r"notes\.txt: not a weights file"):

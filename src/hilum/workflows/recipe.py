@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from monai.bundle import ConfigParser
 
-from hilum.core.errors import HilumError, UsageError
+from hilum.core.errors import HilumError, InputError, UsageError
 from hilum.runtime.weights import read_card
 from hilum.workflows.console import describe_error
 
@@ -70,6 +70,9 @@ class Recipe:
         if weights is None:
             return self
         stored = read_card(weights).settings
+        # An older release's weights may lack a setting, but only another bundle's also have unknown ones.
+        if set(self.config["from_weights"]) - stored.keys() and stored.keys() - self.config.keys() - {"seen"}:
+            raise InputError(weights, "these weights were trained by another bundle")
         settings = {key: literal(stored[key]) for key in self.config["from_weights"] if key in stored}
         if "labels" in changed and settings.get("labels", self.config["labels"]) != self.config["labels"]:
             raise UsageError("labels come from the weights and cannot be renamed; train weights for other labels")
