@@ -6,6 +6,8 @@ from hilum.core.errors import UsageError
 from hilum.inferers.tri_axis import TriAxisInferer
 from hilum.networks.lung_unet import DilatedConvolutions
 from hilum.networks.tri_axis import TriAxisNetwork, slab_loss
+from hilum.runtime.compute import Compute
+from hilum.runtime.folding import fold_batch_norms
 
 
 @pytest.fixture
@@ -21,7 +23,10 @@ def test_the_inferer_and_a_folded_network_give_the_networks_vote_at_any_size(net
     image = torch.randn(1, 1, *shape) * 500
     vote = network(image)
     assert vote.shape == image.shape
-    torch.testing.assert_close(TriAxisInferer(pixels_per_pass=300)(image, network.folded()).as_tensor(), vote)
+    torch.testing.assert_close(
+        TriAxisInferer(pixels_per_pass=300)(image, fold_batch_norms(network, Compute("cpu", "float32"))).as_tensor(),
+        vote,
+    )
 
 
 def test_each_axis_has_its_own_model_and_an_equal_vote(network):

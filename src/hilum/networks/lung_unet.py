@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 class ConvUnit(nn.Sequential):
@@ -15,12 +14,6 @@ class ConvUnit(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
         super().__init__(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
-
-    def fold(self) -> None:
-        """Merge the normalisation into the convolution, for inference only."""
-        convolution, normalisation, _ = self
-        if isinstance(convolution, nn.Conv2d) and isinstance(normalisation, nn.BatchNorm2d):
-            self[0], self[1] = fuse_conv_bn_eval(convolution, normalisation), nn.Identity()
 
 
 class DilatedConvolutions(nn.Module):

@@ -1,7 +1,6 @@
 """One 2D network for each of the three axes, and their vote."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +8,7 @@ from torch import nn
 
 from hilum.core.lung_mask import AXES
 from hilum.core.scan import AIR_HU
-from hilum.networks.lung_unet import ConvUnit, ImprovedUNet
+from hilum.networks.lung_unet import ImprovedUNet
 
 WINDOWS_HU = ((AIR_HU, 600), (-160, 240))
 """Air to bone; and fat to enhanced blood, where a tumour differs from the chest wall. Air is 0 in both."""
@@ -56,14 +55,6 @@ class TriAxisNetwork(nn.Module):
         """From Hounsfield units (N, slab_input, H, W) to the logits (N, slab, H, W) of the middle slices."""
         windows = torch.cat([((slabs - low) / (high - low)).clamp_(0, 1) for low, high in WINDOWS_HU], dim=1)
         return self.views[axis](windows.contiguous(memory_format=torch.channels_last))
-
-    def folded(self) -> "TriAxisNetwork":
-        """A faster copy that gives the same output and cannot be trained."""
-        copy = deepcopy(self).eval().requires_grad_(False)
-        for module in list(copy.modules()):
-            if isinstance(module, ConvUnit):
-                module.fold()
-        return copy
 
 
 def slab_loss(network: TriAxisNetwork, batch: dict[str, list[torch.Tensor]]) -> dict[str, torch.Tensor]:

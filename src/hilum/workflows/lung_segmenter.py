@@ -12,6 +12,7 @@ from hilum.core.lung_mask import LungMask
 from hilum.core.volume import Volume
 from hilum.networks.tri_axis import TriAxisNetwork
 from hilum.runtime.compute import Compute
+from hilum.runtime.folding import fold_batch_norms
 from hilum.transforms.lung_ct import tensor_to_volume, volume_to_tensor
 
 Step = Callable[[dict[str, Any]], dict[str, Any]]
@@ -35,7 +36,7 @@ class LungSegmenter:
         postprocessing: Step,
         compute: Compute,
     ) -> None:
-        self.network = compute.prepare(network.folded()) if isinstance(network, TriAxisNetwork) else network
+        self.network = fold_batch_norms(network, compute) if isinstance(network, TriAxisNetwork) else network
         self.preprocessing, self.postprocessing = _steps(preprocessing), _steps(postprocessing)
         self.inferer = inferer
         self.compute = compute
