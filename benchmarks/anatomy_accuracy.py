@@ -16,7 +16,7 @@ from timing import DATA, print_table
 
 from hilum.chest.anatomy import ChestAnalysis
 from hilum.chest.bronchus_names import name_bronchi
-from hilum.chest.grid import points_of, resize_field, respaced
+from hilum.chest.grid import points_of, resize_field
 from hilum.chest.named_tree import NamedTree
 from hilum.chest.nodules import outline_nodules
 from hilum.chest.skeleton import Skeleton, VoxelGraph
@@ -120,7 +120,7 @@ def named_airways(labels: Volume, value: int) -> NamedTree:
     """Names the airways of a label map, without the help of its lungs."""
     lumen = labels.canonical().with_array(labels.canonical().array == value)
     lumen = lumen.crop(bounding_box(lumen.array, 4))
-    grid = respaced(lumen.geometry, min(1.0, lumen.geometry.spacing.max()))
+    grid = lumen.geometry.respaced(min(1.0, lumen.geometry.spacing.max()))
     graph = VoxelGraph.of(cc3d.largest_k(resize_field(lumen.array.astype(np.float32), grid.shape) > 0.3, 1), grid)
     tree = Skeleton.trace(graph, np.flatnonzero(graph.points[:, 2] > graph.points[:, 2].max() - 0.1)).without_spurs(2)
     return NamedTree(tree, name_bronchi(tree, np.zeros(len(tree.points), int)), load_labels("airways"))

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 
 from hilum.guidance.scene_memory import SceneMemory
-from hilum.synthetic.catheter_clip import tissue_texture
+from hilum.synthetic.texture import tissue_texture
 
 VESSEL, TOOL, EVIDENCE = 1, 2, 3
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from toolz import groupby
 
 from hilum.chest.densitometry import Density, measure_regions
 from hilum.chest.grid import WorkingGrid
@@ -118,10 +119,8 @@ def _nodules(ct: Volume, lungs: Volume, grid: WorkingGrid, points: Sequence[Poin
 
 def _by_reason(reasons: dict[int, str]) -> str | None:
     """One line for the lobes that share each reason."""
-    lobes: dict[str, list[str]] = {}
-    for lobe in sorted(reasons):
-        lobes.setdefault(reasons[lobe], []).append(load_labels("lobes")[lobe].name)
-    return "; ".join(f"{', '.join(names)}: {reason}" for reason, names in lobes.items()) or None
+    named = {load_labels("lobes")[lobe].name: reasons[lobe] for lobe in sorted(reasons)}
+    return "; ".join(f"{', '.join(names)}: {reason}" for reason, names in groupby(named.get, named).items()) or None
 
 
 def _figures(ct: Volume, labels: LabelMap, spec: str) -> dict[str, tuple[float, float, float]]:

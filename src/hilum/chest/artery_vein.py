@@ -11,8 +11,9 @@ from scipy.spatial import KDTree
 
 from hilum.chest.forest import Forest
 from hilum.chest.grid import values_at
-from hilum.chest.skeleton import Skeleton, spokes, unit
+from hilum.chest.skeleton import Skeleton, spokes
 from hilum.chest.vessel_tree import VesselTree
+from hilum.core.vectors import unit
 from hilum.core.volume import Volume
 
 ESCORT_WEIGHT = 1.5

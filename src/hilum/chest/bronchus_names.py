@@ -6,9 +6,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from hilum.chest.bronchial_plan import MAIN_BRONCHI, Division
-from hilum.chest.skeleton import Skeleton, unit
+from hilum.chest.skeleton import Skeleton
 from hilum.core.lung_mask import RIGHT, SIDES
 from hilum.core.specs import load_labels
+from hilum.core.vectors import unit
 
 MIN_REACH_MM, MIN_LOBAR_MM = 6.0, 12.0
 TRACHEAL_BRONCHUS_MM = 15.0

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from hilum.core.lung_mask import LEFT, RIGHT, SIDES
-from hilum.core.scan import AIR_HU, CtScan
+from hilum.core.scan import AIR_HU, HIGHEST_HU, CtScan
 from hilum.core.volume import Volume, bounding_box
 
 BANDS = {"below -950 HU": -950, "-950 to -700 HU": -700, "-700 to -300 HU": -300, "-300 HU and above": None}
@@ -17,8 +17,7 @@ _SHARE_BEFORE_THE_SPINE = 0.55
 _SMOOTHING_MM = 5
 _LEAST_MEDIASTINUM_MM2 = 8000
 _ENHANCED_HU = 85  # Plain blood is at 30 to 60 HU.
-_HIGHEST_HU = 3071
-_HU = np.arange(AIR_HU, _HIGHEST_HU + 1)
+_HU = np.arange(AIR_HU, HIGHEST_HU + 1)
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def _histograms(ct: Volume, regions: Volume, last_label: int) -> np.ndarray:
     counts = np.zeros((last_label + 1, len(_HU)), np.int64)
     for values, labels in zip(ct.array[box], regions.array[box], strict=True):
         inside = labels > 0
-        bins = labels[inside].astype(np.int32) * len(_HU) + (values[inside].clip(AIR_HU, _HIGHEST_HU) - AIR_HU)
+        bins = labels[inside].astype(np.int32) * len(_HU) + (values[inside].clip(AIR_HU, HIGHEST_HU) - AIR_HU)
         counts += np.bincount(bins.astype(np.intp), minlength=counts.size).reshape(counts.shape)
     return counts
 

@@ -1,5 +1,8 @@
 """3D filters made of OpenCV's 2D ones, which are many times faster than scipy's. Sizes are in voxels."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 import cc3d
 import cv2
 import numpy as np
@@ -29,6 +32,25 @@ def dilate(mask: np.ndarray, radius: int) -> np.ndarray:
 
 def erode(mask: np.ndarray, radius: int) -> np.ndarray:
     return smallest_near(mask.view(np.uint8), radius).view(bool)
+
+
+def resize_planes(
+    planes: Iterable[np.ndarray],
+    count: int,
+    shape: tuple[int, ...],
+    shrinking: int = cv2.INTER_LINEAR,
+    growing: int = cv2.INTER_LINEAR,
+) -> np.ndarray:
+    """`count` planes, taken one at a time, as an array of `shape` over the same extent."""
+
+    def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+        shrinks = height <= image.shape[0] and width <= image.shape[1]
+        return cv2.resize(image, (width, height), interpolation=shrinking if shrinks else growing)
+
+    resized = (resize(plane, *shape[1:]).ravel() for plane in planes)
+    first = next(resized)
+    columns = np.fromiter(chain([first], resized), (first.dtype, first.size), count)
+    return resize(columns, shape[0], first.size).reshape(shape)
 
 
 def without_specks(mask: np.ndarray, min_voxels: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from hilum.chest.filters import largest_near
+from hilum.chest.filters import largest_near, resize_planes
 from hilum.core.lung_mask import SIDES
 from hilum.core.volume import Box, Geometry, Volume, bounding_box
 
@@ -35,7 +35,7 @@ class WorkingGrid:
     def over(cls, volume: Volume, box: Box, spacing_mm: float) -> WorkingGrid:
         """A grid over `box` of the canonical `volume`."""
         cropped = volume.canonical().geometry.crop(box)
-        return cls(volume.geometry, box, respaced(cropped, spacing_mm))
+        return cls(volume.geometry, box, cropped.respaced(spacing_mm))
 
     @classmethod
     def around(cls, lungs: Volume, spacing_mm: float) -> WorkingGrid:
@@ -51,11 +51,10 @@ class WorkingGrid:
 
     def sample_ct(self, ct: Volume) -> Volume:
         """Hounsfield units on the working grid, as int16."""
-        depth, height, width = self.geometry.shape
         slices = self.cropped(ct).array
-        planes = np.stack([_resize(np.clip(one, *HOUNSFIELD_RANGE).astype(np.int16), height, width) for one in slices])
-        array = _resize(planes.reshape(len(planes), -1), depth, height * width)
-        return Volume(array.reshape(self.geometry.shape), self.geometry)
+        planes = (np.clip(plane, *HOUNSFIELD_RANGE).astype(np.int16) for plane in slices)
+        array = resize_planes(planes, len(slices), self.geometry.shape, cv2.INTER_AREA, cv2.INTER_CUBIC)
+        return Volume(array, self.geometry)
 
     def sample_labels(self, labels: Volume) -> Volume:
         return Volume(resize_labels(self.cropped(labels).array, self.geometry.shape), self.geometry)
@@ -79,12 +78,6 @@ class WorkingGrid:
         return restored
 
 
-def respaced(geometry: Geometry, spacing_mm: float) -> Geometry:
-    """The grid over the same extent whose spacing is nearest to `spacing_mm`."""
-    shape = np.maximum(np.round(np.multiply(geometry.shape, geometry.spacing) / spacing_mm), 1)
-    return geometry.resized(tuple(int(size) for size in shape))
-
-
 def values_at(volume: Volume, points: np.ndarray) -> np.ndarray:
     """The voxels nearest to LPS points (..., 3)."""
     indices = np.moveaxis(np.rint(volume.geometry.to_index(points)).astype(int), -1, 0)
@@ -94,11 +87,6 @@ def values_at(volume: Volume, points: np.ndarray) -> np.ndarray:
 def points_of(mask: np.ndarray, geometry: Geometry) -> np.ndarray:
     """(N, 3) LPS points of a mask's voxels."""
     return geometry.to_patient(np.transpose(np.unravel_index(np.flatnonzero(mask), mask.shape)))
-
-
-def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    shrinking = height * width < image.size
-    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
 
 
 def resize_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -111,5 +99,4 @@ def resize_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def resize_field(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """A smooth field on a grid of another shape over the same extent."""
-    planes = np.stack([cv2.resize(plane, (shape[2], shape[1])) for plane in field])
-    return cv2.resize(planes.reshape(len(planes), -1), (shape[1] * shape[2], shape[0])).reshape(shape)
+    return resize_planes(field, len(field), shape)

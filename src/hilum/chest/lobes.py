@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hilum.chest.filters import erode, smooth
+from hilum.chest.fissure_fit import Clues, Fit, fit_border
 from hilum.chest.fissure_points import FissurePoints
-from hilum.chest.fissure_surface import Clues, Fit, fit_border
-from hilum.chest.grid import points_of, resize_field, resize_labels, respaced, values_at
-from hilum.chest.skeleton import unit
+from hilum.chest.grid import points_of, resize_field, resize_labels, values_at
 from hilum.core.anatomy import Fissure
 from hilum.core.errors import RefusedError
 from hilum.core.lung_mask import LEFT, RIGHT
 from hilum.core.specs import load_labels
+from hilum.core.vectors import unit
 from hilum.core.volume import Volume, bounding_box
 
 COARSE_MM = 3.0
@@ -28,7 +28,7 @@ CUT_SECTION_SHARE = 0.4
 
 @dataclass(frozen=True)
 class Border:
-    """A fissure: the lobes on either side, and its usual place in the terms of `Surface.dome`."""
+    """A fissure: the lobes on either side, and its usual place in the terms of `HeightField.dome`."""
 
     name: str
     normal: tuple[float, float, float]
@@ -72,7 +72,7 @@ def find_lobes(lungs: Volume, vessels: np.ndarray, fissures: FissurePoints, bron
         if not lung.array.any():
             lobes.missing |= dict.fromkeys((*borders[0].above, borders[0].below), "its lung is not in the scan")
             continue
-        coarse = respaced(lung.geometry, COARSE_MM)
+        coarse = lung.geometry.respaced(COARSE_MM)
         everywhere = points_of(np.ones(coarse.shape, bool), coarse)
         inside = resize_labels(lung.array, coarse.shape).ravel() > 0
         bareness = _bareness(vessels[box], lung.array, coarse.shape).ravel()

@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
+from hilum.chest.filters import largest_near, resize_planes
 from hilum.core.errors import RefusedError
 from hilum.core.lung_mask import LEFT, RIGHT
-from hilum.core.scan import AIR_HU
+from hilum.core.scan import AIR_HU, HIGHEST_HU
 from hilum.core.volume import Box, Geometry, Volume, bounding_box
 
 BODY_HU = -500
@@ -14,7 +15,6 @@ BODY_MARGIN_MM = 10.0
 PLEURA_HU = -400
 """Halfway between lung and chest wall, so the edge of a blurred lung stays where it is."""
 SNAP_MM = 0.8
-CEILING_HU = 3071
 MAX_EXTENT_MM = (2500, 900, 900)
 MIN_EXTENT_MM = (10, 60, 60)
 _STRIDE = 4
@@ -30,9 +30,8 @@ def check_hounsfield(ct: Volume) -> None:
     has_air, has_body = low < -700, soft_tissue > max(0.01 * sample.size, 0.35 * np.count_nonzero(sample > -400))
     if not (has_air and has_body):
         missing = "soft tissue near 0" if has_air else "air near -1000"
-        raise RefusedError(
-            f"the values are not Hounsfield units: they run from {low:.4g} to {high:.4g}, with no {missing}"
-        )
+        span = f"{sample.min():.4g} to {sample.max():.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+        raise RefusedError(f"the values are not Hounsfield units: they run from {span}, with no {missing}")
 
 
 def shrink_to_body(ct: Volume, spacing_mm: float) -> Volume:
@@ -40,17 +39,15 @@ def shrink_to_body(ct: Volume, spacing_mm: float) -> Volume:
     ct = ct.canonical()
     _check_extent(ct.geometry)
     body = ct.crop(_body_box(ct))
-    extent_mm = body.geometry.spacing * body.array.shape
-    return resize(body, tuple(max(1, round(length / spacing_mm)) for length in extent_mm))
+    return resize(body, body.geometry.respaced(spacing_mm).shape)
 
 
 def resize(volume: Volume, shape: tuple[int, ...]) -> Volume:
     """Float32 over the same extent, within the range of CT: averaged where it shrinks, interpolated where it grows."""
-    planes = np.empty((len(volume.array), *shape[1:]), np.float32)
-    for plane, source in zip(planes, volume.array, strict=True):
-        plane[:] = _resize_image(np.clip(np.ascontiguousarray(source, np.float32), AIR_HU, CEILING_HU), shape[1:])
-    columns = planes.reshape(len(planes), -1)
-    return Volume(_resize_image(columns, (shape[0], columns.shape[1])).reshape(shape), volume.geometry.resized(shape))
+    planes = (np.clip(np.ascontiguousarray(plane, np.float32), AIR_HU, HIGHEST_HU) for plane in volume.array)
+    return Volume(
+        resize_planes(planes, len(volume.array), shape, shrinking=cv2.INTER_AREA), volume.geometry.resized(shape)
+    )
 
 
 def enlarge_labels(probability: np.ndarray, sides: Volume, target: Geometry) -> Volume:
@@ -105,19 +102,8 @@ def _shares_of_sides(probability: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Probability as 0 to 255, in a last axis of right and left. The rim of each lung keeps its values below a half."""
     levels = (probability * 255 + 0.5).astype(np.uint8)
     levels = np.where(sides > 0, np.where(levels > 127, levels, 255), np.minimum(levels, 127)).astype(np.uint8)
-    nearest = np.where(sides > 0, sides, grow(sides))
+    nearest = np.where(sides > 0, sides, largest_near(sides, 1))
     return np.stack([levels * (nearest == side) for side in (RIGHT, LEFT)], axis=-1)
-
-
-def grow(labels: np.ndarray) -> np.ndarray:
-    """The largest label in each 3 x 3 x 3 block; several times faster than scipy's maximum filter."""
-    planes = np.stack([cv2.dilate(plane, None) for plane in np.ascontiguousarray(labels)])
-    return cv2.dilate(planes.reshape(len(planes), -1), np.ones((3, 1), np.uint8)).reshape(labels.shape)
-
-
-def _resize_image(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    shrinks = shape[0] <= image.shape[0] and shape[1] <= image.shape[1]
-    return cv2.resize(image, shape[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
 def _check_extent(geometry: Geometry) -> None:

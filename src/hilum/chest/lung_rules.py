@@ -14,6 +14,7 @@ from hilum.chest.lung_grid import PLEURA_HU, resize
 from hilum.chest.lung_sides import assign_sides
 from hilum.core.errors import RefusedError
 from hilum.core.lung_mask import SIDES
+from hilum.core.scan import AIR_HU
 from hilum.core.volume import Volume, bounding_box
 
 GRID_MM = 1.5
@@ -44,9 +45,8 @@ class Corrections:
 def label_lungs(ct: Volume, corrections: Corrections) -> Volume:
     """Label the right (1) and left (2) lung on the grid of `ct`, which holds Hounsfield units."""
     source = ct.canonical()
-    shape = tuple(np.round(np.array(source.array.shape) * source.geometry.spacing / GRID_MM).astype(int))
-    smooth = ndimage.gaussian_filter(np.maximum(source.array, -1024), (0, 0.7, 0.7), output=np.float32)
-    coarse = resize(source.with_array(smooth), shape)
+    smooth = ndimage.gaussian_filter(np.maximum(source.array, AIR_HU), (0, 0.7, 0.7), output=np.float32)
+    coarse = resize(source.with_array(smooth), source.geometry.respaced(GRID_MM).shape)
     found, bronchi = _aerated_lung(coarse, corrections)
     for mass in corrections.masses:
         found |= _ellipsoid(coarse, mass)

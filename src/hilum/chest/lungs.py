@@ -4,7 +4,7 @@ import cc3d
 import numpy as np
 from scipy import ndimage
 
-from hilum.chest.lung_grid import grow
+from hilum.chest.filters import largest_near
 from hilum.chest.lung_sides import assign_sides
 from hilum.core.errors import RefusedError
 from hilum.core.lung_mask import SIDES, Coverage
@@ -79,7 +79,7 @@ def describe(coverage: Coverage, agreement: dict[str, float]) -> tuple[str, ...]
 
 def describe_undecided(probability: np.ndarray, sides: Volume, ct: Volume) -> tuple[str, ...]:
     """A sentence if much dense tissue only just lost the vote, as an airless lobe does: it looks like fluid."""
-    undecided = (probability > UNDECIDED_PROBABILITY) & (ct.array > AERATED_HU) & (grow(sides.array) == 0)
+    undecided = (probability > UNDECIDED_PROBABILITY) & (ct.array > AERATED_HU) & (largest_near(sides.array, 1) == 0)
     undecided_ml, lung_ml = (np.count_nonzero(part) * ct.geometry.voxel_ml for part in (undecided, sides.array))
     if undecided_ml < max(UNDECIDED_ML, UNDECIDED_SHARE * lung_ml):
         return ()

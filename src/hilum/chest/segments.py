@@ -6,10 +6,10 @@ import numpy as np
 from scipy import ndimage
 
 from hilum.chest.filters import smooth
-from hilum.chest.grid import resize_field, respaced, values_at
+from hilum.chest.grid import resize_field, values_at
 from hilum.chest.named_tree import NamedTree
-from hilum.chest.skeleton import unit
 from hilum.core.specs import Label, load_labels
+from hilum.core.vectors import unit
 from hilum.core.volume import Geometry, Volume, bounding_box
 
 COARSE_MM = 3.0
@@ -51,7 +51,7 @@ def find_segments(lobes: Volume, airways: NamedTree, vessels: NamedTree) -> Segm
 
 
 def _territories(lobe: Volume, members: list[Label], airways: NamedTree, vessels: NamedTree) -> np.ndarray:
-    coarse = respaced(lobe.geometry, COARSE_MM)
+    coarse = lobe.geometry.respaced(COARSE_MM)
     courses = [_course(airways, member.value, lobe) for member in members]
     from_bronchi = np.array([_distances(course, coarse) for course in courses])
     excesses = from_bronchi - from_bronchi.min(axis=0)

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from hilum.chest.forest import Forest
+from hilum.core.vectors import unit
 from hilum.core.volume import Geometry
 
 STEPS = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
@@ -172,11 +173,6 @@ class Skeleton:
         """The skeleton less side branches that stand out from their parent's wall by under `length_mm`."""
         side = ~self.forest.heaviest_children(self.reach)
         return self.without(side & (self.reach < length_mm + self.radii[self.forest.upstream]), keep_voxels=True)
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Vectors (..., 3) scaled to length one; a zero stays zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
 
 
 def spokes(directions: np.ndarray, count: int = 12) -> np.ndarray:

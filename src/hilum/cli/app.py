@@ -25,7 +25,7 @@ def _options(
 
 
 def build_app() -> typer.Typer:
-    """Every module of `hilum.cli.commands` gives the command of its name."""
+    """Every module of `hilum.cli.commands` gives the command of its name. The five tasks come first."""
     app = typer.Typer(
         callback=_options,
         no_args_is_help=True,
@@ -34,8 +34,7 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in [*(name for name in SHORT_NAMES if name in names), *(n for n in names if n not in SHORT_NAMES)]:
+    for name in dict.fromkeys([*SHORT_NAMES, *(module.name for module in pkgutil.iter_modules(commands.__path__))]):
         app.command(name)(getattr(importlib.import_module(f"{commands.__name__}.{name}"), name))
     return app
 

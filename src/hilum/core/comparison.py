@@ -1,8 +1,9 @@
 """Two groups' scores and answers, tested against each other."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -40,16 +41,15 @@ def compare_scores(measure: str, groups: dict[str, np.ndarray]) -> Comparison:
     """A t test. NaN is a missing score."""
     first, second = (scores[~np.isnan(scores)] for scores in groups.values())
     summaries = [f"{s.mean():.4g} ± {s.std(ddof=1):.3g}" if len(s) > 1 else "" for s in (first, second)]
-    names = list(groups)
-    head = (measure, names[0], len(first), summaries[0], names[1], len(second), summaries[1], "t")
+    untested = _untested(measure, "t", groups, (len(first), len(second)), summaries)
     if min(len(first), len(second)) < 2:
-        return Comparison(*head, note="each group needs two scores")
+        return replace(untested, note="each group needs two scores")
     if not (np.ptp(first) or np.ptp(second)):
-        return Comparison(*head, note="the scores do not vary within the groups")
+        return replace(untested, note="the scores do not vary within the groups")
     moments = [part for scores in (first, second) for part in (scores.mean(), scores.std(ddof=1), len(scores))]
     student, welch = (stats.ttest_ind_from_stats(*moments, equal_var=equal) for equal in (True, False))
-    freedom = len(first) + len(second) - 2
-    return Comparison(*head, float(student.statistic), freedom, float(student.pvalue), "Welch", float(welch.pvalue))
+    tested = _with_result(untested, student, len(first) + len(second) - 2)
+    return replace(tested, other_test="Welch", other_p=float(welch.pvalue))
 
 
 def compare_answers(measure: str, groups: dict[str, Sequence[str]], *, paired: bool = False) -> Comparison:
@@ -58,10 +58,9 @@ def compare_answers(measure: str, groups: dict[str, Sequence[str]], *, paired: b
     options = sorted(counts[0] | counts[1])
     table = np.array([[count[option] for option in options] for count in counts])
     summaries = [", ".join(f"{option}: {count[option]}" for option in options) for count in counts]
-    names = list(groups)
-    head = (measure, names[0], counts[0].total(), summaries[0], names[1], counts[1].total(), summaries[1], "chi-square")
+    untested = _untested(measure, "chi-square", groups, [count.total() for count in counts], summaries)
     if len(options) < 2 or not all(counts):
-        return Comparison(*head, note="every answer is the same, or a group has none")
+        return replace(untested, note="every answer is the same, or a group has none")
     result = stats.chi2_contingency(table, correction=False)
     other_test, other_p = "", None
     if len(options) == 2 and paired:
@@ -72,4 +71,13 @@ def compare_answers(measure: str, groups: dict[str, Sequence[str]], *, paired: b
         other_test, other_p = "Fisher, exact", float(stats.fisher_exact(table).pvalue)
     is_sparse = result.expected_freq.min() < _FEWEST_EXPECTED
     note = f"an expected count is under {_FEWEST_EXPECTED}, so chi-square is unreliable" if is_sparse else ""
-    return Comparison(*head, float(result.statistic), int(result.dof), float(result.pvalue), other_test, other_p, note)
+    return replace(_with_result(untested, result, result.dof), other_test=other_test, other_p=other_p, note=note)
+
+
+def _untested(measure: str, test: str, names: Iterable[str], sizes: Sequence[int], summaries: list[str]) -> Comparison:
+    first, second = zip(names, sizes, summaries, strict=True)
+    return Comparison(measure, *first, *second, test)
+
+
+def _with_result(row: Comparison, result: Any, freedom: int) -> Comparison:
+    return replace(row, statistic=float(result.statistic), degrees_of_freedom=int(freedom), p=float(result.pvalue))

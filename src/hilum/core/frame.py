@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike
 
 Shape = tuple[int, int]
 """Height and width."""
+BACKGROUND = 0
+IGNORE = 255
+"""In a label map, a pixel whose class is not known: it is neither learnt nor scored."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 AIR_HU = -1024
 """The floor of every scan; padding outside the field of view is set to it."""
 
+HIGHEST_HU = 3071
+"""Where 12-bit CT ends; only metal lies above."""
 MAX_VOXELS = 2**30
 
 

@@ -117,6 +117,16 @@ def load_labels(name: str | Path) -> LabelSet:
     return LabelSet(Path(name).stem, tuple(Label.from_spec(entry) for entry in spec["labels"]))
 
 
+def shipped_label_sets() -> list[LabelSet]:
+    return [load_labels(name) for name in spec_names("labels")]
+
+
+def refuse_newer(path: Path | str, stored_version: int, known_version: int) -> None:
+    """Stored formats only ever gain versions, so only a later one cannot be opened."""
+    if stored_version > known_version:
+        raise InputError(path, "written by a newer Hilum; upgrade to read it")
+
+
 def validate(value: Any, schema: str, source: str | Path | None = None) -> None:
     """Checks `value` against data_specs/schemas/`schema`.json, or raises InputError naming `source`."""
     import jsonschema  # Slow to import, and most runs never need it.

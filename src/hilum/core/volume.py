@@ -48,6 +48,11 @@ class Geometry:
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
+    @property
+    def corners(self) -> np.ndarray:
+        """The LPS centres of the eight outermost voxels."""
+        return self.to_patient(np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(self.shape) - 1))
+
     def to_patient(self, indices: ArrayLike) -> np.ndarray:
         """Array indices (..., 3) to LPS points."""
         return np.asarray(indices) @ self.affine[:3, :3].T + self.affine[:3, 3]
@@ -58,9 +63,7 @@ class Geometry:
 
     def matches(self, other: Geometry) -> bool:
         """Whether both grids put every voxel in the same place."""
-        corners = np.indices((2, 2, 2)).reshape(3, -1).T * np.asarray(self.shape)
-        distance = np.abs(self.to_patient(corners) - other.to_patient(corners)).max()
-        return self.shape == other.shape and bool(distance < POSITION_TOLERANCE_MM)
+        return self.shape == other.shape and bool(np.abs(self.corners - other.corners).max() < POSITION_TOLERANCE_MM)
 
     def crop(self, box: Box) -> Geometry:
         """The grid of `array[box]`; steps, negative ones too, are allowed."""
@@ -68,6 +71,10 @@ class Geometry:
         to_parent = np.diag([*(float(axis.step) for axis in ranges), 1.0])
         to_parent[:3, 3] = [axis.start for axis in ranges]
         return Geometry(tuple(len(axis) for axis in ranges), self.affine @ to_parent)
+
+    def respaced(self, spacing_mm: float) -> Geometry:
+        """The grid over the same extent whose spacing is nearest to `spacing_mm`."""
+        return self.resized(tuple(max(round(length / spacing_mm), 1) for length in self.spacing * self.shape))
 
     def resized(self, shape: tuple[int, ...]) -> Geometry:
         """A grid of another shape over the same extent, as `interpolate(align_corners=False)` samples it."""

@@ -8,9 +8,10 @@ from statistics import fmean
 import numpy as np
 from scipy.spatial import KDTree
 
+from hilum.core.text import match_key
 from hilum.evaluators.average_precision import AveragePrecision, Instances
 from hilum.evaluators.frame_metrics import Prediction
-from hilum.formats.annotations.records import Annotation, LabelledFrame, match_key
+from hilum.formats.annotations.records import Annotation, LabelledFrame
 from hilum.formats.video.picture import restore_source
 from hilum.guidance.curve_labels import BAND_HALF_WIDTH
 from hilum.guidance.cutting_path import CurveStatus

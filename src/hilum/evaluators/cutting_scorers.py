@@ -4,7 +4,7 @@ from typing import Any
 
 from hilum.evaluators.frame_metrics import OverlapScorer
 from hilum.inferers.channel_inferer import Channels
-from hilum.networks.channel_rcnn import resize
+from hilum.networks.layers import resize
 
 
 class ClassMapScorer(OverlapScorer):

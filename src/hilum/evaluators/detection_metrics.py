@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torchvision.ops import box_iou
 
+from hilum.core.frame import BACKGROUND
 from hilum.evaluators.average_precision import AveragePrecision, Instances, MeanPrecision
 from hilum.evaluators.frame_metrics import Prediction
-from hilum.formats.annotations.records import BACKGROUND, Annotation, LabelledFrame
+from hilum.formats.annotations.records import Annotation, LabelledFrame
 from hilum.formats.table import write_csv
 from hilum.reports.charts import chart, line_chart
 
@@ -17,7 +18,7 @@ _MATCH_IOU = 0.5
 _SCORES = np.linspace(0.01, 0.99, 99)
 
 
-def count_confusion(truth: Instances, found: Instances, classes: int) -> np.ndarray:
+def count_box_confusion(truth: Instances, found: Instances, classes: int) -> np.ndarray:
     """Labelled classes down and found ones across, matched by overlap alone. Class 0 stands for no object."""
     counts = np.zeros((classes, classes), np.int64)
     overlaps = box_iou(
@@ -52,7 +53,7 @@ class DetectionMetric:
 
         sure = prediction.scores >= self.least_score
         found = Instances(prediction.labels[sure], prediction.boxes[sure], prediction.scores[sure])
-        counts = count_confusion(Instances(truth.labels, truth.boxes), found, len(self.confusion))
+        counts = count_box_confusion(Instances(truth.labels, truth.boxes), found, len(self.confusion))
         self.confusion += counts
         right, objects = int(np.trace(counts)), len(truth.labels) + len(found.labels)
         return {

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from hilum.formats.annotations.records import BACKGROUND, IGNORE, Annotation, LabelledFrame
+from hilum.core.frame import BACKGROUND, IGNORE
+from hilum.formats.annotations.records import Annotation, LabelledFrame
 
 
 @dataclass(eq=False)

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from skimage.measure import label as connected_regions
 
+from hilum.core.frame import BACKGROUND, IGNORE
 from hilum.evaluators.frame_metrics import Prediction
-from hilum.formats.annotations.records import BACKGROUND, IGNORE, Annotation, LabelledFrame
+from hilum.formats.annotations.records import Annotation, LabelledFrame
 from hilum.formats.table import write_csv
 
 MATCH_IOU = 0.5

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 from hilum.core.errors import InputError
+from hilum.formats.damage import describe_damage
+from hilum.formats.folders import is_hidden, walk
 
 MAX_FILES = 1_000_000
 MAX_UNZIPPED_BYTES = 200 * 2**30
@@ -20,6 +22,7 @@ MAX_MEMBER_BYTES = 4 * 2**30
 
 READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError)
 """What reading a damaged file or zip member raises."""
+_RESULT_FILES = ("report.json", "lungs.nii.gz")
 
 
 class ExportFile(NamedTuple):
@@ -96,36 +99,19 @@ def list_files(source: Path, exclude: Path | None = None) -> list[ExportFile]:
     return files
 
 
-def describe_error(error: BaseException) -> str:
-    """The cause alone: the error's own text may hold a path, and so a patient's name."""
-    if isinstance(error, OSError) and error.strerror:
-        return f"cannot be read ({error.strerror.lower()})"
-    return "is truncated or corrupt"
-
-
 def _walk(root: Path, exclude: Path | None) -> Iterator[ExportFile]:
-    seen = {os.path.realpath(exclude)} if exclude else set()
-    pending = [(str(root), "")]
-    seen.add(os.path.realpath(root))
-    while pending:
-        folder, prefix = pending.pop()
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            if not prefix:
-                raise InputError(root, describe_error(error)) from None
-            yield ExportFile(folder, None, f"{prefix}(a folder)", 0, 0, describe_error(error))
-            continue
-        if prefix and {"report.json", "lungs.nii.gz"} <= {entry.name for entry in entries}:
-            continue
-        for entry in entries:
-            if _is_hidden(entry.name):
-                continue
-            if not os.path.isdir(entry):
-                yield from _expand(entry.path, prefix + entry.name)
-            elif (real := os.path.realpath(entry)) not in seen:
-                seen.add(real)
-                pending.append((entry.path, f"{prefix}{entry.name}/"))
+    def prefix_of(folder: Path) -> str:
+        return "".join(f"{part}/" for part in folder.relative_to(root).parts)
+
+    errors: list[OSError] = []
+    for folder, names in walk(root, exclude=exclude, marks_of_results=_RESULT_FILES, on_error=errors.append):
+        prefix = prefix_of(folder)
+        for name in names:
+            yield from _expand(os.path.join(folder, name), prefix + name)
+    for error in errors:
+        if not (prefix := prefix_of(Path(error.filename))):
+            raise InputError(root, describe_damage(error))
+        yield ExportFile(error.filename, None, f"{prefix}(a folder)", 0, 0, describe_damage(error))
 
 
 def _expand(path: str, relative: str) -> Iterator[ExportFile]:
@@ -138,7 +124,7 @@ def _expand(path: str, relative: str) -> Iterator[ExportFile]:
         else:
             yield ExportFile(path, None, relative, status.st_size, status.st_mtime_ns)
     except READ_ERRORS as error:
-        yield ExportFile(path, None, relative, 0, 0, describe_error(error))
+        yield ExportFile(path, None, relative, 0, 0, describe_damage(error))
 
 
 def _list_members(path: str, relative: str) -> Iterator[ExportFile]:
@@ -155,10 +141,6 @@ def _list_members(path: str, relative: str) -> Iterator[ExportFile]:
         return
     for member in members:
         name = member.filename.replace("\\", "/")
-        if not any(map(_is_hidden, name.split("/"))):
+        if not any(map(is_hidden, name.split("/"))):
             problem = "is a zip file within a zip file: unzip the outer one" if name.lower().endswith(".zip") else ""
             yield ExportFile(path, member.filename, f"{relative}/{name}", member.file_size, member.CRC, problem)
-
-
-def _is_hidden(name: str) -> bool:
-    return (name.startswith(".") and name not in (".", "..")) or name == "__MACOSX"

@@ -116,19 +116,14 @@ def _to_millimetres(parts: Sequence[_Part]) -> None:
 def _label_parts(file: Path) -> list[_Part]:
     # VTK and the volume readers are slow to import, and a mesh file needs neither.
     from hilum.formats.mesh import extract_surfaces
-    from hilum.formats.volumes import is_volume_file, read_volume
+    from hilum.formats.volumes import is_volume_file, read_label_map
 
     if not is_volume_file(file):
         raise InputError(file, "expected STL, OBJ, PLY, glTF, or a label map such as NIfTI or NRRD")
-    volume = read_volume(file)
-    values = np.unique(volume.array[volume.array != 0])
-    if not values.size:
-        raise InputError(file, "the label map is empty")
-    if values.size > MOST_PARTS or values[0] < 0 or values[-1] > 65535 or (values != values.round()).any():
-        raise InputError(file, f"is not a label map: expected up to {MOST_PARTS} whole, positive values")
-    named_lesion = values.size == 1 and LESION_NAME.search(file.name)
-    labels = [Label(int(value), "lesion" if named_lesion else str(int(value)), (0, 0, 0), None, {}) for value in values]
-    surfaces = extract_surfaces(volume.with_array(volume.array.astype(np.uint16)), LabelSet(file.name, tuple(labels)))
+    volume, values = read_label_map(file, MOST_PARTS)
+    named_lesion = len(values) == 1 and LESION_NAME.search(file.name)
+    labels = [Label(value, "lesion" if named_lesion else str(value), (0, 0, 0), None, {}) for value in values]
+    surfaces = extract_surfaces(volume, LabelSet(file.name, tuple(labels)))
     return [_Part(part.label.name, trimesh.Trimesh(part.vertices, part.faces), file) for part in surfaces]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from hilum.core.errors import InputError
 from hilum.core.puncture import Plan, PlannedLayer
 from hilum.core.specs import read_json, validate
-from hilum.formats.annotations.records import match_key
+from hilum.core.text import match_key
 
 
 def read_plan(path: str | Path) -> Plan:

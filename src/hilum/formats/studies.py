@@ -12,18 +12,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from toolz import groupby
 
 from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
 from hilum.core.scan import AIR_HU, CtScan
+from hilum.core.text import first_few, one_line
 from hilum.core.volume import Geometry
 from hilum.formats import volumes
+from hilum.formats.damage import describe_damage
 from hilum.formats.dicom import choosing
 from hilum.formats.dicom.choosing import Verdict
 from hilum.formats.dicom.headers import Image, read_images
 from hilum.formats.dicom.privacy import redact
-from hilum.formats.dicom.reading import quiet_pydicom, read_series, summarise
-from hilum.formats.dicom.series import Series, group_by, group_series
-from hilum.formats.export import READ_ERRORS, ExportFile, Opener, describe_error, list_files
+from hilum.formats.dicom.reading import quiet_pydicom, read_series
+from hilum.formats.dicom.series import Series, group_series
+from hilum.formats.export import READ_ERRORS, ExportFile, Opener, list_files
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,21 +169,21 @@ def case_name(*parts: object) -> str:
 
 
 def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Opener) -> list[Study]:
-    by_folder = group_by(unreadable, lambda file: file.folder)
+    by_folder = groupby(lambda file: file.folder, unreadable)
     # Whose name a stray file may bear: any patient's in its folder, or in the export if it lies alone.
     patterns = {
         folder: {pattern for tags in {image.tags for image in own} for pattern in tags.patient_patterns}
-        for folder, own in group_by(images if unreadable else (), lambda image: image.file.folder).items()
+        for folder, own in groupby(lambda image: image.file.folder, images if unreadable else ()).items()
     }
     everyone = set[str]().union(*patterns.values())
 
     def describe(files: list[ExportFile]) -> str:
         names = (redact(file.name, patterns.get(file.folder, everyone)) for file in files)
-        return summarise(tuple(f"{name} {file.problem}" for name, file in zip(names, files, strict=True)))
+        return first_few(tuple(f"{name} {file.problem}" for name, file in zip(names, files, strict=True)))
 
     claimed = set()
     studies = []
-    for key, members in group_by(images, lambda image: image.tags.study_uid or _stand_in_uid(image)).items():
+    for key, members in groupby(lambda image: image.tags.study_uid or _stand_in_uid(image), images).items():
         patients = _by_patient(members)
         for own in patients:
             case = case_name(key) if len(patients) == 1 else case_name(key, min(image.sop_uid for image in own))
@@ -193,7 +196,9 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
     for folder in sorted(by_folder.keys() - claimed):
         strays = by_folder[folder]
         problem = InputError("unreadable", describe(strays))
-        studies.append(Study(case_name(*(file.relative for file in strays)), problem=problem, unreadable=tuple(strays)))
+        studies.append(
+            Study(case_name(*sorted(file.relative for file in strays)), problem=problem, unreadable=tuple(strays))
+        )
     return studies
 
 
@@ -203,7 +208,7 @@ def _by_patient(images: list[Image]) -> list[list[Image]]:
     patients = {patient for patient, count in counts.items() if patient and count >= choosing.MIN_SLICES}
     if len(patients) < 2:
         return [images]
-    return list(group_by(images, lambda image: image.tags.patient_id in patients and image.tags.patient_id).values())
+    return list(groupby(lambda image: image.tags.patient_id in patients and image.tags.patient_id, images).values())
 
 
 def _stand_in_uid(image: Image) -> str:
@@ -216,17 +221,17 @@ def _choose(case: str, study_uid: str, found: list[Series], strays: str) -> Stud
     best = verdicts[0]
     if not best.usable:
         damaged = tuple(problem for series in found if series.tags.modality == "CT" for problem in series.damaged)
-        reasons = summarise(tuple(dict.fromkeys(verdict.reason for verdict in verdicts)))
-        problem = InputError("unreadable", summarise(damaged)) if damaged else None
+        reasons = first_few(tuple(dict.fromkeys(verdict.reason for verdict in verdicts)))
+        problem = InputError("unreadable", first_few(damaged)) if damaged else None
         return Study(
             case, study_uid, None, verdicts, problem=problem or RefusedError(f"no usable CT series: {reasons}")
         )
     for series, _, reason in verdicts[1:]:
         if series.tags.modality == "CT" and series.is_placed and choosing.is_incomplete(series):
             details = (*series.damaged, *map(str, series.layout.gaps if series.layout else ()))
-            notes.append(f"Series {series.name} was passed over ({reason}): {summarise(details)}.")
+            notes.append(f"Series {series.name} was passed over ({reason}): {first_few(details)}.")
         elif not series.is_placed and series.tags.series_uid == best.series.tags.series_uid:
-            notes.append(f"Left out, with {reason}: {summarise(tuple(image.file_name for image in series.images))}.")
+            notes.append(f"Left out, with {reason}: {first_few(tuple(image.file_name for image in series.images))}.")
     if not choosing.is_axial(best.series):
         notes.append("The study has no usable axial series, so one in another plane was taken.")
     if best.series.part:
@@ -282,7 +287,7 @@ def _volume_study(file: ExportFile) -> Study:
 @contextmanager
 def _on_disk(file: ExportFile) -> Iterator[Path]:
     """A path to a volume file, unpacked if need be. Errors name the file without its folders."""
-    name = redact(file.name, ())
+    name = one_line(file.name)
     try:
         if file.member is None:
             yield Path(file.path)
@@ -298,7 +303,7 @@ def _on_disk(file: ExportFile) -> Iterator[Path]:
     except InputError as error:
         raise InputError(name, error.cause) from None
     except READ_ERRORS as error:
-        raise InputError(name, describe_error(error)) from None
+        raise InputError(name, describe_damage(error)) from None
 
 
 def _detached_data(file: ExportFile) -> list[tuple[int, int]]:

@@ -7,23 +7,22 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import nibabel as nib
 import numpy as np
 
-from hilum.core.errors import HilumError, InputError, RefusedError
+from hilum.core.errors import InputError, RefusedError
 from hilum.core.scan import check_size
 from hilum.core.volume import LPS_TO_RAS, Geometry, Volume
 from hilum.formats.atomic import atomic_file
-from hilum.formats.export import describe_error
+from hilum.formats.damage import blaming
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
 
+_HIGHEST_LABEL = np.iinfo(np.uint16).max
 _REVERSE_AXES = [2, 1, 0, 3]
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _NIFTI_2_SIZES = (b"\x1c\x02\0\0", b"\0\0\x02\x1c")
@@ -40,8 +39,8 @@ def is_nifti(name: str | Path) -> bool:
 
 def read_volume(path: str | Path) -> Volume:
     """The values as stored (float32 if the file scales them), in any orientation."""
-    path = Path(path)
-    with _naming(path):
+    path = _volume_path(path)
+    with blaming(path):
         if not is_nifti(path):
             reader, geometry = _open_with_itk(path)
             import SimpleITK as sitk  # noqa: N813
@@ -61,10 +60,22 @@ def read_volume(path: str | Path) -> Volume:
     return Volume(array, geometry)
 
 
+def read_label_map(path: str | Path, most_labels: int) -> tuple[Volume, list[int]]:
+    """A volume of whole numbers in the smallest type that holds them, and those above 0 that occur."""
+    volume = read_volume(path)
+    values = np.unique(np.concatenate([np.unique(plane) for plane in volume.array]))
+    if not ((values == np.round(values)) & (values >= 0) & (values <= _HIGHEST_LABEL)).all():
+        raise InputError(path, f"not a label map: expected whole numbers from 0 to {_HIGHEST_LABEL}")
+    present = [int(value) for value in values if value]
+    if not 0 < len(present) <= most_labels:
+        raise InputError(path, f"has {len(present)} labels; expected 1 to {most_labels}")
+    return volume.with_array(volume.array.astype(np.min_scalar_type(present[-1]))), present
+
+
 def read_geometry(path: str | Path) -> Geometry:
     """The grid, from the header alone."""
-    path = Path(path)
-    with _naming(path):
+    path = _volume_path(path)
+    with blaming(path):
         if not is_nifti(path):
             return _open_with_itk(path)[1]
         with path.open("rb") as file:
@@ -94,18 +105,10 @@ def write_nifti(volume: Volume, path: str | Path) -> None:
                 stream.write(plane.tobytes())
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _volume_path(path: str | Path) -> Path:
     if not is_volume_file(path):
         raise InputError(path, f"not a volume file ({', '.join(VOLUME_SUFFIXES)})")
-    try:
-        yield
-    except RefusedError as error:
-        raise InputError(path, str(error)) from None
-    except (HilumError, MemoryError, ImportError):
-        raise
-    except Exception as error:  # nibabel, gzip and ITK each have errors of their own
-        raise InputError(path, describe_error(error)) from None
+    return Path(path)
 
 
 def _open_nifti(file: BinaryIO) -> tuple[Any, Any]:

@@ -11,6 +11,8 @@ import numpy as np
 from hilum.core.errors import UsageError
 from hilum.core.frame import Shape
 from hilum.core.pose import FIELD_OF_VIEW_DEGREES, Pose, focal_length
+from hilum.core.vectors import unit
+from hilum.guidance.polylines import resample, values_at
 
 CATHETER_NAMES = ("catheter", "tube")
 TOOL_NAMES = ("tool", "instrument")
@@ -77,7 +79,7 @@ class PoseFinder:
         """A catheter that ends squarely at a tool goes on behind it, to a tip that cannot be placed."""
         along, across = pose.direction, pose.direction[::-1] * (1, -1)
         probes = [pose.anchor + pose.width * (side * across - 0.15 * along) for side in np.linspace(-0.4, 0.4, 5)]
-        return bool(self.tools(_values_at(mask, np.array(probes))).all())
+        return bool(self.tools(values_at(mask, np.array(probes) - 0.5)).all())
 
 
 def catheter_hull(inside: np.ndarray) -> np.ndarray | None:
@@ -115,22 +117,14 @@ class _Profile(NamedTuple):
 
 
 def _evenly_spaced(polygon: np.ndarray, count: int = 256) -> np.ndarray:
-    closed = np.concatenate([polygon, polygon[:1]])
-    travelled = np.concatenate([[0], np.linalg.norm(np.diff(closed, axis=0), axis=1).cumsum()])
-    stops = np.linspace(0, travelled[-1], count, endpoint=False)
-    return np.column_stack([np.interp(stops, travelled, column) for column in closed.T])
-
-
-def _values_at(image: np.ndarray, points: np.ndarray) -> np.ndarray:
-    columns, rows = np.moveaxis(points.clip(0, np.subtract(image.shape[::-1], 1)).astype(int), -1, 0)
-    return image[rows, columns]
+    return resample(np.concatenate([polygon, polygon[:1]]), count + 1)[:-1]
 
 
 def _on_edge(points: np.ndarray, shape: Shape, visible: np.ndarray | None) -> np.ndarray:
     around = points[:, None] + EDGE * min(shape) * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
     outside = ((around < 0) | (around > shape[::-1])).any(axis=2)
     if visible is not None:
-        outside |= _values_at(visible, around) == 0
+        outside |= values_at(visible, around - 0.5) == 0
     return outside.any(axis=1)
 
 
@@ -153,7 +147,7 @@ def _free_shaft(outline: np.ndarray, on_edge: np.ndarray) -> _Shaft | None:
         return None
     exits = arc[[0, -1]]
     direction = exits.mean(axis=0) - np.array([moments["m10"], moments["m01"]]) / moments["m00"]
-    return _Shaft(outline, direction / np.linalg.norm(direction), exits)
+    return _Shaft(outline, unit(direction), exits)
 
 
 def _profile(outline: np.ndarray, direction: np.ndarray) -> _Profile:

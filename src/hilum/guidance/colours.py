@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import cycle
 
-from hilum.core.specs import load_labels, spec_names
+from hilum.core.specs import shipped_label_sets
 from hilum.guidance.canvas import Colour
 
 SPARE_COLOURS: list[Colour] = [
@@ -22,7 +22,7 @@ SPARE_COLOURS: list[Colour] = [
 def label_colours(names: Iterable[str]) -> dict[str, Colour]:
     """Colours from data_specs/, by the label set that has most of the names; a site's own names take spare ones."""
     wanted = list(names)
-    sets = [{label.name: label.colour for label in load_labels(name)} for name in spec_names("labels")]
+    sets = [{label.name: label.colour for label in labels} for labels in shipped_label_sets()]
     known: dict[str, Colour] = {}
     for colours in sorted(sets, key=lambda colours: len(colours.keys() & wanted)):
         known |= colours

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from hilum.core.vectors import unit
 from hilum.guidance.polylines import resample, values_at
 
 SAMPLES_PER_EDGE = 4
@@ -88,8 +89,7 @@ def lay_nodes(rough: np.ndarray, *, stations: int, offsets: int, half_width: flo
     step = max(float(np.linalg.norm(spine[1] - spine[0])), 1e-6)
     # Directions are averaged over the corridor's width, or rows would cross inside every bend.
     along = gaussian_filter1d(np.gradient(spine, axis=0), min(half_width / step, stations), axis=0, mode="nearest")
-    along /= np.maximum(np.linalg.norm(along, axis=1, keepdims=True), 1e-6)
-    across = np.stack([-along[:, 1], along[:, 0]], axis=1)
+    across = unit(along)[:, ::-1] * (-1, 1)
     return spine[:, None] + np.linspace(-half_width, half_width, offsets)[None, :, None] * across[:, None]
 
 

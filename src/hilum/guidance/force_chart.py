@@ -1,6 +1,7 @@
 """The running force curve as a picture, in which the detector looks for the patterns of tissues."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -53,11 +54,12 @@ class ForceChart:
         cv2.polylines(image, [np.rint(16 * points).astype(np.int32)], False, _INK, 2, cv2.LINE_AA, shift=4)
         return cls(image, points, end_s)
 
-    def time_at(self, x: float) -> float:
+    def time_at(self, x: Any) -> Any:
+        """Of a column of the picture, or an array of them."""
         return self.end_s + WINDOW_S * (x / SIZE - 1)
 
     def box(self, start_s: float, end_s: float) -> np.ndarray | None:
         """x0, y0, x1, y1 around a stretch of the curve; None if none of it is in view."""
-        times = self.end_s + WINDOW_S * (self.points[:, 0] / SIZE - 1)
+        times = self.time_at(self.points[:, 0])
         stretch = self.points[(times >= start_s) & (times <= end_s)]
         return np.concatenate([stretch.min(0) - 3, stretch.max(0) + 3]).clip(0, SIZE) if len(stretch) else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from hilum.core.pose import Pose
 from hilum.core.surface import Surface
+from hilum.core.vectors import unit
 from hilum.guidance.rasteriser import rasterise
 
 SPRITE_PIXELS = 352
@@ -126,10 +127,9 @@ def _outline(covered: np.ndarray) -> Sequence[np.ndarray]:
 
 def _view_axes(axis: np.ndarray) -> np.ndarray:
     """Rows: right, down and away from the camera at zero rotation. The patient's front faces the camera if it can."""
-    down = axis / np.linalg.norm(axis)
+    down = unit(axis)
     behind = np.array([0.0, 1, 0] if abs(down[1]) < 0.95 else [0.0, 0, -np.sign(down[1])])
-    right = np.cross(down, behind)
-    right /= np.linalg.norm(right)
+    right = unit(np.cross(down, behind))
     return np.array([right, down, np.cross(right, down)])
 
 

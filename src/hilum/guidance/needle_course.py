@@ -5,10 +5,10 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from hilum.core.errors import UsageError
 from hilum.core.puncture import Plan
+from hilum.core.vectors import unit
 from hilum.guidance.polylines import arc_lengths
 
 _SPEED_WINDOW_S = 0.6
@@ -119,7 +119,7 @@ class Course:
         depth_mm, _ = self.path.project(tip)
         on_path, planned_heading = self.path.at(depth_mm)
         self._offset = tip - on_path
-        self._turn = np.zeros(2) if tail is None or (tip == tail).all() else _unit(tip - tail) - planned_heading
+        self._turn = np.zeros(2) if tail is None or (tip == tail).all() else unit(tip - tail) - planned_heading
         return depth_mm
 
     def _measure(self, time_s: float, steady_mm: float, depth_mm: float) -> None:
@@ -142,11 +142,7 @@ class Course:
             deepest_mm=deepest_mm,
             deviation_mm=math.hypot(*self._offset),
             point=on_path + self._offset,
-            heading=_unit(heading + self._turn),
+            heading=unit(heading + self._turn),
             speed_mm_s=(self.feed_mm_s or 0.0) if is_fed else self._speed_mm_s,
             disagreement_mm=disagreement_mm,
         )
-
-
-def _unit(vector: ArrayLike) -> np.ndarray:
-    return np.divide(vector, max(float(np.linalg.norm(vector)), 1e-9))

@@ -6,6 +6,8 @@ from itertools import product
 import cv2
 import numpy as np
 
+from hilum.core.vectors import unit
+
 _SAMPLES = 48
 _LEAST_CONTRAST = 12.0
 """Grey levels by which a shaft outshines the tissue on both of its sides."""
@@ -64,8 +66,7 @@ def _lit_stretch(image: np.ndarray, line: np.ndarray, thickness: float) -> np.nd
 
 
 def _normals(lines: np.ndarray) -> np.ndarray:
-    run = lines[..., 1, :] - lines[..., 0, :]
-    return run[..., ::-1] * (-1, 1) / np.linalg.norm(run, axis=-1, keepdims=True)
+    return unit(lines[..., 1, :] - lines[..., 0, :])[..., ::-1] * (-1, 1)
 
 
 def _nudged(line: np.ndarray, reach: float) -> np.ndarray:
@@ -98,7 +99,7 @@ class LeadingEnd:
 
     def orient(self, ends: np.ndarray, shape: tuple[int, int], planned: np.ndarray | None = None) -> np.ndarray | None:
         """The ends as tail and tip, or None. `planned` is the direction of the planned path."""
-        direction = (ends[1] - ends[0]) / max(np.linalg.norm(ends[1] - ends[0]), 1e-9)
+        direction = unit(ends[1] - ends[0])
         at_edge = (np.minimum(ends, shape[::-1] - ends) < _EDGE_SHARE * max(shape)).any(1)
         if at_edge.all():
             return None
@@ -125,5 +126,5 @@ class LeadingEnd:
 
 def _agreement(direction: np.ndarray, other: np.ndarray) -> int:
     """1 or -1 if two directions are within 60 degrees of the same or the opposite way, else 0."""
-    cosine = direction @ other / max(np.linalg.norm(other), 1e-9)
+    cosine = direction @ unit(other)
     return int(np.sign(cosine)) if abs(cosine) > 0.5 else 0

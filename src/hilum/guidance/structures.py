@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hilum.core.frame import Detection
-from hilum.formats.annotations.records import match_key
+from hilum.core.text import match_key
 
 _MEMORY_S = 1.0
 _NEAR_MM = 6.0

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from hilum.core.errors import UsageError
-from hilum.core.specs import load_labels, spec_names
-from hilum.formats.annotations.records import match_key
+from hilum.core.specs import load_labels, shipped_label_sets
+from hilum.core.text import match_key
 
 ROLES = ("protected", "instrument", "followed", "plane")
 
@@ -44,7 +45,7 @@ def name_roles(
                 f"cannot protect {names[0]!r}: the classes are {', '.join(n for n in labels if labels[n])}"
             )
     keys["protected"].update(map(match_key, asked))
-    for label in [*site, *(label for name in spec_names("labels") for label in load_labels(name))]:
+    for label in chain(site, *shipped_label_sets()):
         for role in filter(label.properties.get, ROLES):
             keys[role].update(map(match_key, [label.name, *label.properties.get("aliases", ())]))
     return {role: [name for key, name in known.items() if key in keys[role]] for role in ROLES}

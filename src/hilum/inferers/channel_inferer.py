@@ -49,7 +49,7 @@ class ChannelInferer(Inferer):
         self.objects = objects
 
     def __call__(self, inputs: Tensor, network: ChannelRCNN, *args: Any, **kwargs: Any) -> Channels:
-        inputs = to_unit_range(inputs).contiguous(memory_format=torch.channels_last)
+        inputs = to_unit_range(inputs)
         in_patches = inputs.shape[2] > self.shape[0] or inputs.shape[3] > self.shape[1]
         features = network.backbone(F.interpolate(inputs, self.shape, mode="area") if in_patches else inputs)
         if in_patches:

@@ -4,7 +4,6 @@ from collections import OrderedDict
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
@@ -14,8 +13,8 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork, MultiScaleRoIAlign
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
+from hilum.networks.layers import Standardise, resize
+
 ANCHOR_SIZES = ((20, 36), (60, 96), (150, 240))  # pixels, at strides 8, 16 and 32
 ANCHOR_RATIOS = (0.4, 1.0, 2.5)
 
@@ -29,16 +28,8 @@ class Features(NamedTuple):
     size: tuple[int, int]  # height and width of the input
 
 
-def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
-    """Bilinear resampling of (batch, channels, height, width)."""
-    return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False)
-
-
 class Backbone(nn.Module):
     """An encoder under a feature pyramid."""
-
-    mean: Tensor
-    std: Tensor
 
     def __init__(self, encoder: nn.Module, width: int) -> None:
         super().__init__()
@@ -48,11 +39,10 @@ class Backbone(nn.Module):
         self.narrow = Conv2dNormActivation(width, width // 2)
         self.skip = Conv2dNormActivation(fine_channels, width // 2, kernel_size=1)
         self.blend = Conv2dNormActivation(width // 2, width // 2)
-        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(IMAGENET_STD).view(3, 1, 1), persistent=False)
+        self.standardise = Standardise()
 
     def forward(self, images: Tensor) -> Features:
-        shallow, *deep = self.encoder((images - self.mean) / self.std)[-4:]
+        shallow, *deep = self.encoder(self.standardise(images))[-4:]
         pyramid = self.pyramid(OrderedDict(zip(("8", "16", "32"), deep, strict=True)))
         levels = {stride: level.relu() for stride, level in pyramid.items()}
         merged = levels["8"] + resize(levels["16"] + resize(levels["32"], deep[1].shape[2:]), deep[0].shape[2:])

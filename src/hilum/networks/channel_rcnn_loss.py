@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hilum.formats.annotations.records import IGNORE
-from hilum.networks.channel_rcnn import ChannelRCNN, resize
+from hilum.core.frame import IGNORE
+from hilum.networks.channel_rcnn import ChannelRCNN
+from hilum.networks.layers import resize
 from hilum.networks.mask_rcnn_loss import detection_losses, objects_from_maps
 from hilum.networks.segmentation_loss import SegmentationLoss
 
@@ -38,7 +39,7 @@ class DetectionObjective:
         self.class_map_loss = SegmentationLoss()
 
     def __call__(self, network: ChannelRCNN, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        features = network.backbone(batch["image"].contiguous(memory_format=torch.channels_last))
+        features = network.backbone(batch["image"])
         classes = batch["label"][:, 0]
         objects = objects_from_maps(
             classes.masked_fill(classes == IGNORE, 0), batch["instances"][:, 0], self.most_objects
@@ -56,6 +57,6 @@ class CutObjective:
             network.backbone.eval()  # fixed features include the normalisation statistics
             network.detection.eval()
         with torch.no_grad():
-            features = network.backbone(batch["image"].contiguous(memory_format=torch.channels_last))
+            features = network.backbone(batch["image"])
             class_logits = network.detection.dense(features.fine)
         return {"cut": cut_loss(resize(network.thorax(features, class_logits), features.size), batch["lines"])}

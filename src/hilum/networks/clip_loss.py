@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from monai.losses import DiceLoss
 from torch import Tensor, nn
 
-from hilum.formats.annotations.records import IGNORE
+from hilum.core.frame import IGNORE
 
 
 class ClipObjective:

@@ -7,13 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-
-class ConvUnit(nn.Sequential):
-    """Convolution, batch normalisation and ReLU."""
-
-    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
-        convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
-        super().__init__(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+from hilum.networks.layers import conv_norm_relu, enlarge_to
 
 
 class DilatedConvolutions(nn.Module):
@@ -26,7 +20,7 @@ class DilatedConvolutions(nn.Module):
         self.branches = nn.ModuleList(
             nn.Sequential(
                 *(nn.Conv2d(channels, channels, 3, padding=rate, dilation=rate, bias=False) for rate in rates),
-                ConvUnit(channels, channels, 1),
+                conv_norm_relu(channels, channels, 1),
             )
             for rates in self.RATES
         )
@@ -50,8 +44,7 @@ class ParallelPooling(nn.Module):
             narrow(F.max_pool2d(features, size, ceil_mode=True))
             for size, narrow in zip(self.SIZES, self.narrow, strict=True)
         ]
-        enlarged = [F.interpolate(part, features.shape[2:], mode="bilinear").to(features.dtype) for part in pooled]
-        return torch.cat([features, *enlarged], dim=1)
+        return torch.cat([features, *(enlarge_to(part, features) for part in pooled)], dim=1)
 
 
 class ImprovedUNet(nn.Module):
@@ -68,15 +61,17 @@ class ImprovedUNet(nn.Module):
         super().__init__()
         self.stride = 2 ** len(widths)
         self.encoder = nn.ModuleList(
-            nn.Sequential(ConvUnit(narrow, wide, 3 if level else 4, stride=2), ConvUnit(wide, wide))
+            nn.Sequential(conv_norm_relu(narrow, wide, 3 if level else 4, stride=2), conv_norm_relu(wide, wide))
             for level, (narrow, wide) in enumerate(pairwise([inputs, *widths]))
         )
         self.context = nn.Sequential()
         if context:
             pooling = ParallelPooling(widths[-1])
-            self.context.extend([DilatedConvolutions(widths[-1]), pooling, ConvUnit(pooling.outputs, widths[-1], 1)])
-        self.narrow = nn.ModuleList(ConvUnit(wide, narrow, 1) for wide, narrow in pairwise(widths[::-1]))
-        self.decoder = nn.ModuleList(ConvUnit(width, width) for width in widths[-2::-1])
+            self.context.extend(
+                [DilatedConvolutions(widths[-1]), pooling, conv_norm_relu(pooling.outputs, widths[-1], 1)]
+            )
+        self.narrow = nn.ModuleList(conv_norm_relu(wide, narrow, 1) for wide, narrow in pairwise(widths[::-1]))
+        self.decoder = nn.ModuleList(conv_norm_relu(width, width) for width in widths[-2::-1])
         self.head = nn.Conv2d(widths[0], 4 * outputs, 3, padding=1)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hilum.formats.annotations.records import IGNORE
+from hilum.core.frame import IGNORE
 
 
 class SegmentationLoss(nn.Module):

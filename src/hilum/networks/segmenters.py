@@ -4,22 +4,12 @@ from collections.abc import Sequence
 
 import timm
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hilum.core.errors import UsageError
+from hilum.networks.layers import Standardise, conv_norm_relu, enlarge_to, resize
 
 ENCODERS = {"mobilenet": "mobilenetv2_100.ra_in1k", "resnet": "resnet18.a1_in1k", "vgg": "vgg16.tv_in1k"}
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-def _unit(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
-
-
-def _resize(features: Tensor, like: Tensor, mode: str = "bilinear") -> Tensor:
-    return F.interpolate(features, like.shape[-2:], mode=mode)
 
 
 class UNetDecoder(nn.Module):
@@ -29,9 +19,9 @@ class UNetDecoder(nn.Module):
 
     def __init__(self, channels: Sequence[int]) -> None:
         super().__init__()
-        self.bottom = _unit(channels[-1], self.widths[0])
+        self.bottom = conv_norm_relu(channels[-1], self.widths[0])
         self.steps = nn.ModuleList(
-            nn.Sequential(_unit(below + skip, width), _unit(width, width))
+            nn.Sequential(conv_norm_relu(below + skip, width), conv_norm_relu(width, width))
             for below, skip, width in zip(self.widths, channels[-2::-1], self.widths[1:], strict=False)
         )
 
@@ -39,7 +29,7 @@ class UNetDecoder(nn.Module):
         climbed = self.bottom(features[-1])
         for place, step in enumerate(self.steps):
             skip = features[-2 - place]
-            climbed = step(torch.cat([_resize(climbed, skip, "nearest"), skip], 1))
+            climbed = step(torch.cat([resize(climbed, skip.shape[2:], "nearest"), skip], 1))
         return climbed
 
 
@@ -50,16 +40,16 @@ class SegNetDecoder(nn.Module):
 
     def __init__(self, channels: Sequence[int]) -> None:
         super().__init__()
-        self.bottom = _unit(channels[-1], self.widths[0])
+        self.bottom = conv_norm_relu(channels[-1], self.widths[0])
         self.steps = nn.ModuleList(
-            nn.Sequential(_unit(below, width), _unit(width, width))
+            nn.Sequential(conv_norm_relu(below, width), conv_norm_relu(width, width))
             for below, width in zip(self.widths, self.widths[1:], strict=False)
         )
 
     def forward(self, features: list[Tensor]) -> Tensor:
         climbed = self.bottom(features[-1])
         for place, step in enumerate(self.steps):
-            climbed = step(_resize(climbed, features[-2 - place], "nearest"))
+            climbed = step(resize(climbed, features[-2 - place].shape[2:], "nearest"))
         return climbed
 
 
@@ -76,11 +66,11 @@ class PyramidDecoder(nn.Module):
             nn.Sequential(nn.AdaptiveAvgPool2d(grid), nn.Conv2d(channels[-1], self.widths[0], 1), nn.ReLU())
             for grid in self.grids
         )
-        self.fuse = _unit(channels[-1] + len(self.grids) * self.widths[0], self.widths[-1])
+        self.fuse = conv_norm_relu(channels[-1] + len(self.grids) * self.widths[0], self.widths[-1])
 
     def forward(self, features: list[Tensor]) -> Tensor:
         deepest = features[-1]
-        return self.fuse(torch.cat([deepest] + [_resize(pool(deepest), deepest) for pool in self.pools], 1))
+        return self.fuse(torch.cat([deepest] + [enlarge_to(pool(deepest), deepest) for pool in self.pools], 1))
 
 
 # Each decoder, and how many of the encoder's stages (strides 4, 8, 16, 32) it reads.
@@ -100,9 +90,6 @@ class Segmenter(nn.Module):
         classes: With the background.
     """
 
-    mean: Tensor
-    deviation: Tensor
-
     def __init__(self, architecture: str = "unet", encoder: str = "mobilenet", classes: int = 3) -> None:
         super().__init__()
         for key, value, known in (("architecture", architecture, ARCHITECTURES), ("encoder", encoder, ENCODERS)):
@@ -112,13 +99,8 @@ class Segmenter(nn.Module):
         self.encoder = timm.create_model(ENCODERS[encoder], features_only=True, out_indices=range(-4, stages - 4))
         self.decoder = decoder(self.encoder.feature_info.channels())
         self.head = nn.Conv2d(decoder.widths[-1], classes, 1)
-        self.register_buffer("mean", torch.tensor(_IMAGENET_MEAN).view(3, 1, 1), persistent=False)
-        self.register_buffer("deviation", torch.tensor(_IMAGENET_DEVIATION).view(3, 1, 1), persistent=False)
-
-    def coarse(self, images: Tensor) -> Tensor:
-        """Logits at the decoder's own stride: 4, or 16 for PSPNet."""
-        normalised = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        return self.head(self.decoder(self.encoder(normalised)))
+        self.standardise = Standardise()
 
     def forward(self, images: Tensor) -> Tensor:
-        return _resize(self.coarse(images).float(), images)
+        logits = self.head(self.decoder(self.encoder(self.standardise(images))))
+        return resize(logits.float(), images.shape[2:])

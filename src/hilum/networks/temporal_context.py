@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hilum.networks.layers import enlarge_to
+
 KEY_CHANNELS = 32
 HEAD_START = 2.0
 """Untrained, the current frame has this lead in the softmax: about four fifths of the weight."""
@@ -51,7 +53,7 @@ class TemporalContext(nn.Module):
 
 def blend(window: list[Tensor], weights: Tensor) -> Tensor:
     """The weighted sum of a window of feature maps; `weights` (batch, time, height, width) may be coarser."""
-    weights = F.interpolate(weights, window[0].shape[2:], mode="bilinear").to(window[0].dtype)
+    weights = enlarge_to(weights, window[0])
     first, *others = (features * weight for features, weight in zip(window, weights.split(1, 1), strict=True))
     return sum(others, first)
 

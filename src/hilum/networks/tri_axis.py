@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
+from monai.losses import DiceLoss
 from torch import nn
 
 from hilum.core.lung_mask import AXES
@@ -16,6 +17,8 @@ NEIGHBOURS = 1
 """Slices that a network sees on each side of those that it labels."""
 _RUN_OUT = 3
 """A scan's end slices are repeated this often; next to padding, which is air, they would not look like lung."""
+# With squares, the loss is least at the true share of a voxel and not at 0 or 1.
+_DICE = DiceLoss(sigmoid=True, squared_pred=True, smooth_nr=1, smooth_dr=1)
 
 
 class TriAxisNetwork(nn.Module):
@@ -62,8 +65,6 @@ def slab_loss(network: TriAxisNetwork, batch: dict[str, list[torch.Tensor]]) -> 
     losses = {}
     for axis, name in enumerate(AXES):
         logits, target = network.label_slabs(axis, batch["image"][axis]).float(), batch["label"][axis].float()
-        probability = logits.sigmoid()
-        # With squares below, the loss is least at the true share of a voxel and not at 0 or 1.
-        dice = (2 * (probability * target).sum() + 1) / ((probability**2).sum() + (target**2).sum() + 1)
-        losses[name] = F.binary_cross_entropy_with_logits(logits, target) + 0.25 * (1 - dice)
+        dice = _DICE(logits.reshape(1, 1, -1), target.reshape(1, 1, -1))
+        losses[name] = F.binary_cross_entropy_with_logits(logits, target) + 0.25 * dice
     return losses

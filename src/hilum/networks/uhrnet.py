@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from hilum.networks.layers import conv_norm, enlarge_to
 
 
 class UHRNetDecoder(nn.Module):
@@ -35,7 +36,7 @@ class UHRNetDecoder(nn.Module):
         outputs.append(self.finest(features))
         joined, *finer = (tap(_halve_channels(output)) for tap, output in zip(self.taps, outputs, strict=True))
         for output in finer:
-            joined = output + _enlarge(joined, output)
+            joined = output + enlarge_to(joined, output)
         return joined.relu()
 
 
@@ -52,13 +53,8 @@ class PlainDecoder(nn.Module):
     def forward(self, maps: list[Tensor]) -> Tensor:
         *skips, features = maps
         for stage, skip in zip(self.stages, reversed(skips), strict=True):
-            features = stage(torch.cat([_enlarge(features, skip), skip], 1))
+            features = stage(torch.cat([enlarge_to(features, skip), skip], 1))
         return features
-
-
-def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    """A convolution and its batch norm."""
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
 class _Stage(nn.Module):
@@ -73,10 +69,10 @@ class _Stage(nn.Module):
         self.down = conv_norm(fine, coarse, 3, stride=2)
 
     def forward(self, skip: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor]:
-        opened = _enlarge(_halve_channels(self.open(coarse).relu()), skip)
+        opened = enlarge_to(_halve_channels(self.open(coarse).relu()), skip)
         fine = self.fine(torch.cat([opened, _halve_channels(skip)], 1))
         coarse = self.coarse(coarse)
-        return (fine + _enlarge(self.up(coarse), fine)).relu(), (coarse + self.down(fine)).relu()
+        return (fine + enlarge_to(self.up(coarse), fine)).relu(), (coarse + self.down(fine)).relu()
 
 
 class _Residual(nn.Module):
@@ -95,7 +91,3 @@ def _residual_blocks(channels: int, count: int) -> nn.Sequential:
 def _halve_channels(features: Tensor) -> Tensor:
     """Average neighbouring pairs of channels."""
     return (features[:, 0::2] + features[:, 1::2]) / 2
-
-
-def _enlarge(features: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(features, like.shape[2:], mode="bilinear").to(like.dtype)

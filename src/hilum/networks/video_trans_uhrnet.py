@@ -6,15 +6,15 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from hilum.core.errors import UsageError
 from hilum.core.frame_window import neighbour_places
+from hilum.networks.layers import Standardise, conv_norm
 from hilum.networks.region_conv import RegionAwareSkip
 from hilum.networks.temporal_context import TemporalContext, blend
-from hilum.networks.uhrnet import PlainDecoder, UHRNetDecoder, conv_norm
+from hilum.networks.uhrnet import PlainDecoder, UHRNetDecoder
 
 DROP_PATH = 0.1
 HEAD_CHANNELS = 64
@@ -42,9 +42,6 @@ class VideoTransUHRNet(nn.Module):
         blocks: Residual blocks per branch and stage of the U-HRNet decoder.
     """
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(
         self,
         classes: int = 2,
@@ -58,8 +55,7 @@ class VideoTransUHRNet(nn.Module):
         blocks: int = 1,
     ) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(IMAGENET_DEFAULT_MEAN).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(IMAGENET_DEFAULT_STD).view(3, 1, 1), persistent=False)
+        self.standardise = Standardise()
         self.encoder = timm.create_model(
             encoder, features_only=True, out_indices=range(-4, len(widths) - 4), drop_path_rate=DROP_PATH
         )
@@ -90,7 +86,7 @@ class VideoTransUHRNet(nn.Module):
         height, width = frames.shape[2:]
         if height % SIDE_MULTIPLE or width % SIDE_MULTIPLE:
             raise UsageError(f"size is {width} x {height}; both sides must be multiples of {SIDE_MULTIPLE}")
-        *fine, coarsest = self.encoder(((frames - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        *fine, coarsest = self.encoder(self.standardise(frames))
         return [*(skip(features) for skip, features in zip(self.skips, fine, strict=True)), self.embed(coarsest)]
 
     def decode(self, current: Features, neighbours: Sequence[Features]) -> Tensor:

@@ -1,7 +1,6 @@
 """The report of an evaluation on labelled frames."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from toolz import groupby
 
 from hilum.formats.table import write_csv
 from hilum.reports.page import picture_uri, plain, write_json, write_page
@@ -59,13 +59,10 @@ class EvaluationReport:
     @property
     def videos(self) -> dict[str, dict[str, float]]:
         """Each video's frame count, and its mean of each per-frame figure."""
-        grouped = defaultdict(list)
-        for row in self.frames:
-            grouped[row["video"]].append(row)
         names = self.figure_names
         return {
             video: {"frames": len(rows)} | {name: _mean([row.get(name) for row in rows]) for name in names}
-            for video, rows in grouped.items()
+            for video, rows in groupby("video", self.frames).items()
         }
 
 

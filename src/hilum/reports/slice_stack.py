@@ -52,8 +52,7 @@ def _thinned(volume: Volume, grid: Geometry) -> Volume:
 
 
 def _upright_grid(lungs: Volume) -> Geometry:
-    around = lungs.geometry.crop(bounding_box(lungs.array, _MARGIN_MM / lungs.geometry.spacing))
-    corners = around.to_patient(np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(around.shape) - 1))
+    corners = lungs.geometry.crop(bounding_box(lungs.array, _MARGIN_MM / lungs.geometry.spacing)).corners
     extent = np.maximum(np.ptp(corners, axis=0)[::-1], 1)
     spacing = max(float(extent.prod() / _MOST_VOXELS) ** (1 / 3), _FINEST_MM)
     # Whole JPEG blocks, so that neighbouring tiles do not bleed into each other.

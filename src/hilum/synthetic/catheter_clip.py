@@ -10,6 +10,8 @@ import numpy as np
 
 from hilum.core.frame import Shape
 from hilum.core.pose import Pose, focal_length
+from hilum.formats.video.writer import write_video
+from hilum.synthetic.texture import tissue_texture
 
 LABELS = {"background": 0, "tool": 1, "tube": 2}
 FPS = 25.0
@@ -22,21 +24,6 @@ class RenderedFrame(NamedTuple):
     image: np.ndarray
     mask: np.ndarray
     pose: Pose
-
-
-def tissue_texture(shape: Shape, rng: np.random.Generator) -> np.ndarray:
-    """Moist pink mucosa with folds and fine vessels, as RGB."""
-    height, width = shape
-
-    def noise(cells: int) -> np.ndarray:
-        coarse = rng.standard_normal((cells, max(round(cells * width / height), 2)), np.float32)
-        return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
-
-    relief = noise(4) + 0.35 * noise(10) + 0.12 * noise(40) + 0.1 * noise(120)
-    vessels = np.exp(-np.square((noise(9) + 0.4 * noise(30)) / 0.05)) * noise(6).clip(0, 1)
-    glints = (noise(70) + 0.8 * relief - 3).clip(0, 1)
-    colour = np.multiply.outer(1 + 0.16 * relief, (200, 108, 88)) - np.multiply.outer(vessels, (35, 65, 50))
-    return (colour + 255 * glints[..., None]).clip(0, 255).astype(np.uint8)
 
 
 def catheter_clip(
@@ -71,7 +58,6 @@ def catheter_clip(
 
 def write_demo_clip(path: Path, frames: int = 50, shape: Shape = (416, 608)) -> None:
     """Writes a rendered clip as MP4."""
-    from hilum.formats.video.writer import write_video  # Rendering alone must not need FFmpeg.
 
     write_video(path, (frame.image for frame in catheter_clip(frames, shape)), FPS)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,9 @@ import numpy as np
 
 from hilum.core.frame import Shape
 from hilum.core.specs import load_labels
-from hilum.synthetic.catheter_clip import FPS, tissue_texture
+from hilum.formats.video.writer import write_video
+from hilum.synthetic.catheter_clip import FPS
+from hilum.synthetic.texture import round_noise, tissue_texture
 
 
 class Part(NamedTuple):
@@ -30,7 +33,7 @@ class Part(NamedTuple):
     soft: float = 0.05
 
 
-class Surface(NamedTuple):
+class Texture(NamedTuple):
     """Patterns shared by all parts: smooth and ragged shading, wet glints, and the wobble of outlines."""
 
     veins: np.ndarray
@@ -54,10 +57,10 @@ ANATOMY = (
 def gallbladder_clip(frames: int, shape: Shape = (480, 854), seed: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """RGB pictures and their masks, with the values of the `cholecystectomy` label set, at `FPS` a second."""
     height, width = shape
-    surface = _surface(shape, np.random.default_rng(seed))
-    scene, anatomy = (1 + 0.4 * surface.veins[::-1]) * np.array(LIVER, np.float32), np.zeros(shape, np.uint8)
+    texture = _shared_texture(shape, np.random.default_rng(seed))
+    scene, anatomy = (1 + 0.4 * texture.veins[::-1]) * np.array(LIVER, np.float32), np.zeros(shape, np.uint8)
     for part in ANATOMY:
-        _paint(scene, anatomy, part, surface)
+        _paint(scene, anatomy, part, texture)
     for index in range(frames):
         phase = math.tau * index / (3 * FPS)
         camera = cv2.getRotationMatrix2D((width / 2, height / 2), 2 * math.sin(phase), 1.06)
@@ -65,42 +68,38 @@ def gallbladder_clip(frames: int, shape: Shape = (480, 854), seed: int = 0) -> I
         image = cv2.warpAffine(scene, camera, (width, height), borderMode=cv2.BORDER_REFLECT)
         mask = cv2.warpAffine(anatomy, camera, (width, height), flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT)
         x = 0.2 + 0.3 * math.cos(phase)
-        _paint(image, mask, Part("tool", (225, 220, 210), (x, 0.4, 0.012), (x + 0.14, 0.4, 0.036)), surface)
-        _paint(image, mask, Part("tool", (75, 73, 76), (x + 0.16, 0.4, 0.038), (1.3, 0.4, 0.1)), surface)
+        _paint(image, mask, Part("tool", (225, 220, 210), (x, 0.4, 0.012), (x + 0.14, 0.4, 0.036)), texture)
+        _paint(image, mask, Part("tool", (75, 73, 76), (x + 0.16, 0.4, 0.038), (1.3, 0.4, 0.1)), texture)
         yield image.clip(0, 255).astype(np.uint8), mask
 
 
 def write_demo_clip(path: Path, frames: int = 50, shape: Shape = (480, 854)) -> None:
     """Writes the clip as MP4."""
-    from hilum.formats.video.writer import write_video  # Rendering alone must not need FFmpeg.
 
     write_video(path, (image for image, _ in gallbladder_clip(frames, shape)), FPS)
 
 
-def _surface(shape: Shape, random: np.random.Generator) -> Surface:
-    def noise(cells: int) -> np.ndarray:
-        coarse = random.standard_normal((cells, max(cells * shape[1] // shape[0], 2)), np.float32)
-        return cv2.resize(coarse, shape[::-1], interpolation=cv2.INTER_CUBIC)
-
+def _shared_texture(shape: Shape, random: np.random.Generator) -> Texture:
+    noise = partial(round_noise, shape, random)
     veins = tissue_texture(shape, random).astype(np.float32)
     blood, fat = noise(22) + 0.7 * noise(60), noise(16) + 0.6 * noise(45) + 0.6 * noise(110)
     fibres = np.multiply.outer(blood, (0.04, 0.13, 0.12)) + np.multiply.outer(fat, (0.09, 0.09, 0.07))
     glints = (noise(130) + 0.7 * noise(14) - 2.1).clip(0, 1)
-    return Surface(veins / veins.mean(axis=(0, 1)) - 1, fibres, glints, noise(9) + 0.5 * noise(24))
+    return Texture(veins / veins.mean(axis=(0, 1)) - 1, fibres, glints, noise(9) + 0.5 * noise(24))
 
 
-def _paint(image: np.ndarray, mask: np.ndarray, part: Part, surface: Surface) -> None:
+def _paint(image: np.ndarray, mask: np.ndarray, part: Part, texture: Texture) -> None:
     height, width = mask.shape
     y, x = (axis.astype(np.float32) / height for axis in np.ogrid[:height, :width])
-    x = x - width / height / 2 - part.start[0] + 0.012 * part.rough * surface.wobble
-    y = y - part.start[1] + 0.012 * part.rough * surface.wobble[::-1]
+    x = x - width / height / 2 - part.start[0] + 0.012 * part.rough * texture.wobble
+    y = y - part.start[1] + 0.012 * part.rough * texture.wobble[::-1]
     across, down, growth = np.subtract(part.end, part.start, dtype=np.float32)
     along = ((x * across + y * down) / (across**2 + down**2)).clip(0, 1)
     out = np.hypot(x - along * across, y - along * down) / (part.start[2] + along * growth)  # 1 at the edge
     inside = out < 1
     facing = np.sqrt(1 - out[inside, None] ** 2)
-    grain = part.rough * surface.fibres[inside] + min(part.rough, 0.5) * surface.veins[inside]
-    shine = 200 * part.rough * surface.glints[inside, None] if part.rough else 60 * facing**60
+    grain = part.rough * texture.fibres[inside] + min(part.rough, 0.5) * texture.veins[inside]
+    shine = 200 * part.rough * texture.glints[inside, None] if part.rough else 60 * facing**60
     cover = np.minimum((1 - out[inside, None]) / part.soft, 1)
     image[inside] += cover * (part.colour * (0.65 + 0.4 * facing) * (1 + grain) + shine - image[inside])
     mask[out < 1 - part.soft / 2] = load_labels("cholecystectomy")[part.label].value if part.label else 0

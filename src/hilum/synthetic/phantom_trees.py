@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hilum.core.vectors import unit
+
 
 class Tube(NamedTuple):
     name: str
@@ -98,10 +100,10 @@ def grow_trees(lobe_points: dict[int, np.ndarray]) -> tuple[list[Tube], list[Tub
 
 def _artery_beside(bronchus: Tube) -> np.ndarray:
     """A point that touches the wall at the bronchus's end, above and to the outside of it."""
-    along = (bronchus.end - bronchus.start) / np.linalg.norm(bronchus.end - bronchus.start)
+    along = unit(bronchus.end - bronchus.start)
     aside = np.array([np.sign(bronchus.end[0]), -0.3, 0.8])
     aside -= along * (aside @ along)
-    return bronchus.end + aside / np.linalg.norm(aside) * (2.1 * bronchus.radius_mm + WALL_MM)
+    return bronchus.end + unit(aside) * (2.1 * bronchus.radius_mm + WALL_MM)
 
 
 def _distance_to_territory(points: np.ndarray, bronchus: Tube) -> np.ndarray:
@@ -119,7 +121,7 @@ def _fill(parent: Tube, points: np.ndarray, generations: int) -> Iterator[Tube]:
     """Halves the points across their longest direction, and grows a branch part of the way into each half."""
     if not generations or len(points) < _FEWEST_POINTS:
         return
-    along = (parent.end - parent.start) / np.linalg.norm(parent.end - parent.start)
+    along = unit(parent.end - parent.start)
     offsets = points - points.mean(axis=0)
     offsets -= 0.8 * np.outer(offsets @ along, along)
     sides = offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, -1] > 0

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from hilum.core.frame import Shape
-from hilum.synthetic.catheter_clip import tissue_texture
+from hilum.formats.video.writer import write_video
+from hilum.synthetic.texture import smooth_noise, tissue_texture
 
 FPS = 25.0
 MARGIN = 1.6
@@ -42,7 +43,6 @@ def polyp_clip(frames: int, shape: Shape = (288, 384), seed: int = 0, smoke: boo
 
 def write_demo_clip(path: Path, frames: int = 60, shape: Shape = (480, 640)) -> None:
     """Writes a rendered clip, with puffs of smoke, as MP4."""
-    from hilum.formats.video.writer import write_video  # Rendering alone must not need FFmpeg.
 
     write_video(path, (frame.image for frame in polyp_clip(frames, shape, smoke=True)), FPS)
 
@@ -54,7 +54,7 @@ def _render_wall(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, np
     turn = np.arctan2(y, x)
     radius = np.hypot(x / 1.15, y) / (1 + 0.04 * np.sin(3 * turn + rng.uniform(0, 6)) + 0.02 * np.sin(5 * turn))
     dome = np.sqrt((1 - radius**2).clip(0))
-    pits = cv2.resize(rng.standard_normal((110, 147), np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
+    pits = smooth_noise(shape, (110, 147), rng)
     shadow = 1 - 0.45 * np.exp(-np.square((np.hypot(x / 1.15, y - 0.12) - 1) / 0.16))
     wall = (0.3 * tissue_texture(shape, rng) + (135, 82, 63)) * shadow[..., None]
     glint = np.exp(-np.square(np.hypot(x + 0.15, y + 0.25) / 0.14)) * (1.2 + 0.6 * pits)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
+
+from hilum.synthetic.texture import smooth_noise
 
 Box = Sequence[float]
 
@@ -12,17 +13,17 @@ def ultrasound_phantom(shape: tuple[int, int], vessels: Sequence[Box], rng: np.r
     """A grey uint8 picture of this height and width, with a vessel inscribed in each x0, y0, x1, y1."""
     height, width = shape
     y, x = np.mgrid[0:height, 0:width].astype(np.float32) + 0.5
-    echo = rng.uniform(0.15, 0.5) * np.exp(rng.uniform(0.1, 0.4) * _smooth_noise(shape, (5, 5), rng))
+    echo = rng.uniform(0.15, 0.5) * np.exp(rng.uniform(0.1, 0.4) * smooth_noise(shape, (5, 5), rng))
     for _ in range(rng.integers(0, 5)):
-        course = height * (rng.uniform(0, 0.9) + 0.04 * _smooth_noise((1, width), (1, 6), rng))
-        strength = rng.uniform(0.1, 0.5) * (1 + 0.5 * _smooth_noise((1, width), (1, 14), rng)).clip(0)
+        course = height * (rng.uniform(0, 0.9) + 0.04 * smooth_noise((1, width), (1, 6), rng))
+        strength = rng.uniform(0.1, 0.5) * (1 + 0.5 * smooth_noise((1, width), (1, 14), rng)).clip(0)
         echo += strength * np.exp(-(((y - course) / (height * rng.uniform(0.003, 0.015))) ** 2))
     for x0, y0, x1, y1 in vessels:
         radius = np.hypot((2 * x - x0 - x1) / (x1 - x0), (2 * y - y0 - y1) / (y1 - y0))
         wall = np.exp(-(((radius - 1.05) / 0.1) ** 2)) * np.abs(2 * y - y0 - y1) / (y1 - y0)
         echo = echo * np.clip((radius - 0.95) / 0.08, rng.uniform(0.1, 0.35), 1) + rng.uniform(0.1, 0.4) * wall
     grains = (round(height / rng.uniform(1.2, 2.5)), round(width / rng.uniform(2.5, 6)))
-    speckle = np.hypot(_smooth_noise(shape, grains, rng), _smooth_noise(shape, grains, rng)) ** rng.uniform(0.2, 0.5)
+    speckle = np.hypot(smooth_noise(shape, grains, rng), smooth_noise(shape, grains, rng)) ** rng.uniform(0.2, 0.5)
     return (255 * echo * speckle * np.exp(-rng.uniform(0, 0.9) * y / height)).clip(0, 255).astype(np.uint8)
 
 
@@ -37,10 +38,6 @@ def random_phantom(shape: tuple[int, int], rng: np.random.Generator) -> tuple[np
     picture = ultrasound_phantom(shape, vessels, rng)
     if rng.random() < 0.3:
         y, x = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]
-        radius = (abs(x) ** 3 + abs(y) ** 3) ** (1 / 3) + 0.04 * _smooth_noise(shape, (6, 6), rng)
+        radius = (abs(x) ** 3 + abs(y) ** 3) ** (1 / 3) + 0.04 * smooth_noise(shape, (6, 6), rng)
         picture = (picture * np.clip((rng.uniform(0.8, 1) - radius) / 0.04, 0.05, 1)).astype(np.uint8)
     return picture, vessels
-
-
-def _smooth_noise(shape: tuple[int, int], knots: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-    return cv2.resize(rng.standard_normal(knots, dtype=np.float32), shape[::-1], interpolation=cv2.INTER_CUBIC)

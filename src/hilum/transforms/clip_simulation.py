@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hilum.formats.annotations.records import BACKGROUND
+from hilum.core.frame import BACKGROUND
 from hilum.transforms.blinding import blind_some, draw_tool
 from hilum.transforms.frame_augment import FrameAugment, choose_some, to_unit_range
 from hilum.transforms.frame_dataset import FrameBatches, FrameDataset
-from hilum.transforms.frame_effects import coordinates, smooth_noise
+from hilum.transforms.frame_effects import pixel_centres, pixel_grid, smooth_noise
 
 WINDOW_TRIES = 48
 WINDOW_SIDES = (0.35, 0.8)
@@ -89,7 +89,7 @@ def crop_target_free(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The largest of many random windows that misses every target, or else the one that holds least of them."""
     sides, centres = _random_windows(clips, WINDOW_TRIES)
     occupied = F.adaptive_max_pool2d((labels != BACKGROUND).any(1).float(), 32)
-    cells = (torch.arange(32, device=clips.device) + 0.5) / 16 - 1
+    cells = pixel_centres(32, clips.device)
     columns, rows = ((cells - centres[..., None]).abs() < sides[..., None] + 1 / 16).unbind(2)
     covered = (occupied * rows[..., None] * columns[..., None, :]).sum((2, 3))
     best = torch.arange(len(clips), device=clips.device), (covered - sides[..., 0]).argmin(1)
@@ -105,7 +105,7 @@ def crop_anywhere(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 def warp_tissue(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """A smooth deformation, the same in all frames of a clip."""
     bend = torch.cat([smooth_noise(clips[:, 0], 5) for _ in "xy"], 1).permute(0, 2, 3, 1)
-    return _resample(clips, labels, _grid(clips, clips.new_ones(1, 1), clips.new_zeros(1, 2)) + 0.06 * bend)
+    return _resample(clips, labels, pixel_grid(clips) + 0.06 * bend)
 
 
 def add_debris(clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -134,9 +134,7 @@ def _random_windows(clips: Tensor, tries: int) -> tuple[Tensor, Tensor]:
 
 
 def _grid(clips: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
-    return (
-        torch.stack(torch.broadcast_tensors(*coordinates(clips)), -1)[0] * sides[:, None, None] + centres[:, None, None]
-    )
+    return pixel_grid(clips) * sides[:, None, None] + centres[:, None, None]
 
 
 def _resample(clips: Tensor, labels: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:

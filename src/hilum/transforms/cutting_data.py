@@ -17,6 +17,7 @@ from hilum.guidance.polylines import band
 from hilum.guidance.tissue_roles import RoleNames, TissueRoles
 from hilum.transforms.frame_augment import FrameAugment, to_unit_range
 from hilum.transforms.frame_dataset import FrameDataset
+from hilum.transforms.frame_effects import pixel_grid
 
 
 class CurveSource(StrEnum):
@@ -114,9 +115,7 @@ class CuttingAugment:
         images = to_unit_range(batch["image"])
         count, _, height, width = images.shape
         pulls = torch.randn(count, 2, 5, 6, device=images.device) * torch.rand(count, 1, 1, 1, device=images.device)
-        y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in (height, width))
-        grid = torch.stack(torch.meshgrid(x, y, indexing="xy"))
-        grid = (grid + 2 * self.bend * F.interpolate(pulls, (height, width), mode="bicubic")).permute(0, 2, 3, 1)
+        grid = pixel_grid(images) + 2 * self.bend * F.interpolate(pulls, (height, width), mode="bicubic").movedim(1, -1)
         bent = {"image": F.grid_sample(images, grid, align_corners=False)}
         for key in self.augment.mask_keys:
             bent[key] = F.grid_sample(batch[key].float(), grid, "nearest", align_corners=False).to(batch[key].dtype)

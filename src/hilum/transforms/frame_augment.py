@@ -153,7 +153,7 @@ def _apply_to_some(images: Tensor, effect: effects.Effect, chance: float) -> Ten
 
 def _sampling_grid(matrices: Tensor, height: int, width: int) -> Tensor:
     """B x T x H x W x 2. Unlike `affine_grid` this is no matrix product, which a GPU may round to ten bits."""
-    y, x = ((2 * torch.arange(side, device=matrices.device) + 1) / side - 1 for side in (height, width))
+    y, x = (effects.pixel_centres(side, matrices.device) for side in (height, width))
     per_x, per_y, offset = matrices[:, :, None, None].unbind(-1)
     return per_x * x.view(-1, 1) + (per_y * y.view(-1, 1, 1) + offset)
 

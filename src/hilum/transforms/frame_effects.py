@@ -105,5 +105,15 @@ def uniform(images: Tensor, low: float, high: float, channels: int = 1) -> Tenso
 
 def coordinates(images: Tensor) -> tuple[Tensor, Tensor]:
     """x and y of the pixels' centres, from -1 to 1, shaped to broadcast."""
-    y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in images.shape[-2:])
+    y, x = (pixel_centres(side, images.device) for side in images.shape[-2:])
     return x.view(1, 1, 1, -1), y.view(1, 1, -1, 1)
+
+
+def pixel_centres(count: int, device: torch.device) -> Tensor:
+    """Along a side that spans -1 to 1."""
+    return (2 * torch.arange(count, device=device) + 1) / count - 1
+
+
+def pixel_grid(images: Tensor) -> Tensor:
+    """The 1 x H x W x 2 grid with which `grid_sample` changes nothing."""
+    return torch.stack(torch.broadcast_tensors(*coordinates(images)), -1)[0]

@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hilum.formats.annotations.records import BACKGROUND, match_key
+from hilum.core.frame import BACKGROUND
+from hilum.core.text import match_key
 from hilum.transforms.frame_augment import choose_some
 from hilum.transforms.frame_effects import coordinates, smooth_noise, uniform
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import Frame, FrameResult
-from hilum.formats.annotations.records import match_key
+from hilum.core.text import match_key
 from hilum.inferers.box_finder import BoxFinder
 from hilum.workflows.video_task import VideoTask
 

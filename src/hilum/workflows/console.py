@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from hilum.core.errors import HilumError
+from hilum.core.text import one_line
 
 Item = TypeVar("Item")
 
@@ -27,7 +28,7 @@ _bars = Progress(
 
 def say(message: str) -> None:
     """Prints one line; control characters from a file's header or name cannot reach the terminal."""
-    _console.print("".join(character if character.isprintable() else " " for character in message))
+    _console.print(one_line(message))
 
 
 class Bar:

@@ -16,7 +16,7 @@ from hilum.chest.lung_grid import check_hounsfield, resize, shrink_to_body
 from hilum.chest.lung_rules import Corrections, label_lungs
 from hilum.chest.lung_sides import assign_sides
 from hilum.core.errors import InputError, RefusedError, UsageError
-from hilum.core.specs import load_spec
+from hilum.core.specs import load_spec, refuse_newer
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.atomic import atomic_file
 from hilum.formats.labelled_scans import LabelledScan, Reference, find_labelled_scans
@@ -57,8 +57,7 @@ class PreparedScan:
     def load(cls, path: Path) -> "PreparedScan":
         try:
             with np.load(path) as stored:
-                if stored["format_version"] > FORMAT_VERSION:
-                    raise InputError(path, "written by a newer Hilum; upgrade to read it")
+                refuse_newer(path, stored["format_version"], FORMAT_VERSION)
                 return cls(stored["hounsfield"], stored["lung"], float(stored["spacing_mm"]), bool(stored["by_rule"]))
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(path, "not a prepared scan, or damaged; delete it") from error

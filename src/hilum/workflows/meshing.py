@@ -3,17 +3,13 @@
 import colorsys
 from pathlib import Path
 
-import numpy as np
-
-from hilum.core.errors import InputError
 from hilum.core.specs import Label, LabelSet, load_labels, spec_names
 from hilum.core.surface import Surface
 from hilum.formats.mesh import extract_surfaces
 from hilum.formats.mesh_files import write_meshes
-from hilum.formats.volumes import read_volume
+from hilum.formats.volumes import read_label_map
 
 MAX_LABELS = 255
-_HIGHEST_VALUE = np.iinfo(np.uint16).max
 _GOLDEN_RATIO = 0.618034
 
 
@@ -26,16 +22,10 @@ def mesh_label_map(source: str | Path, output_dir: str | Path, labels: str | Pat
             label maps get their usual names, and any other's are `label N`.
     """
     source = Path(source)
-    volume = read_volume(source)
-    values = np.unique(np.concatenate([np.unique(plane) for plane in volume.array]))
-    if not ((values == np.round(values)) & (values >= 0) & (values <= _HIGHEST_VALUE)).all():
-        raise InputError(source, f"not a label map: expected whole numbers from 0 to {_HIGHEST_VALUE}")
-    present = [int(value) for value in values if value]
-    if not 0 < len(present) <= MAX_LABELS:
-        raise InputError(source, f"has {len(present)} labels; expected 1 to {MAX_LABELS}")
+    volume, present = read_label_map(source, MAX_LABELS)
     named = {label.value: label for label in _named_labels(source, labels)}
     label_set = LabelSet("labels", tuple(named.get(value) or _numbered_label(value) for value in present))
-    surfaces = extract_surfaces(volume.with_array(volume.array.astype(np.min_scalar_type(present[-1]))), label_set)
+    surfaces = extract_surfaces(volume, label_set)
     write_meshes(Path(output_dir), {label_set.name: surfaces}, {})
     return surfaces
 

@@ -9,7 +9,7 @@ import numpy as np
 from hilum.core.errors import UsageError
 from hilum.core.frame import Detection, Frame, PictureArea
 from hilum.core.puncture import NEEDLE, Pattern, Plan, PunctureState, Sight
-from hilum.formats.annotations.records import match_key
+from hilum.core.text import match_key
 from hilum.guidance.force_chart import PATTERN_SUFFIX, WINDOW_S, ForceChart, is_pattern
 from hilum.guidance.fusion import PunctureFusion
 from hilum.guidance.needle_tip import LeadingEnd

@@ -8,8 +8,10 @@ from pycocotools import mask as run_lengths
 from pycocotools.coco import COCO
 
 from hilum.core.errors import InputError
+from hilum.core.frame import IGNORE
 from hilum.formats.annotations.dataset import open_dataset
-from hilum.formats.annotations.records import IGNORE
+from hilum.formats.annotations.records import LabelledFrame
+from hilum.formats.video.stills import StillsFootage
 
 BOX = [8, 12, 40, 36]
 VOC = """<annotation><filename>old.jpg</filename><size><width>64</width><height>48</height></size>
@@ -155,6 +157,14 @@ def test_mask_pictures_are_matched_by_name(tmp_path, put, kind, names_file, name
     truth = first(tmp_path, ["catheter", "tool"])
     assert np.array_equal(truth.mask, box_mask(2))
     assert truth.boxes.tolist() == [BOX]
+
+
+def test_a_12_bit_picture_is_learnt_as_inference_will_see_it(tmp_path):
+    Image.fromarray(np.linspace(0, 4095, 32 * 32).reshape(32, 32).astype(np.uint16)).save(tmp_path / "deep.png")
+    learnt = LabelledFrame(tmp_path / "deep.png", tmp_path).read_image()
+    (seen,) = StillsFootage([tmp_path / "deep.png"], "deep", 25).shots()
+    assert learnt.max() == 255
+    np.testing.assert_array_equal(learnt, seen.image)
 
 
 def test_a_painted_curve_becomes_a_line(tmp_path, put):

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from hilum.core.text import one_line
 from hilum.workflows.console import tracked
 
 
@@ -17,7 +18,6 @@ def inspect(
     paths: Annotated[bool, typer.Option("--paths", help="Show folder names, which may hold patient names.")] = False,
 ) -> None:
     """List every series of an export, and which one `hilum lung` would take and why."""
-    from hilum.formats.dicom.privacy import redact
     from hilum.formats.studies import find_studies
     from hilum.reports.inspection import as_table, describe_studies
 
@@ -26,4 +26,4 @@ def inspect(
     if as_json:
         typer.echo(json.dumps(description, indent=2))
     else:
-        typer.echo("\n".join(redact(line, ()) for line in as_table(description)))
+        typer.echo("\n".join(map(one_line, as_table(description))))

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hilum.core.errors import InputError
+from hilum.core.frame import IGNORE
+from hilum.core.text import first_few, match_key
 from hilum.formats.annotations.files import collecting
 from hilum.formats.annotations.masks import read_mask_values, values_in
 from hilum.formats.annotations.raster import rasterise_shapes
-from hilum.formats.annotations.records import IGNORE, LabelledFrame, Listing, match_key
+from hilum.formats.annotations.records import LabelledFrame, Listing
 
 _NAMED_AT_MOST = 12
 _SPELT_ALIKE = 0.85
@@ -21,11 +23,9 @@ class DatasetError(InputError):
     """A dataset failed its check. `problems` holds every fault, and the message the first dozen."""
 
     def __init__(self, folder: Path, problems: list[InputError]) -> None:
-        named = [str(problem).removeprefix(f"{folder}/") for problem in problems[:_NAMED_AT_MOST]]
-        if len(problems) > len(named):
-            named.append(f"and {len(problems) - len(named)} more")
+        named = [str(problem).removeprefix(f"{folder}/") for problem in problems]
         count = f"{len(problems)} problems: " if len(problems) > 1 else ""
-        super().__init__(folder, count + " | ".join(named))
+        super().__init__(folder, count + first_few(named, _NAMED_AT_MOST, " | "))
         self.problems = problems
 
 

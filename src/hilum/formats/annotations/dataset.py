@@ -4,15 +4,18 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
 from hilum.core.errors import InputError, UsageError
-from hilum.core.specs import load_labels, read_json, spec_names
+from hilum.core.frame import BACKGROUND, IGNORE
+from hilum.core.specs import read_json, shipped_label_sets
+from hilum.core.text import match_key
 from hilum.formats.annotations import check, coco, labelme, masks, public, voc, yolo
 from hilum.formats.annotations.files import DatasetFiles, collecting
 from hilum.formats.annotations.raster import LINE, rasterise_mask, rasterise_shapes
-from hilum.formats.annotations.records import BACKGROUND, IGNORE, Annotation, LabelledFrame, Listing, Shape, match_key
+from hilum.formats.annotations.records import Annotation, LabelledFrame, Listing, Shape
 from hilum.formats.annotations.splits import SPLITS, Splits, assign_videos, split_frames
 
 _RESERVED = {"background": BACKGROUND, "ignore": IGNORE}
@@ -230,7 +233,7 @@ def _build_matcher(classes: list[str], aliases: dict[str, str], lines: Sequence[
 def _shipped_aliases(values: dict[str, int]) -> dict[str, int]:
     """The other names that data_specs/labels lists for these classes, where they can mean only one."""
     meanings = defaultdict(set)
-    for label in (label for name in spec_names("labels") for label in load_labels(name)):
+    for label in chain(*shipped_label_sets()):
         if (value := values.get(match_key(label.name))) is not None:
             for alias in label.properties.get("aliases", ()):
                 meanings[match_key(alias)].add(value)

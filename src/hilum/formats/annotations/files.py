@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hilum.core.errors import InputError
+from hilum.formats.folders import walk
+from hilum.formats.pictures import PICTURE_SUFFIXES
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 PICTURE_FOLDERS = frozenset({"images", "image", "img", "imgs", "img_dir", "jpegimages", "frames", "data"})
 MASK_FOLDERS = frozenset({"masks", "mask", "labels", "annotations", "ann_dir", "segmentationclass", "gt"})
 MAX_COORDINATE = 1e6
@@ -28,7 +29,7 @@ class DatasetFiles:
 
     def __init__(self, folder: Path) -> None:
         self.folder = Path(os.path.abspath(folder))
-        self.paths = sorted(_walk(self.folder))
+        self.paths = sorted(parent / name for parent, names in walk(self.folder) for name in names)
         images = self.with_suffix(*PICTURE_SUFFIXES)
         self.pictures = [path for path in images if MASK_FOLDERS.isdisjoint(self.folders_of(path))]
         # Pictures by stem, under each folder that they are in and under "" for any.
@@ -81,17 +82,6 @@ class DatasetFiles:
             first, second = (path.relative_to(self.folder) for path in (best, others[0]))
             raise InputError(source, f"its picture could be {first} or {second}")
         return best
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        yield from (Path(parent, name) for name in names if not name.startswith("."))
 
 
 def read_text(path: Path) -> str:

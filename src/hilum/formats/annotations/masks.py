@@ -7,9 +7,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from hilum.core.errors import InputError
+from hilum.core.frame import BACKGROUND, IGNORE
 from hilum.core.specs import read_json
+from hilum.core.text import match_key
 from hilum.formats.annotations.files import MASK_FOLDERS, DatasetFiles, collecting, read_names
-from hilum.formats.annotations.records import BACKGROUND, IGNORE, LabelledFrame, Listing, clean_name, match_key
+from hilum.formats.annotations.records import LabelledFrame, Listing, clean_name
+from hilum.formats.pictures import UNREADABLE
 
 _COLOUR = 1 << 24  # keeps packed colours apart from grey values
 _NAME_ENDINGS = ("_mask", "-mask", "_label", "_gt", "_seg")
@@ -44,7 +47,7 @@ def read_mask_values(path: Path) -> NDArray[np.int32]:
             if picture.mode not in ("RGB", "RGBA", "LA"):
                 return np.asarray(picture).astype(np.int32)
             red, green, blue = np.asarray(picture.convert("RGB")).astype(np.int32).transpose(2, 0, 1)
-    except (OSError, Image.DecompressionBombError) as error:
+    except UNREADABLE as error:
         raise InputError(path, "not a readable picture") from error
     return np.where((red == green) & (green == blue), red, _COLOUR | red << 16 | green << 8 | blue)
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from hilum.core.frame import BACKGROUND, IGNORE
 from hilum.formats.annotations.masks import values_in
-from hilum.formats.annotations.records import BACKGROUND, IGNORE, Annotation, Shape
+from hilum.formats.annotations.records import Annotation, Shape
 
 LINE = -1  # the value of a label that names a curve, not a class
 MAX_OBJECTS = 255

@@ -1,7 +1,6 @@
 """What every annotation format is read into."""
 
 import io
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,24 +8,18 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from hilum.core.errors import InputError
-
-BACKGROUND = 0
-IGNORE = 255
+from hilum.core.text import one_line
+from hilum.formats.pictures import UNREADABLE, upright_rgb
 
 ShapeKind = Literal["polygon", "rectangle", "circle", "line", "point", "bitmap", "coco", "box"]
 
 
-def match_key(name: str) -> str:
-    """Reduce a label to what is compared: `Cystic_Duct` and `cystic duct` are one class."""
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
-
-
 def clean_name(name: object) -> str:
     """A label as outputs will show it: on one line, with single spaces."""
-    printable = "".join(character if character.isprintable() else " " for character in str(name))
+    printable = one_line(str(name))
     if name is None or not printable.strip():
         raise ValueError("a label has no name")
     return " ".join(printable.split())
@@ -92,19 +85,16 @@ class LabelledFrame:
         """The picture as H x W x 3, RGB."""
         with self._open() as picture:
             try:
-                upright = ImageOps.exif_transpose(picture)
-            except OSError as error:
+                return upright_rgb(picture)
+            except UNREADABLE as error:
                 raise InputError(self.image_path, f"damaged picture ({error})") from error
-        if upright.mode.startswith("I"):
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        return np.array(upright.convert("RGB"))
 
     def _open(self) -> Image.Image:
         try:
             return Image.open(io.BytesIO(self.embedded) if self.embedded else self.image_path)
         except FileNotFoundError as error:
             raise InputError(self.source, f"its picture {self.image_path.name} is missing") from error
-        except (OSError, Image.DecompressionBombError) as error:
+        except UNREADABLE as error:
             raise InputError(self.image_path, "not a readable picture") from error
 
 

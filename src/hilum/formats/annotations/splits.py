@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hilum.core.errors import InputError
 from hilum.core.specs import read_json
+from hilum.core.text import natural_key
 from hilum.formats.annotations.files import MASK_FOLDERS, PICTURE_FOLDERS, DatasetFiles
 from hilum.formats.annotations.records import LabelledFrame
 
@@ -47,7 +48,7 @@ def assign_videos(files: DatasetFiles, frames: list[LabelledFrame]) -> list[Labe
         prefix = _FRAME_NUMBER.sub("", _EXPORT_HASH.sub("", frame.name))
         video = frame.video or (folder if by_folder else "/".join(filter(None, (folder, prefix))))
         placed.append(replace(frame, video=video or "frames", stated_split=frame.stated_split or split))
-    return sorted(placed, key=lambda frame: (_natural(frame.video), _natural(frame.name)))
+    return sorted(placed, key=lambda frame: (natural_key(frame.video), natural_key(frame.name)))
 
 
 def split_frames(files: DatasetFiles, frames: list[LabelledFrame], labels: PictureLabels) -> tuple[Splits, list[str]]:
@@ -82,10 +83,6 @@ def _home_of(files: DatasetFiles, frame: LabelledFrame) -> tuple[str, str | None
     split = next(filter(None, map(split_named_by, inside)), None)
     layout = PICTURE_FOLDERS | MASK_FOLDERS | {".."}
     return "/".join(part for part in inside if part.casefold() not in layout and not split_named_by(part)), split
-
-
-def _natural(name: str) -> list[str | int]:
-    return [int(piece) if index % 2 else piece.casefold() for index, piece in enumerate(re.split(r"(\d+)", name))]
 
 
 def _read_chosen(files: DatasetFiles, videos: set[str]) -> dict[str, str] | None:

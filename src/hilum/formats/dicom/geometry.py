@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from hilum.core.scan import Gap
+from hilum.core.vectors import unit
 from hilum.core.volume import Geometry
 
 JITTER_MM = 0.11
@@ -40,9 +41,8 @@ class Layout:
 def slice_axes(orientation: ArrayLike) -> np.ndarray:
     """Unit vectors, as rows: the normal, the way that the row index grows, and the way that the column index does."""
     across, down = np.reshape(orientation, (2, 3)).astype(float)
-    across /= np.linalg.norm(across)
-    down -= across * (down @ across)
-    down /= np.linalg.norm(down)
+    across = unit(across)
+    down = unit(down - across * (down @ across))
     return np.stack([np.cross(across, down), down, across])
 
 

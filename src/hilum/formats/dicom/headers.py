@@ -19,8 +19,10 @@ from pydicom.filereader import read_partial
 from pydicom.valuerep import TEXT_VR_DELIMS
 
 from hilum.core.errors import InputError
+from hilum.core.text import one_line
+from hilum.formats.damage import describe_damage
 from hilum.formats.dicom.privacy import identifiers, redact
-from hilum.formats.export import MAX_MEMBER_BYTES, ExportFile, Opener, describe_error
+from hilum.formats.export import MAX_MEMBER_BYTES, ExportFile, Opener
 
 MAX_FRAMES = 50_000
 UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -131,7 +133,7 @@ def read_images(file: ExportFile, opener: Opener) -> list[Image]:
         raise
     except Exception as error:  # a parser fed damaged bytes can raise anything
         if claims_dicom or (isinstance(error, OSError) and error.errno):
-            raise InputError(file.name, describe_error(error)) from None
+            raise InputError(file.name, describe_damage(error)) from None
     if claims_dicom:
         raise InputError(file.name, "is not a DICOM file" if file.size else "is empty")
     return []
@@ -259,7 +261,7 @@ def _convert_tags(syntax: str, *raw: Any) -> Tags:
 
     patterns = identifiers(words("PatientName"), words("PatientID"), words("PatientBirthDate"))
     sop_class = _text(values["SOPClassUID"])
-    modality = redact(_text(values["Modality"]).upper(), ())
+    modality = one_line(_text(values["Modality"]).upper())
     number = _number(values["SeriesNumber"])
     thickness = _number(values["SliceThickness"]) or 0
     was_given = _number(values["ContrastBolusVolume"]) or _text(values["ContrastBolusAgentAdministered"]) == "YES"

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from hilum.core.text import one_line
+
 MASK = "***"
 _SHORTEST_ID = 3  # shorter ones would mask the numbers in file names, and identify nobody
 
@@ -27,4 +29,4 @@ def redact(text: str, patterns: Iterable[str]) -> str:
     """`text` on one printable line, with whatever matches the patterns masked."""
     if longest_first := sorted(set(patterns), key=lambda pattern: (-len(pattern), pattern)):
         text = re.sub("|".join(longest_first), MASK, text, flags=re.IGNORECASE)
-    return "".join(character if character.isprintable() else " " for character in text)
+    return one_line(text)

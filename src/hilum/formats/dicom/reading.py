@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
 from pydicom import dcmread, uid
+from toolz import groupby, partition_all
 
-from hilum.core.errors import HilumError, InputError
+from hilum.core.errors import InputError
 from hilum.core.scan import AIR_HU, CtScan, DicomSource, SourceSlice, check_size
+from hilum.core.text import first_few
 from hilum.core.volume import Volume
+from hilum.formats.damage import blaming
 from hilum.formats.dicom import protocol
 from hilum.formats.dicom.geometry import Layout
-from hilum.formats.dicom.headers import Image
 from hilum.formats.dicom.pixels import check_decodable, decode_into, read_frames
-from hilum.formats.dicom.series import Series, group_by
-from hilum.formats.export import Opener, describe_error
+from hilum.formats.dicom.series import Series
+from hilum.formats.export import Opener
 
 _THREADS = min(os.cpu_count() or 1, 8)
 
@@ -30,11 +32,11 @@ def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
     layout, tags = series.layout, series.tags
     assert layout, "only a series without an obstacle is read"
     if series.damaged:
-        raise InputError(f"series {series.name}", summarise(series.damaged))
+        raise InputError(f"series {series.name}", first_few(series.damaged))
     check_size(layout.geometry.shape)
     with Opener() as opener:
         array = _onto_grid(_read_slices(series, opener), layout)
-        with _naming(series.images[0]), opener.open(series.images[0].file) as stream, quiet_pydicom():
+        with blaming(series.images[0].file_name), opener.open(series.images[0].file) as stream, quiet_pydicom():
             header = dcmread(stream, force=True, stop_before_pixels=True)
     slices = tuple(
         SourceSlice(
@@ -48,7 +50,7 @@ def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
     )
     notes += layout.notes
     if layout.gaps:
-        notes += (f"{summarise(tuple(map(str, layout.gaps)))}; bridged by interpolation.",)
+        notes += (f"{first_few(tuple(map(str, layout.gaps)))}; bridged by interpolation.",)
     if tags.thickness and layout.step_mm > 1.5 * tags.thickness:
         notes += (f"The slices are {tags.thickness:g} mm thick but {layout.step_mm:g} mm apart.",)
     return CtScan(
@@ -64,11 +66,6 @@ def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
     )
 
 
-def summarise(problems: tuple[str, ...], most: int = 5) -> str:
-    """The first few problems on one line."""
-    return "; ".join(problems[:most]) + (f"; and {len(problems) - most} more" if len(problems) > most else "")
-
-
 @contextmanager
 def quiet_pydicom() -> Iterator[None]:
     """Silences pydicom's warnings about odd values, which quote them, patient names included."""
@@ -77,28 +74,18 @@ def quiet_pydicom() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _naming(image: Image) -> Iterator[None]:
-    try:
-        yield
-    except (HilumError, MemoryError, ImportError):
-        raise
-    except Exception as error:  # each codec has errors of its own
-        raise InputError(image.file_name, describe_error(error)) from None
-
-
 def _read_slices(series: Series, opener: Opener) -> np.ndarray:
     images = series.images
     slices = np.empty((len(images), *series.tags.shape), np.int16)
 
     def decode(index: int, frame: bytes) -> None:
-        with _naming(images[index]):
+        with blaming(images[index].file_name):
             decode_into(slices[index], frame, images[index])
 
     def read(indices: list[int]) -> list[tuple[int, bytes]]:
         first, wanted = images[indices[0]], {images[index].frame: index for index in indices}
         check_decodable(first)
-        with _naming(first), opener.open(first.file) as stream:
+        with blaming(first.file_name), opener.open(first.file) as stream:
             if first.file.member is None and os.fstat(stream.fileno()).st_size != first.file.size:
                 raise InputError(first.file_name, "changed after its header was read: run again")
             frames = [(wanted[at], frame) for at, frame in enumerate(read_frames(first, stream)) if at in wanted]
@@ -108,17 +95,17 @@ def _read_slices(series: Series, opener: Opener) -> np.ndarray:
                 stream.read()  # a zip member's checksum is tested at its end
         return frames
 
-    def read_and_decode(share: list[list[int]]) -> None:
+    def read_and_decode(share: Iterable[list[int]]) -> None:
         for indices in share:
             for index, frame in read(indices):
                 decode(index, frame)
 
-    files = list(group_by(range(len(images)), lambda index: images[index].file).values())
+    files = list(groupby(lambda index: images[index].file, range(len(images))).values())
     with ThreadPoolExecutor(_THREADS) as pool:
         if len(files) == 1:
             list(pool.map(lambda pair: decode(*pair), read(files[0])))
         else:
-            list(pool.map(read_and_decode, [files[start : start + 16] for start in range(0, len(files), 16)]))
+            list(pool.map(read_and_decode, partition_all(16, files)))
     return slices
 
 

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+from toolz import groupby
 
 from hilum.formats.dicom.geometry import JITTER_MM, Layout, is_orientation, is_regular, lay_out, slice_axes
 from hilum.formats.dicom.headers import Image, Tags
@@ -18,8 +19,6 @@ from hilum.formats.export import READ_ERRORS, Opener
 SAME_POSITION_MM = 0.02
 _SAME_PLANE_TOLERANCE = 1e-3  # on direction cosines, and on pixel spacing in millimetres
 
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 _ACQUISITION_MARKS: tuple[Callable[[Image], Any], ...] = (
     lambda image: (image.phase, image.tags.kernel, image.tags.image_type, image.tags.description),
@@ -83,17 +82,10 @@ class Series:
         return float(middle - reach), float(middle + reach)
 
 
-def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
-
-
 def group_series(images: Iterable[Image], opener: Opener) -> list[Series]:
     """The series among one study's images, without duplicates, split where they hold several acquisitions."""
     found = []
-    for members in group_by(images, lambda image: image.tags.series_uid or image.file.folder).values():
+    for members in groupby(lambda image: image.tags.series_uid or image.file.folder, images).values():
         members = _without_copies(members)
         stacks = [stack for alike in _by_plane(members) for stack in _by_acquisition(alike, opener)]
         stacks.sort(key=lambda stack: not _is_placed(stack[0]))
@@ -126,7 +118,7 @@ def _repeats(depths: np.ndarray) -> bool:
 
 def _without_copies(images: list[Image]) -> list[Image]:
     """One of each instance: an intact one, and then the largest, which is the least compressed."""
-    copies = group_by(images, lambda image: (image.sop_uid or image.file, image.frame, image.position))
+    copies = groupby(lambda image: (image.sop_uid or image.file, image.frame, image.position), images)
     return [min(same, key=lambda image: (bool(image.damage), -image.file.size)) for same in copies.values()]
 
 
@@ -134,7 +126,7 @@ def _by_plane(images: list[Image]) -> list[list[Image]]:
     """Groups of images that share their size, orientation, pixel spacing and frame of reference."""
     groups: dict[Hashable, list[Image]] = defaultdict(list)
     planes: list[np.ndarray] = []
-    for (tags, has_position), alike in group_by(images, lambda image: (image.tags, bool(image.position))).items():
+    for (tags, has_position), alike in groupby(lambda image: (image.tags, bool(image.position)), images).items():
         if not (has_position and _has_plane(tags)):
             groups[None] += alike
             continue
@@ -149,7 +141,7 @@ def _by_plane(images: list[Image]) -> list[list[Image]]:
 
 
 def _by_frame_of_reference(images: list[Image]) -> list[list[Image]]:
-    parts = list(group_by(images, lambda image: image.tags.frame_of_reference_uid).values())
+    parts = list(groupby(lambda image: image.tags.frame_of_reference_uid, images).values())
     return parts if len(parts) < len(images) else [images]  # some anonymisers give each image a new one
 
 
@@ -179,7 +171,7 @@ def _split(images: list[Image], marks: Sequence[Callable[[Image], Any]]) -> list
         return [images]
     positions = _count_positions(depths)
     for index, mark in enumerate(marks):
-        pieces = group_by(range(len(images)), lambda at, mark=mark: mark(images[at]))  # type: ignore[misc]
+        pieces = groupby(lambda at, mark=mark: mark(images[at]), range(len(images)))
         sweeps = _sweeps([pieces[key] for key in sorted(pieces)], depths)
         # Shuffled numbers or scattered files make many short sweeps, or sweeps with holes.
         if 1 < len(sweeps) <= 2 * len(images) / positions + 1 and (repeats or _are_interleaved(sweeps, depths)):
@@ -257,7 +249,7 @@ def _without_equal_pixels(images: list[Image], opener: Opener) -> list[Image]:
 
     kept = []
     for column in _at_each_position(images, _depths(images)):
-        for alike in group_by(column, lambda image: (_ACQUISITION_MARKS[0](image), image.acquisition)).values():
+        for alike in groupby(lambda image: (_ACQUISITION_MARKS[0](image), image.acquisition), column).values():
             is_doubtful = len(alike) > 1 and alike[0].tags.frames == 1
-            kept += [same[0] for same in group_by(alike, digest).values()] if is_doubtful else alike
+            kept += [same[0] for same in groupby(digest, alike).values()] if is_doubtful else alike
     return _sorted(kept)

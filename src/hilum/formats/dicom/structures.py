@@ -13,13 +13,13 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.pixels import iter_pixels
 from scipy import ndimage
 
-from hilum.core.errors import HilumError, InputError, RefusedError
+from hilum.core.errors import RefusedError
 from hilum.core.scan import CtScan
 from hilum.core.volume import Geometry, Volume
+from hilum.formats.damage import blaming
 from hilum.formats.dicom.geometry import slice_axes
 from hilum.formats.dicom.reading import quiet_pydicom
 from hilum.formats.dicom.segmentation import SIDES
-from hilum.formats.export import describe_error
 
 Plane = tuple[str, int, np.ndarray]
 """A structure's name, an index along the grid's first axis, and its mask there."""
@@ -72,20 +72,13 @@ def read_structures(path: str | Path, scan: CtScan, names: Collection[str] | Non
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Dataset]:
-    try:
-        with quiet_pydicom():
-            dataset = dcmread(path, force=True, defer_size="1 MB")
-            if "SegmentSequence" not in dataset and "StructureSetROISequence" not in dataset:
-                raise RefusedError("is neither a DICOM SEG nor an RTSTRUCT")
-            if "TransferSyntaxUID" not in dataset.file_meta:
-                dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
-            yield dataset
-    except RefusedError as error:
-        raise InputError(path, str(error)) from None
-    except (HilumError, MemoryError):
-        raise
-    except Exception as error:  # a parser fed damaged bytes can raise anything
-        raise InputError(path, describe_error(error)) from error
+    with blaming(path), quiet_pydicom():
+        dataset = dcmread(path, force=True, defer_size="1 MB")
+        if "SegmentSequence" not in dataset and "StructureSetROISequence" not in dataset:
+            raise RefusedError("is neither a DICOM SEG nor an RTSTRUCT")
+        if "TransferSyntaxUID" not in dataset.file_meta:
+            dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+        yield dataset
 
 
 def _names(dataset: Dataset) -> dict[int, str]:

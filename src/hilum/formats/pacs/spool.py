@@ -12,8 +12,7 @@ import threading
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from hilum.core.errors import InputError
-from hilum.core.specs import read_json
+from hilum.core.specs import read_json, refuse_newer
 from hilum.formats.atomic import atomic_file
 
 FORMAT_VERSION = 1
@@ -123,8 +122,7 @@ class Spool:
         if not path.exists():
             return Record()
         stored = read_json(path)
-        if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(path, "was written by a later release of Hilum")
+        refuse_newer(path, stored["format_version"], FORMAT_VERSION)
         return Record(**{one.name: stored[one.name] for one in fields(Record) if one.name in stored})
 
     def save(self, study: str, record: Record) -> None:

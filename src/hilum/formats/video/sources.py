@@ -12,6 +12,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from hilum.core.errors import InputError, UsageError
+from hilum.formats.folders import walk
+from hilum.formats.pictures import PICTURE_SUFFIXES
 from hilum.formats.video.camera import CameraFootage
 from hilum.formats.video.container import ContainerFootage
 from hilum.formats.video.footage import Footage
@@ -20,9 +22,9 @@ from hilum.formats.video.stills import StillsFootage
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".mxf")
 }
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
 STREAM_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp", "http", "https")
 LONGEST_NAME = 50
+_RESULT_FILES = ("report.json", "frames.jsonl")
 
 
 class Kind(Enum):
@@ -64,7 +66,7 @@ class VideoSource:
             case Kind.FILE | Kind.STREAM:
                 return ContainerFootage(path if self.kind is Kind.FILE else self.location, self.shown, fps, threads)
             case Kind.FRAMES:
-                return StillsFootage(_images(path) if path.is_dir() else [path], self.shown, fps)
+                return StillsFootage(_pictures(*next(walk(path))) if path.is_dir() else [path], self.shown, fps)
             case Kind.CAMERA:
                 return CameraFootage(int(self.location) if self.location.isdigit() else self.location, self.shown, fps)
             case Kind.DICOM:
@@ -82,21 +84,15 @@ def find_videos(location: str | Path) -> list[VideoSource]:
         return [_stream(text)]
     root = Path(location)
     if root.is_file():
-        kind = Kind.FRAMES if root.suffix.lower() in IMAGE_SUFFIXES else Kind.DICOM if _is_dicom(root) else Kind.FILE
+        kind = Kind.FRAMES if root.suffix.lower() in PICTURE_SUFFIXES else Kind.DICOM if _is_dicom(root) else Kind.FILE
         return [_on_disk(kind, root, root.stem)]
     if not root.is_dir():
         raise InputError(root, "no such file or folder")
-    found = [_on_disk(kind, path, _name_within(root, path)) for kind, path in _walk(root, set())]
+    found = [_on_disk(kind, path, _name_within(root, path)) for kind, path in _videos_under(root)]
     if not found:
         raise InputError(root, "holds no video, multi-frame DICOM or frames")
     uses = Counter(video.name.casefold() for video in found)
     return [video if uses[video.name.casefold()] == 1 else _with_fingerprint(video) for video in found]
-
-
-def natural_order(path: Path) -> tuple[list[int | str], str]:
-    """A sort key that puts frame 2 before frame 10."""
-    parts = re.split(r"(\d+)", path.stem.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], path.name
 
 
 def _on_disk(kind: Kind, path: Path, name: str) -> VideoSource:
@@ -124,33 +120,22 @@ def _stream(url: str) -> VideoSource:
     return VideoSource(Kind.STREAM, url, _folder_name(f"stream-{host}") + f"-{_now()}", f"{parts.scheme}://{host}")
 
 
-def _walk(folder: Path, visited: set[Path]) -> Iterator[tuple[Kind, Path]]:
-    earlier_output = (folder / "frames.jsonl").is_file() and (folder / "report.json").is_file()
-    if earlier_output or folder.resolve() in visited:
-        return
-    visited.add(folder.resolve())
-    entries = _entries(folder)
-    videos = [(kind, path) for path in entries if path.is_file() and (kind := _video_kind(path))]
-    if len(_images(folder)) > len(videos):  # Fewer would be the videos' thumbnails.
-        yield Kind.FRAMES, folder
-    yield from videos
-    for path in entries:
-        if path.is_dir():
-            yield from _walk(path, visited)
+def _videos_under(root: Path) -> Iterator[tuple[Kind, Path]]:
+    for folder, names in walk(root, marks_of_results=_RESULT_FILES):
+        videos = [(kind, path) for name in names if (path := folder / name).is_file() and (kind := _video_kind(path))]
+        if len(_pictures(folder, names)) > len(videos):  # Fewer would be the videos' thumbnails.
+            yield Kind.FRAMES, folder
+        yield from videos
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=natural_order)
-
-
-def _images(folder: Path) -> list[Path]:
-    return [path for path in _entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()]
+def _pictures(folder: Path, names: list[str]) -> list[Path]:
+    return [folder / name for name in names if name.lower().endswith(PICTURE_SUFFIXES)]
 
 
 def _video_kind(path: Path) -> Kind | None:
     if path.suffix.lower() in VIDEO_SUFFIXES:
         return Kind.FILE
-    if path.suffix.lower() not in IMAGE_SUFFIXES and _is_dicom(path):
+    if path.suffix.lower() not in PICTURE_SUFFIXES and _is_dicom(path):
         from hilum.formats.video.dicom import is_dicom_video
 
         return Kind.DICOM if is_dicom_video(path) else None
@@ -174,7 +159,7 @@ def _name_within(root: Path, path: Path) -> str:
 def _folder_name(text: str) -> str:
     """Text as a folder name that every file system takes. A long one keeps its end, where names differ."""
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]', "-", text)[-LONGEST_NAME:].strip(". ")
-    return "video" if name.casefold() in ("", "summary.csv") else name
+    return "video" if name.casefold() in ("", "summary.csv", "cohort.html") else name
 
 
 def _with_fingerprint(video: VideoSource) -> VideoSource:

@@ -6,12 +6,11 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from hilum.core.errors import InputError
+from hilum.formats.pictures import UNREADABLE, upright_rgb
 from hilum.formats.video.footage import Footage, Shot, spread
-
-UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
 
 class StillsFootage(Footage):
@@ -42,14 +41,4 @@ class StillsFootage(Footage):
     def _read(self, file: Path) -> np.ndarray:
         with Image.open(file) as image:
             self.check_size(*image.size)
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith(("I", "F")):
-                return np.dstack([_to_bytes(np.asarray(image))] * 3)
-            return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _to_bytes(grey: np.ndarray) -> np.ndarray:
-    """Deep grey as 8 bits. A 16-bit file often holds only 10 or 12, so the depth is taken from the values."""
-    peak = float(grey.max())
-    white = next((level for level in (1, 255, 1023, 4095, 16383, 65535) if peak <= level), peak)
-    return (grey.clip(0) * (255 / white)).round().astype(np.uint8)
+            return upright_rgb(image)

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from hilum.networks.layers import conv_norm
+
 
 class ConvUnit(nn.Sequential):
     """Convolution, batch norm and SiLU."""
 
     def __init__(self, in_channels: int, out_channels: int, kernel: int = 1, stride: int = 1) -> None:
         super().__init__(
-            nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False),
-            nn.BatchNorm2d(out_channels, eps=1e-3, momentum=0.03),
-            nn.SiLU(inplace=True),
+            *conv_norm(in_channels, out_channels, kernel, stride, eps=1e-3, momentum=0.03), nn.SiLU(inplace=True)
         )
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hilum.networks.detector.blocks import SPPF, C2f, ConvUnit, GlobalAttention
 from hilum.networks.detector.head import BINS, STRIDES, BoxDecoder, Head, grid_cells
+from hilum.networks.layers import Standardise
 
 
 class Backbone(nn.Module):
@@ -39,21 +40,17 @@ def _stage(in_channels: int, depth: int) -> nn.Sequential:
 class EncoderBackbone(nn.Module):
     """A timm encoder in the backbone's place, so that training can start from published weights."""
 
-    mean: Tensor
-    deviation: Tensor
-
     def __init__(self, name: str, level_channels: Sequence[int]) -> None:
         import timm  # Slow to import, and the shipped weights do without it.
 
         super().__init__()
         self.encoder = timm.create_model(name, features_only=True, out_indices=(-3, -2, -1), drop_path_rate=0.1)
-        for buffer, key in (("mean", "mean"), ("deviation", "std")):
-            self.register_buffer(buffer, torch.tensor(self.encoder.pretrained_cfg[key]).view(3, 1, 1), persistent=False)
+        self.standardise = Standardise(self.encoder.pretrained_cfg["mean"], self.encoder.pretrained_cfg["std"])
         self.adapters = nn.ModuleList(map(ConvUnit, self.encoder.feature_info.channels(), level_channels))
         self.pooling = SPPF(level_channels[-1])
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        levels = self.encoder((image - self.mean) / self.deviation)
+        levels = self.encoder(self.standardise(image))
         fine, middle, coarse = (adapter(level) for adapter, level in zip(self.adapters, levels, strict=True))
         return [fine, middle, self.pooling(coarse)]
 

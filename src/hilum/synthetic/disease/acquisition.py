@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from hilum.core.scan import AIR_HU
-from hilum.synthetic.disease.chest import blur, chance, edge, log_uniform, smooth_noise
+from hilum.synthetic.disease.chest import blur, chance, edge, log_uniform, offsets, smooth_noise
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 """Hounsfield units and the share of lung, both (D, H, W)."""
@@ -51,7 +51,7 @@ def _vary_contrast(hounsfield: torch.Tensor, lung: torch.Tensor) -> torch.Tensor
 
 def _add_metal(hounsfield: torch.Tensor, lung: torch.Tensor) -> torch.Tensor:
     """An implant or a lead, with the streaks that it casts across its slices."""
-    up, back, left = _offsets(hounsfield, [size * random.uniform(0.25, 0.75) for size in hounsfield.shape])
+    up, back, left = offsets(hounsfield, [size * random.uniform(0.25, 0.75) for size in hounsfield.shape])
     distance, angle = torch.hypot(back, left), torch.atan2(back, left)
     level = edge(random.uniform(3, 30) - up.abs())
     rays = sum(
@@ -71,7 +71,7 @@ def _thicken(maps: torch.Tensor, factor: float) -> torch.Tensor:
 def _field_of_view(like: torch.Tensor, spacing_mm: float) -> torch.Tensor:
     """1 where the scanner looked: some of the slices, and a circle within them."""
     depth, height, width = like.shape
-    up, back, left = _offsets(like, [0, height / 2 + random.gauss(0, 8), width / 2 + random.gauss(0, 8)])
+    up, back, left = offsets(like, [0, height / 2 + random.gauss(0, 8), width / 2 + random.gauss(0, 8)])
     radius_mm = random.triangular(80, 200, 170) if chance(0.25) else 1000
     start, stop = 0.0, float(depth)
     if chance(0.18):
@@ -79,11 +79,3 @@ def _field_of_view(like: torch.Tensor, spacing_mm: float) -> torch.Tensor:
         start = random.choice([0, depth - length, random.uniform(0, depth - length)])
         stop = start + length
     return edge(radius_mm / spacing_mm - torch.hypot(back, left), 1) * ((up >= start) & (up < stop))
-
-
-def _offsets(like: torch.Tensor, origin: list[float]) -> list[torch.Tensor]:
-    shapes = ((-1, 1, 1), (1, -1, 1), (1, 1, -1))
-    return [
-        (torch.arange(size, device=like.device) - float(at)).view(shape)
-        for size, at, shape in zip(like.shape, origin, shapes, strict=True)
-    ]

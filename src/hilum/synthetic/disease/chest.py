@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from scipy import ndimage
 
+from hilum.core.vectors import unit
 from hilum.core.volume import bounding_box
 
 _FAR_MM = 20.0
@@ -101,14 +102,11 @@ class Chest:
 
     def offsets(self, origin: Sequence[float] | np.ndarray) -> list[torch.Tensor]:
         """Millimetres from `origin` along each axis, as three tensors that broadcast to the volume."""
-        lines = [torch.arange(size, device=self.depth.device) * self.spacing_mm for size in self.depth.shape]
-        shapes = ((-1, 1, 1), (1, -1, 1), (1, 1, -1))
-        return [(line - float(at)).view(shape) for line, at, shape in zip(lines, origin, shapes, strict=True)]
+        return offsets(self.depth, origin, self.spacing_mm)
 
     def plane(self, origin: np.ndarray, normal: Sequence[float] | np.ndarray) -> torch.Tensor:
         """Signed millimetres from a plane."""
-        unit = np.asarray(normal) / np.linalg.norm(normal)
-        up, back, left = (offset * float(part) for offset, part in zip(self.offsets(origin), unit, strict=True))
+        up, back, left = (offset * float(part) for offset, part in zip(self.offsets(origin), unit(normal), strict=True))
         return up + back + left
 
     def ellipsoid(self, centre: np.ndarray, radii: Sequence[float] | np.ndarray) -> torch.Tensor:
@@ -137,6 +135,15 @@ class Chest:
         """Hounsfield units of a tissue whose mean lies between two values, with some texture."""
         grain = torch.randn_like(self.depth) * random.uniform(3, 14)
         return random.uniform(low, high) + self.noise(random.uniform(6, 30)) * random.uniform(0, mottle) + grain
+
+
+def offsets(like: torch.Tensor, origin: Sequence[float] | np.ndarray, step: float = 1.0) -> list[torch.Tensor]:
+    """Distances from `origin` along each axis, as three tensors that broadcast to `like`."""
+    shapes = ((-1, 1, 1), (1, -1, 1), (1, 1, -1))
+    return [
+        (torch.arange(size, device=like.device) * step - float(at)).view(shape)
+        for size, at, shape in zip(like.shape, origin, shapes, strict=True)
+    ]
 
 
 def chance(probability: float) -> bool:

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.linalg import solveh_banded
 
-from hilum.chest.skeleton import unit
+from hilum.core.vectors import unit
 
 CELL_MM = 5.0
 
 
 @dataclass(frozen=True)
-class Surface:
+class HeightField:
     """Heights in mm over square cells of a plane; `axes` has the plane's two directions and its normal as columns."""
 
     axes: np.ndarray
@@ -23,7 +23,7 @@ class Surface:
     heights: np.ndarray
 
     @classmethod
-    def dome(cls, points: np.ndarray, normal: np.ndarray, share_below: float, bow: float) -> Surface:
+    def dome(cls, points: np.ndarray, normal: np.ndarray, share_below: float, bow: float) -> HeightField:
         """A surface that spans (N, 3) `points` with `share_below` of them under it, and falls by `bow` r² mm."""
         across = unit(np.cross(normal, [1.0, 0, 0]))
         axes = np.stack([np.cross(across, normal), across, normal], axis=1)
@@ -48,7 +48,7 @@ class Surface:
         """The flat index of the cell under each point."""
         return np.ravel_multi_index(tuple(np.rint(self._indices(points)).astype(int)), self.heights.shape, mode="clip")
 
-    def drawn_to(self, heights: np.ndarray, weights: np.ndarray, stiffness: float) -> Surface:
+    def drawn_to(self, heights: np.ndarray, weights: np.ndarray, stiffness: float) -> HeightField:
         """The thin plate that trades its weighted distance from `heights` against bending."""
         weights = weights.ravel() + 1e-4
         bands = stiffness * _bending(*heights.shape)

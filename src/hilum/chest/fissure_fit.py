@@ -9,8 +9,8 @@ import numpy as np
 from scipy import ndimage
 
 from hilum.chest.fissure_points import FissurePoints
-from hilum.chest.skeleton import unit
-from hilum.chest.surface import CELL_MM, Surface, cheapest_layers
+from hilum.chest.height_field import CELL_MM, HeightField, cheapest_layers
+from hilum.core.vectors import unit
 
 LAYER_MM = 2.0
 FISSURE_WEIGHT, BARENESS_WEIGHT, BRONCHUS_WEIGHT = 3.0, 1.5, 3.0
@@ -43,7 +43,7 @@ class Clues:
     bronchi_above: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
     bronchi_below: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
 
-    def above(self, surface: Surface) -> Clues:
+    def above(self, surface: HeightField) -> Clues:
         """The clues above a border, less its own fissure and the gap between vessels along it."""
         heights = surface.distances(self.lung)
         bareness = self.bareness * np.clip((heights - 4) / 6, 0, 1)
@@ -54,25 +54,25 @@ class Clues:
 class Fit(NamedTuple):
     """A border, the share of it on which a fissure shows, its mean bareness, and its cost."""
 
-    surface: Surface
+    surface: HeightField
     seen: float
     bareness: float
     cost: float
 
 
 def fit_border(clues: Clues, normal: np.ndarray, share_below: float, bow: float) -> Fit:
-    """The border that best fits the clues, starting from the usual `Surface.dome`."""
-    usual = _fit(clues, Surface.dome(clues.lung, normal, share_below, bow))
+    """The border that best fits the clues, starting from the usual `HeightField.dome`."""
+    usual = _fit(clues, HeightField.dome(clues.lung, normal, share_below, bow))
     if usual.seen > WELL_SEEN_SHARE:
         return usual
     # Disease can swing a fissure out of reach of the usual surface; but it takes clear evidence to believe so.
     tilts = TILT * np.concatenate([usual.surface.axes.T[:2], -usual.surface.axes.T[:2]])
-    tilted = [_fit(clues, Surface.dome(clues.lung, unit(normal + tilt), share_below, bow)) for tilt in tilts]
+    tilted = [_fit(clues, HeightField.dome(clues.lung, unit(normal + tilt), share_below, bow)) for tilt in tilts]
     better = [fit for fit in tilted if fit.cost + TILT_COST < usual.cost and fit.bareness > 0.8 * usual.bareness]
     return min(better, key=lambda fit: fit.cost, default=usual)
 
 
-def _fit(clues: Clues, start: Surface) -> Fit:
+def _fit(clues: Clues, start: HeightField) -> Fit:
     surface = start
     for reach_mm, step_cost, stiffness in SEARCHES:
         offsets = np.arange(-reach_mm, reach_mm + 1, LAYER_MM)
@@ -96,11 +96,11 @@ def _fit(clues: Clues, start: Surface) -> Fit:
     )
 
 
-def _agreement(surface: Surface, fissures: FissurePoints) -> np.ndarray:
+def _agreement(surface: HeightField, fissures: FissurePoints) -> np.ndarray:
     return np.abs((surface.normals(fissures.points) * fissures.normals).sum(axis=1))
 
 
-def _fissure_near(surface: Surface, fissures: FissurePoints, band_mm: float, min_cosine: float) -> list[np.ndarray]:
+def _fissure_near(surface: HeightField, fissures: FissurePoints, band_mm: float, min_cosine: float) -> list[np.ndarray]:
     """For each cell, the count of fissure points that lie close and parallel, and the sum of their distances."""
     distances = surface.distances(fissures.points)
     near = (np.abs(distances) < band_mm) & (_agreement(surface, fissures) > min_cosine)
@@ -108,7 +108,7 @@ def _fissure_near(surface: Surface, fissures: FissurePoints, band_mm: float, min
     return [np.bincount(cells, weights, surface.heights.size).reshape(shape) for weights in (None, distances[near])]
 
 
-def _costs(surface: Surface, clues: Clues, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _costs(surface: HeightField, clues: Clues, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cost of moving each cell of the surface by each offset, and how much of the cell is then in the lung."""
     depth = len(offsets) + 2  # A layer at each end takes all that lies beyond.
 
