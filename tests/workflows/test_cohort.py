@@ -1,5 +1,6 @@
 import csv
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import dask
 import pytest
 from distributed import LocalCluster
 
-from hilum.core.errors import InputError, RefusedError
+from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.workflows.recipe import Recipe
 
 # Workers import the job by name, so it lies in a module of its own.
@@ -73,6 +74,33 @@ def test_a_later_run_keeps_earlier_rows_and_the_users_files_but_no_drafts(run):
     assert statuses() == [("a", "done"), ("b", "done"), ("c", "done")]
     assert Path("out/a/notes.txt").read_text() == "mine"
     assert not list(Path("out").glob(".*"))
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_rows_outlive_a_spreadsheet(run, separator):
+    run("a", "-b", "cafe\N{COMBINING ACUTE ACCENT}")
+    with open("out/summary.csv") as file:
+        rows = [[cell or "cut; check" for cell in row] for row in csv.reader(file)]
+    with open("out/summary.csv", "w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(rows)
+    run("-b", "cafe\N{COMBINING ACUTE ACCENT}", "c")
+    assert [case for case, _ in statuses()] == ["a", "'-b", "cafe\N{COMBINING ACUTE ACCENT}", "c"]
+    assert "cut; check" in Path("out/summary.csv").read_text()
+
+
+def test_a_users_own_summary_is_never_overwritten(run):
+    Path("out").mkdir()
+    Path("out/summary.csv").write_text("patient,age\n7,61\n")
+    with pytest.raises(UsageError, match=r"summary\.csv: no column is named 'case'"):
+        run("a")
+    assert [path.read_text() for path in Path("out").iterdir()] == ["patient,age\n7,61\n"]
+
+
+def test_a_script_with_workers_needs_no_main_guard(run):
+    config = {"job": {"_target_": "counting.Job", "output_dir": "out", "dataset": ["a", "b"], "workers": 2}}
+    Path("script.py").write_text(f"from hilum.workflows.recipe import Recipe\nRecipe({config}).build_job().run()\n")
+    subprocess.run([sys.executable, "script.py"], check=True, timeout=120)
+    assert statuses() == [("a", "done"), ("b", "done")]
 
 
 def test_a_dead_workers_input_is_retried_and_one_that_kills_workers_fails_alone(run):

@@ -107,11 +107,11 @@ def read_table(path: str | Path, *, header_has: Sequence[str] = ()) -> Table:
         path: A UTF-8 text file, or a workbook with one filled sheet.
         header_has: Names by which the header row is known. Without a match, the header is the row above the numbers.
     """
-    path = Path(path)
+    path, header_keys = Path(path), {column_key(name) for name in header_has}
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(path, f"larger than the limit of {MAX_TABLE_BYTES // 2**20} MB")
-        rows, separator = (_workbook_rows(path), "") if zipfile.is_zipfile(path) else _text_rows(path)
+        rows, separator = (_workbook_rows(path), "") if zipfile.is_zipfile(path) else _text_rows(path, header_keys)
     except UnicodeDecodeError as error:
         raise InputError(path, "not UTF-8 text; save it as 'CSV UTF-8' or as xlsx") from error
     except (OSError, csv.Error) as error:
@@ -121,7 +121,7 @@ def read_table(path: str | Path, *, header_has: Sequence[str] = ()) -> Table:
     rows = _without_blanks(rows)
     if not rows:
         raise InputError(path, "holds no rows")
-    start = _first_data_row(rows, {column_key(name) for name in header_has})
+    start = _first_data_row(rows, header_keys)
     has_header = start > 0 and _filled(rows[start - 1]) >= min(2, max(map(_filled, rows)))
     used = sorted({index for row in rows[start - has_header :] for index, cell in enumerate(row.cells) if cell})
     rows = [Row(row.line, [row.cells[index] for index in used]) for row in rows]
@@ -131,15 +131,21 @@ def read_table(path: str | Path, *, header_has: Sequence[str] = ()) -> Table:
     return Table(path, None, rows[start:], rows[:start], separator)
 
 
-def _text_rows(path: Path) -> tuple[list[Row], str]:
+def _text_rows(path: Path, header_keys: set[str]) -> tuple[list[Row], str]:
     lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
     sample = [line for line in lines if line.strip()][-_LINES_TO_JUDGE:]
 
     def share_split(separator: str) -> float:
         return sum(len(row.cells) > 1 for row in _split(sample, separator)) / max(len(sample), 1)
 
+    def splits_header(separator: str) -> bool:
+        rows = (row.cells for row in _split(lines[:_LINES_TO_JUDGE], separator) if len(row.cells) > 1)
+        return any(header_keys.intersection(map(column_key, cells)) for cells in rows)
+
     shares = {separator: share_split(separator) for separator in _SEPARATORS}
-    separator = next(separator for separator, share in shares.items() if share >= max(shares.values()) / 2)
+    likely = [separator for separator, share in shares.items() if share >= max(shares.values()) / 2]
+    # Remarks may hold a semicolon in every row, but only the true separator splits the header too.
+    separator = next(filter(splits_header, likely), likely[0])
     return _split(lines, separator), separator
 
 
@@ -215,6 +221,11 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[s
     writer.writerow(map(_harmless, columns))
     writer.writerows([_harmless(row.get(column)) for column in columns] for row in rows)
     write_text(path, text.getvalue())
+
+
+def without_guard(cell: str) -> str:
+    """A cell as it was before `write_csv` made it harmless."""
+    return cell[1:] if _harmless(cell[1:]) == cell else cell
 
 
 def _harmless(value: Any) -> Any:

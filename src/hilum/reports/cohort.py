@@ -10,8 +10,8 @@ import numpy as np
 
 from hilum.core.outcome import Status
 from hilum.reports.page import write_page
+from hilum.reports.summary import Row
 
-Row = Mapping[str, Any]
 MOST_ROWS = 1000
 _BINS = 20
 _FEWEST_FOR_OUTLIERS = 8

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from importlib.machinery import ModuleSpec
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -37,7 +39,11 @@ def results_from_cluster(job: "CohortJob[Any]", recipe: Recipe) -> Iterator[tupl
     Inputs that merely waited on those workers share the blame, so each such input gets a last try by itself.
     """
     recipe, run = recipe.replacing(dataset=[], workers=1, scheduler=None), uuid4().hex
-    with _client(job.workers, job.scheduler) as client:
+    needs_script = "__main__" in repr(recipe.config)
+    with (
+        nullcontext() if needs_script else _without_rerunning_the_script(),
+        _client(job.workers, job.scheduler) as client,
+    ):
 
         def submit(index: int, attempt: str) -> Any:
             key = (f"hilum-{attempt}-{run}", index)
@@ -88,6 +94,17 @@ def _client(workers: int, scheduler: str | None) -> Iterator[Client]:
         if not client.nthreads():
             say("Waiting for the scheduler's first worker.")
         yield client
+
+
+@contextmanager
+def _without_rerunning_the_script() -> Iterator[None]:
+    """A new process first runs the main script again, and with it the user's call. It spares a package's `__main__`."""
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
 
 
 def _attempt_on_worker(run: str, recipe: Recipe, item: Any, working_folder: str) -> CaseResult:

@@ -1,6 +1,5 @@
 """The loop over studies or videos that every inference job shares."""
 
-import csv
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,8 +9,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 from hilum.core.errors import HilumError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.formats.atomic import remove_drafts
-from hilum.formats.table import write_csv
-from hilum.reports.cohort import Row, write_cohort_page
+from hilum.reports.cohort import write_cohort_page
+from hilum.reports.summary import Row, add_to_summary, read_summary
 from hilum.workflows.console import describe_error, progress_bar, say, wants_tracebacks
 from hilum.workflows.recipe import Recipe
 
@@ -68,6 +67,7 @@ class CohortJob(ABC, Generic[Item]):
 
     def run(self) -> Outcome:
         self.output_dir.mkdir(parents=True, exist_ok=True)
+        read_summary(self.output_dir)  # One that cannot be added to must stop the run before it works, not after.
         results: dict[int, CaseResult] = {}
         try:
             with progress_bar("Cases", len(self.dataset)) as bar:
@@ -96,17 +96,8 @@ class CohortJob(ABC, Generic[Item]):
 
     def summarise(self, outcome: Outcome) -> None:
         """Writes summary.csv and cohort.html, keeping the rows of earlier runs' other cases."""
-        path = self.output_dir / "summary.csv"
-        rows: dict[str, dict[str, Any]] = {}
-        if path.is_file():
-            with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-                rows = {row["case"]: row for row in csv.DictReader(file) if "case" in row}
-        for result in outcome.cases:
-            rows[result.case] = {"case": result.case, "status": result.status, "reason": result.reason, **result.facts}
-        if rows:
-            write_csv(path, rows.values())
-        if len(rows) > 1:
-            write_cohort_page(self.output_dir, list(rows.values()), self.figures, self.doubt)
+        if len(rows := add_to_summary(self.output_dir, outcome)) > 1:
+            write_cohort_page(self.output_dir, rows, self.figures, self.doubt)
 
 
 def _progress_line(result: CaseResult) -> str:

@@ -14,8 +14,9 @@ from hilum.core.scan import CtScan
 from hilum.formats.atomic import atomic_folder
 from hilum.formats.studies import Study
 from hilum.formats.volumes import write_nifti
-from hilum.reports.cohort import Row, number
+from hilum.reports.cohort import number
 from hilum.reports.page import plain, write_json
+from hilum.reports.summary import Row
 from hilum.runtime.weights import read_card
 from hilum.workflows.cohort import CohortJob
 from hilum.workflows.console import describe_error, progress_bar, wants_tracebacks
