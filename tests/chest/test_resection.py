@@ -44,9 +44,10 @@ def test_a_large_nodule_asks_for_its_diameter_and_all_segments_make_a_lobectomy(
 
 def test_a_margin_across_a_fissure_is_taken_and_noted():
     nodule = plan(104)
-    assert nodule.resection.procedure == "Lobectomy of the right lower lobe, with segmentectomy of right S5"
-    assert nodule.resection.removed_ml == 700
-    assert any("crosses a fissure" in note for note in nodule.notes)
+    assert nodule.resection.procedure == "Segmentectomy of right S5, with a wedge of the right lower lobe"
+    assert nodule.resection.removed_ml == 200
+    assert "crosses a fissure into the right lower lobe (10 mm away)" in nodule.notes[0]
+    assert plan(118).resection.procedure == "Lobectomy of the right lower lobe, with segmentectomy of right S5"
     assert plan(104, margin_mm=5).resection.procedure == "Segmentectomy of right S5"
 
 

@@ -53,6 +53,22 @@ def test_what_cannot_be_tested_is_named(tmp_path, rows, message):
         compare_tables(written(tmp_path, "table.csv", ["group,score", *rows]))
 
 
+def test_a_runs_own_summary_can_be_compared(tmp_path):
+    rows = [f"c{n},done,{n} slices are missing; bridged,9a8c,{1000 * ml},COPD" for n, ml in enumerate(TAUGHT)]
+    rows += [f"d{n},done,cut; check,9a8c,{1000 * ml},Control" for n, ml in enumerate(CONTROL)]
+    table = written(
+        tmp_path, "summary.csv", ["case,status,reason,weights_sha256,total_ml,group", *rows, "e,refused,,,,"]
+    )
+    (row,) = compare_tables(table)
+    assert (row.measure, row.first_group, row.first) == ("total_ml", "COPD", "87750 ± 5120")
+    interval = stats.ttest_ind(TAUGHT, CONTROL).confidence_interval()
+    assert (row.difference_low / 1000, row.difference_high / 1000) == pytest.approx(tuple(interval))
+
+
+def test_only_the_chosen_measures_are_tested(residents):
+    assert [row.measure for row in compare_tables(residents, measures=["Satisfied"])] == ["satisfied"]
+
+
 def test_the_command_prints_and_writes(hilum, residents, tmp_path):
     status, output = hilum("compare", residents, "-o", tmp_path / "out")
     assert status == 0

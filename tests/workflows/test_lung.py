@@ -16,6 +16,7 @@ from monai.bundle import ConfigWorkflow, verify_net_in_out
 from hilum.core.specs import validate
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.dicom.ct_series import write_ct_series
+from hilum.formats.table import write_csv
 from hilum.formats.volumes import read_volume, write_nifti
 from hilum.synthetic.phantom import NODULE_CENTRE, NODULE_DIAMETER_MM, make_phantom
 from hilum.workflows.launch import load_job
@@ -167,6 +168,50 @@ def test_refused_studies_get_a_reason_and_no_mask_while_the_rest_are_done(hilum,
     assert "no lungs" in rows["solid.nii"]["reason"]
     (mask,) = (tmp_path / "out").rglob("lungs.nii.gz")
     np.testing.assert_allclose(nibabel.load(mask).affine, nibabel.load(tmp_path / "in" / "chest.nii.gz").affine)
+
+
+def test_asking_for_the_mask_alone_keeps_complete_results_and_the_users_columns(hilum, export, tmp_path):
+    out = tmp_path / "out"
+    hilum("lung", export, "-o", out)
+    (before,), files = summary(out), sorted(out.rglob("*"))
+    assert float(before["left_upper_lobe_mean_hu"]) < -700
+    write_csv(out / "summary.csv", [before | {"kernel": "", "mrn": "77"}])
+    assert "already done" in hilum("lung", export, "-o", out, "--mask-only")[1]
+    assert sorted(out.rglob("*")) == files
+    assert summary(out) == [before | {"mrn": "77"}]
+
+
+def test_two_patients_files_of_one_name_and_grid_are_two_cases(hilum, small_phantom, tmp_path):
+    def cases_after(folder):
+        assert hilum("lung", tmp_path / folder / "ct.nii.gz", "-o", tmp_path / "out", "--mask-only")[0] == 0
+        return [row["case"] for row in summary(tmp_path / "out")]
+
+    ct = small_phantom.ct
+    for folder, array in (("first", ct.array), ("second", ct.array[:, :, ::-1]), ("first, moved", ct.array)):
+        write_nifti(ct.with_array(array), tmp_path / folder / "ct.nii.gz")
+    assert len(cases_after("first")) == 1
+    assert len(both := cases_after("second")) == 2
+    assert cases_after("second") == cases_after("first, moved") == both
+
+
+def test_a_broken_zip_named_after_a_patient_does_not_give_her_away(hilum, export, tmp_path):
+    for name in ("Dupont Amelie 1962-05-17.zip", "lone/Dupont.dcm", "other/broken.zip"):
+        (export / name).parent.mkdir(exist_ok=True)
+        (export / name).write_bytes(b"PK")
+    (export / "Dupont.nii").write_bytes(b"torn")
+    status, output = hilum("lung", export, "-o", tmp_path / "out", "--mask-only")
+    assert status == 1
+    assert "broken.zip is truncated" in output
+    assert "1 done, 3 failed -> " in output
+    assert "Dupont" not in (output + (tmp_path / "out" / "summary.csv").read_text()).replace("Dupont.nii", "")
+    assert "Dupont" not in (tmp_path / "out" / "cohort.html").read_text()
+    assert "Dupont Amelie" in hilum("inspect", export, "--paths")[1]
+
+
+def test_an_output_that_cannot_be_written_is_one_error(hilum, export, tmp_path):
+    (tmp_path / "out").touch()
+    status, output = hilum("lung", export, "-o", tmp_path / "out")
+    assert (status, output) == (1, f"error: {tmp_path / 'out'}: cannot be the output folder: it is a file\n")
 
 
 def test_a_full_disk_leaves_no_case_folder(hilum, export, tmp_path, monkeypatch):

@@ -94,7 +94,7 @@ def _outline(ct: Volume, lungs: Volume, point: Point) -> tuple[WorkingGrid, np.n
         lung = np.logical_or.reduce([erode(dilate(sides == side, notch), notch) for side in (1, 2)])
         seed = tuple(np.rint(grid.geometry.to_index(point)).astype(int).clip(0, np.array(lung.shape) - 1))
         if not lung[seed]:
-            raise RefusedError(f"the nodule point {_text(point)} lies outside the lungs")
+            raise RefusedError(f"the nodule point {_text(point)} lies outside the lungs; is it RAS?")
         hu = smooth(grid.sample_ct(ct).array.astype(np.float32), 0.6 / spacing_mm)
         mask = _grow(hu, lung, seed, spacing_mm)
         if not mask.any():

@@ -82,7 +82,7 @@ class Planner:
         }
         taken = [home, *(part for part, distance in distances.items() if distance < margin_mm)]
         neighbours = set(taken) | self._neighbours(home)
-        resection, notes = self._resection(taken)
+        resection, notes = self._resection(taken, distances)
         return Nodule(
             name=load_labels("nodules")[value].name,
             value=value,
@@ -116,11 +116,22 @@ class Planner:
         parts = self._parts.array[box]
         return set(np.unique(parts[dilate(parts == part, 1)]).tolist())
 
-    def _resection(self, parts: list[int]) -> tuple[Resection | None, tuple[str, ...]]:
+    def _resection(self, parts: list[int], distances: dict[int, float]) -> tuple[Resection | None, tuple[str, ...]]:
         if max(parts) > _LUNG_ALONE:
             return None, ("There is no plan, since the nodule or its margin lies where the lobes are not known.",)
-        names = {_segment(part) for part in parts}
         notes = []
+        if beyond := [part for part in parts if _lobe(part) != _lobe(parts[0])]:
+            places = [f"{_segment(part) or f'the {_lobe(part)}'} ({distances[part]:.0f} mm away)" for part in beyond]
+            notes.append(
+                f"The margin crosses a fissure into {_listed(places)}. Where the fissure is complete and the nodule "
+                "does not reach it, that part may be spared."
+            )
+        # Nobody takes a whole lobe for the edge of a margin.
+        wedges = [part for part in beyond if not _segment(part) and distances[part] > 0]
+        if wedges:
+            notes.append("A lobe whose segments are not known gives a wedge, which the volumes do not count.")
+        parts = [part for part in parts if part not in wedges]
+        names = {_segment(part) for part in parts}
         lobes = []
         for lobe in self.findings.lobes:
             own = {segment.name for segment in self.findings.segments if segment.lobe == lobe.name}
@@ -131,20 +142,18 @@ class Planner:
         lobe_names = [lobe.name for lobe in lobes]
         segments = [segment for segment in self.findings.segments if segment.name in names]
         single = [segment for segment in segments if segment.lobe not in lobe_names]
-        if beyond := [_segment(part) or str(_lobe(part)) for part in parts if _lobe(part) != _lobe(parts[0])]:
-            notes.append(
-                f"The margin crosses a fissure into {_listed(beyond)}. Where the fissure is complete and the nodule "
-                "does not reach it, that part may be spared."
-            )
-        steps = [
-            f"{operation} of {_listed(targets)}"
-            for operation, targets in (
-                ("lobectomy", [f"the {name}" for name in lobe_names]),
-                ("segmentectomy", [segment.name for segment in single]),
-            )
-            if targets
-        ]
-        procedure = ", with ".join(steps)
+        side = _side(parts[0])
+        is_whole_lung = len(lobes) == sum(lobe.properties["laterality"] == side for lobe in load_labels("lobes"))
+        steps = {
+            "lobectomy": [f"the {name}" for name in lobe_names],
+            "segmentectomy": [segment.name for segment in single],
+            "a wedge": [f"the {_lobe(part)}" for part in wedges],
+        }
+        procedure = ", with ".join(f"{step} of {_listed(targets)}" for step, targets in steps.items() if targets)
+        if is_whole_lung:
+            procedure = f"{side} pneumonectomy"
+        if unknown := [one.name for one in segments if NOT_DETERMINED in (one.artery, one.vein)]:
+            notes.append(f"The artery or the vein of {_listed(unknown)} was not determined, and is not listed.")
         removed_ml = sum(lobe.volume_ml for lobe in lobes) + sum(segment.volume_ml for segment in single)
         remaining_ml = max(self.lung_ml - removed_ml, 0)
         return Resection(

@@ -9,9 +9,9 @@ import typer
 from hilum.cli.startup import import_monai_lean, owns_process
 from hilum.core.errors import UsageError
 
-Bundle = Annotated[str, typer.Argument(help="A bundle's folder, name or short command, such as lung.")]
+Bundle = Annotated[str, typer.Argument(help="A bundle's folder, name or short command, such as lung or track.")]
 Output = Annotated[Path, typer.Option("-o", "--output", help="The folder for the results.")]
-Weights = Annotated[Path | None, typer.Option(help="A model.pt to use instead of the bundle's.")]
+Weights = Annotated[Path | None, typer.Option(help="A model.pt, or a training run's folder, instead of the bundle's.")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str | None, typer.Option(help="auto, bfloat16 or float32.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Processes that share the inputs.")]

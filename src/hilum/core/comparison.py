@@ -1,5 +1,6 @@
 """Two groups' scores and answers, tested against each other."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ class Comparison:
         first: The mean ± SD of scores, or the count of each answer, in words; so is `second`.
         test: `t` (Student's, two-sided) or `chi-square` (Pearson's, without continuity correction).
         other_test: A test that holds where the first one's assumptions do not: Welch's, Fisher's or McNemar's.
+        difference: The first mean less the second. `difference_low` to `difference_high` is its 95% interval.
     """
 
     measure: str
@@ -35,21 +37,25 @@ class Comparison:
     other_test: str = ""
     other_p: float | None = None
     note: str = ""
+    difference: float | None = None
+    difference_low: float | None = None
+    difference_high: float | None = None
 
 
 def compare_scores(measure: str, groups: dict[str, np.ndarray]) -> Comparison:
     """A t test. NaN is a missing score."""
     first, second = (scores[~np.isnan(scores)] for scores in groups.values())
-    summaries = [f"{s.mean():.4g} ± {s.std(ddof=1):.3g}" if len(s) > 1 else "" for s in (first, second)]
+    summaries = [f"{_digits(s.mean(), 4)} ± {_digits(s.std(ddof=1), 3)}" if len(s) > 1 else "" for s in (first, second)]
     untested = _untested(measure, "t", groups, (len(first), len(second)), summaries)
     if min(len(first), len(second)) < 2:
         return replace(untested, note="each group needs two scores")
     if not (np.ptp(first) or np.ptp(second)):
         return replace(untested, note="the scores do not vary within the groups")
-    moments = [part for scores in (first, second) for part in (scores.mean(), scores.std(ddof=1), len(scores))]
-    student, welch = (stats.ttest_ind_from_stats(*moments, equal_var=equal) for equal in (True, False))
-    tested = _with_result(untested, student, len(first) + len(second) - 2)
-    return replace(tested, other_test="Welch", other_p=float(welch.pvalue))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # One group's scores may all be equal.
+        student, welch = (stats.ttest_ind(first, second, equal_var=equal) for equal in (True, False))
+    low, high = map(float, student.confidence_interval())
+    tested = replace(_with_result(untested, student, student.df), other_test="Welch", other_p=float(welch.pvalue))
+    return replace(tested, difference=(low + high) / 2, difference_low=low, difference_high=high)
 
 
 def compare_answers(measure: str, groups: dict[str, Sequence[str]], *, paired: bool = False) -> Comparison:
@@ -72,6 +78,10 @@ def compare_answers(measure: str, groups: dict[str, Sequence[str]], *, paired: b
     is_sparse = result.expected_freq.min() < _FEWEST_EXPECTED
     note = f"an expected count is under {_FEWEST_EXPECTED}, so chi-square is unreliable" if is_sparse else ""
     return replace(_with_result(untested, result, result.dof), other_test=other_test, other_p=other_p, note=note)
+
+
+def _digits(value: float, count: int) -> str:
+    return np.format_float_positional(value, count, fractional=False, trim="-")
 
 
 def _untested(measure: str, test: str, names: Iterable[str], sizes: Sequence[int], summaries: list[str]) -> Comparison:

@@ -93,7 +93,7 @@ def load_spec(name: str) -> Any:
     """A shipped spec, such as `labels/lungs`. The value is shared: do not change it."""
     folder, _, stem = name.rpartition("/")
     if stem not in spec_names(folder):
-        raise UsageError(f"no spec is called {stem!r}; choose from {', '.join(spec_names(folder))}")
+        raise UsageError(f"there is no {stem!r} among the {folder}; choose from {', '.join(spec_names(folder))}")
     return read_json(shipped_folder("data_specs") / f"{name}.json")
 
 

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from secrets import token_hex
+from tempfile import TemporaryFile
+
+from hilum.core.errors import InputError
 
 UNFINISHED_PREFIX = ".unfinished-"
 
@@ -14,6 +17,16 @@ def _draft_of(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The name stays last, because writers choose a format by the suffix.
     return path.with_name(f"{UNFINISHED_PREFIX}{token_hex(4)}-{path.name}")
+
+
+def make_output_folder(folder: Path) -> None:
+    """Raises InputError now if nothing could be written there later."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else str(error.strerror).lower()
+        raise InputError(folder, f"cannot be the output folder: {cause}") from error
 
 
 @contextmanager

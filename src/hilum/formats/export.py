@@ -111,7 +111,7 @@ def _walk(root: Path, exclude: Path | None) -> Iterator[ExportFile]:
     for error in errors:
         if not (prefix := prefix_of(Path(error.filename))):
             raise InputError(root, describe_damage(error))
-        yield ExportFile(error.filename, None, f"{prefix}(a folder)", 0, 0, describe_damage(error))
+        yield ExportFile(error.filename, None, f"{prefix}folder", 0, 0, describe_damage(error))
 
 
 def _expand(path: str, relative: str) -> Iterator[ExportFile]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from isal import isal_zlib
 from toolz import groupby
 
 from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
@@ -23,10 +25,12 @@ from hilum.formats.damage import describe_damage
 from hilum.formats.dicom import choosing
 from hilum.formats.dicom.choosing import Verdict
 from hilum.formats.dicom.headers import Image, read_images
-from hilum.formats.dicom.privacy import redact
+from hilum.formats.dicom.privacy import MASK, impersonal, redact
 from hilum.formats.dicom.reading import quiet_pydicom, read_series
 from hilum.formats.dicom.series import Series, group_series
 from hilum.formats.export import READ_ERRORS, ExportFile, Opener, list_files
+
+_HOW_TO_FIND = "; `hilum inspect --paths` shows the full name"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +69,31 @@ class Study:
     def fingerprint(self) -> str:
         """Changes when another series is chosen, or any of its files changes."""
         if self.file:
-            return digest(self.file.size, self.file.stamp, *_detached_data(self.file))
+            return digest(
+                self.file.size,
+                self.file.stamp,
+                *((data.st_size, data.st_mtime_ns) for data in map(Path.stat, _with_detached_data(self.file))),
+            )
         images = self.series.images if self.series else ()
         return digest(*((image.sop_uid, image.frame, image.file.size, image.file.stamp) for image in images))
+
+    @property
+    def place_digest(self) -> str:
+        """Of where a volume file lies."""
+        assert self.file
+        return digest(os.path.realpath(self.file.path), self.file.member)
+
+    def content_digest(self) -> str:
+        """Of a volume file's bytes, wherever it lies."""
+        assert self.file
+        if self.file.member:
+            return digest(self.file.stamp)
+        checksum = 0
+        for path in _with_detached_data(self.file) or [Path(self.file.path)]:
+            with path.open("rb") as stream:
+                while chunk := stream.read(2**22):
+                    checksum = isal_zlib.crc32(chunk, checksum)
+        return digest(checksum)  # As a zip file keeps it.
 
     def alternatives(self) -> list[Study]:
         """The study with its next best series that show other parts of the body.
@@ -170,15 +196,19 @@ def case_name(*parts: object) -> str:
 
 def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Opener) -> list[Study]:
     by_folder = groupby(lambda file: file.folder, unreadable)
-    # Whose name a stray file may bear: any patient's in its folder, or in the export if it lies alone.
     patterns = {
         folder: {pattern for tags in {image.tags for image in own} for pattern in tags.patient_patterns}
         for folder, own in groupby(lambda image: image.file.folder, images if unreadable else ()).items()
     }
     everyone = set[str]().union(*patterns.values())
 
+    def name_of(file: ExportFile) -> str:
+        """A slice is its neighbours' patient's. A zip file, or a file that lies alone, may be anybody's."""
+        is_slice = file.folder in patterns and not file.name.lower().endswith(".zip")
+        return redact(file.name, patterns[file.folder]) if is_slice else redact(impersonal(file.name), everyone)
+
     def describe(files: list[ExportFile]) -> str:
-        names = (redact(file.name, patterns.get(file.folder, everyone)) for file in files)
+        names = (name_of(file) for file in files)
         return first_few(tuple(f"{name} {file.problem}" for name, file in zip(names, files, strict=True)))
 
     claimed = set()
@@ -195,7 +225,7 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
                 claimed |= {image.file.folder for image in study.series.images}
     for folder in sorted(by_folder.keys() - claimed):
         strays = by_folder[folder]
-        problem = InputError("unreadable", describe(strays))
+        problem = InputError("unreadable", describe(strays) + _HOW_TO_FIND * (MASK in describe(strays)))
         studies.append(
             Study(case_name(*sorted(file.relative for file in strays)), problem=problem, unreadable=tuple(strays))
         )
@@ -306,10 +336,9 @@ def _on_disk(file: ExportFile) -> Iterator[Path]:
         raise InputError(name, describe_damage(error)) from None
 
 
-def _detached_data(file: ExportFile) -> list[tuple[int, int]]:
-    """The size and time of the data file that belongs to a `.mhd` or `.nhdr` header."""
+def _with_detached_data(file: ExportFile) -> list[Path]:
+    """A `.mhd` or `.nhdr` header and the data file that belongs to it; nothing for any other file."""
     header = Path(file.path)
     if header.suffix.lower() not in (".mhd", ".nhdr"):
         return []
-    beside = sorted(path for path in header.parent.iterdir() if path.name.startswith(f"{header.stem}."))
-    return [(path.stat().st_size, path.stat().st_mtime_ns) for path in beside]
+    return sorted(path for path in header.parent.iterdir() if path.name.startswith(f"{header.stem}."))

@@ -69,13 +69,15 @@ class Table:
 
     def numbers(self, column: int) -> np.ndarray:
         """A column as floats, with NaN for empty cells."""
-        return np.array([self._number(row.line, row.cells[column]) for row in self.rows], dtype=float)
+        return np.array([self._number(row, column) for row in self.rows], dtype=float)
 
-    def _number(self, line: int, cell: str) -> float:
+    def _number(self, row: Row, column: int) -> float:
+        line, cell = row.line, row.cells[column]
         if cell.lower() in _MISSING:
             return np.nan
         if not is_number(cell):
-            raise InputError(self.source, f"line {line}: {cell[:40]!r} is not a plain number")
+            name = f", in the column {self.header[column][:40]!r}" if self.header else ""
+            raise InputError(self.source, f"line {line}: {cell[:40]!r} is not a plain number{name}")
         if "," in cell and not self._has_decimal_commas:
             raise InputError(
                 self.source,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from hilum.core.outcome import Status
 from hilum.reports.page import write_page
 from hilum.reports.summary import Row
 
+COHORT_PAGE = "cohort.html"
 MOST_ROWS = 1000
 _BINS = 20
 _FEWEST_FOR_OUTLIERS = 8
@@ -40,7 +41,8 @@ def write_cohort_page(
         figures: The columns of numbers to show, and their titles.
         doubt: Higher for a finished case that deserves less trust.
     """
-    done = [row for row in rows if row.get("status") == Status.DONE]
+    partial = [row for row in rows if row.get("status") == Status.DONE and row.get("coverage") == "partial"]
+    done = [row for row in rows if row.get("status") == Status.DONE and row.get("coverage") != "partial"] or partial
     distributions = {name: found for name in figures if (found := _distribution([number(row, name) for row in done]))}
     cases: list[dict[str, Any]] = []
     for row in rows:
@@ -48,14 +50,17 @@ def write_cohort_page(
         unusual = [name for name, value in values.items() if _is_unusual(value, distributions[name])]
         is_done = row.get("status") == Status.DONE
         rank = (not is_done, bool(row.get("reason")), bool(unusual), doubt(row) if is_done else 0)
-        cases.append({"row": row, "values": values, "unusual": unusual, "rank": rank})
+        # A volume file's name, which may be a patient's, stays in summary.csv.
+        reason = str(row.get("reason") or "").removeprefix(f"{PurePosixPath(row.get('path') or '').name}: ")
+        cases.append({"row": row, "reason": reason, "values": values, "unusual": unusual, "rank": rank})
     cases = sorted(cases, key=lambda case: case["rank"], reverse=True)[:MOST_ROWS]
     write_page(
-        folder / "cohort.html",
+        folder / COHORT_PAGE,
         "cohort.html",
         title="Cohort",
         statuses=Counter(str(row.get("status")) for row in rows),
         figures=figures,
+        set_aside=0 if done is partial else len(partial),
         distributions=distributions,
         cases=[case | {"has_page": (folder / case["row"]["case"] / "report.html").exists()} for case in cases],
     )

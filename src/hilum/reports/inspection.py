@@ -76,7 +76,10 @@ def as_table(description: dict[str, Any]) -> list[str]:
             remarks += [f"series {_number(series)}: {remark}" for remark in series["notes"] + places]
         lines += [*(f"   {remark}" for remark in remarks), ""]
     usable = sum(study["usable"] for study in description["studies"])
-    return [*lines, f"{usable} of {len(description['studies'])} can be read. Lengths are in millimetres."]
+    return [
+        *lines,
+        f"{usable} of {len(description['studies'])} can be read, going by the headers. Lengths are in millimetres.",
+    ]
 
 
 def _number(series: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from hilum.core.outcome import Outcome
 from hilum.formats.table import read_table, without_guard, write_csv
 
 Row = dict[str, Any]
-NAME = "summary.csv"
+SUMMARY = "summary.csv"
 
 
 def read_summary(folder: Path) -> dict[str, Row]:
@@ -18,10 +18,10 @@ def read_summary(folder: Path) -> dict[str, Row]:
     Raises:
         UsageError: The file is not one that can be added to, so writing would lose it.
     """
-    if not (folder / NAME).exists():
+    if not (folder / SUMMARY).exists():
         return {}
     try:
-        table = read_table(folder / NAME, header_has=("case",))
+        table = read_table(folder / SUMMARY, header_has=("case",))
         case, _ = table.column("case"), table.column("status")
     except InputError as error:
         raise UsageError(f"{error}; move it, or choose another output folder") from error
@@ -30,11 +30,14 @@ def read_summary(folder: Path) -> dict[str, Row]:
 
 
 def add_to_summary(folder: Path, outcome: Outcome) -> list[Row]:
-    """Replaces the rows of the outcome's cases, and returns all rows."""
+    """Updates the rows of the outcome's cases, and returns all rows.
+
+    A row keeps what the outcome says nothing about: a user's own columns, and the figures of a folder that stays.
+    """
     rows = read_summary(folder)
     for result in outcome.cases:
-        row = {"case": result.case, "status": result.status, "reason": result.reason, **result.facts}
-        rows[unicodedata.normalize("NFC", result.case)] = row  # As tables are read.
+        row = rows.setdefault(unicodedata.normalize("NFC", result.case), {})  # As tables are read.
+        row |= {"case": result.case, "status": result.status, "reason": result.reason, **result.facts}
     if rows:
-        write_csv(folder / NAME, rows.values())
+        write_csv(folder / SUMMARY, rows.values())
     return list(rows.values())

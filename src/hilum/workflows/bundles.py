@@ -1,5 +1,6 @@
 """Finds bundles and their configs."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from hilum.core.errors import UsageError
@@ -16,11 +17,24 @@ SHORT_NAMES = {
 
 def find_bundle(bundle: str | Path) -> Path:
     """The folder of a bundle, given that folder, or a shipped bundle's name or short command."""
-    for folder in (Path(bundle), shipped_folder("monai_bundles") / SHORT_NAMES.get(str(bundle), bundle)):
+    for folder in (Path(bundle).expanduser(), shipped_folder("monai_bundles") / SHORT_NAMES.get(str(bundle), bundle)):
         if (folder / "configs").is_dir():
             return folder.resolve()
-    shipped = sorted(path.parent.name for path in shipped_folder("monai_bundles").glob("*/configs"))
+    shipped = (f"{short} ({name})" for short, name in SHORT_NAMES.items())
     raise UsageError(f"{bundle} is not a bundle; give a bundle's folder or one of {', '.join(shipped)}")
+
+
+def find_weights(weights: str | Path) -> Path:
+    """A weights file, given that file, a training run's folder, or a bundle as `find_bundle` takes it."""
+    path = Path(weights).expanduser()
+    if path.name == "checkpoint.pt" and path.with_name("model.pt").is_file():
+        raise UsageError(f"{path} is for resuming a run; its weights are {path.with_name('model.pt')}")
+    if (path / "model.pt").is_file():
+        return path / "model.pt"
+    if not path.is_file():
+        with suppress(UsageError):
+            return find_bundle(weights) / "models" / "model.pt"
+    return path
 
 
 def find_config(bundle: str | Path, config: str) -> Path:

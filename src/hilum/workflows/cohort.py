@@ -1,16 +1,17 @@
 """The loop over studies or videos that every inference job shares."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, Generic, TypeVar
 
 from hilum.core.errors import HilumError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
-from hilum.formats.atomic import remove_drafts
-from hilum.reports.cohort import write_cohort_page
-from hilum.reports.summary import Row, add_to_summary, read_summary
+from hilum.formats.atomic import make_output_folder, remove_drafts
+from hilum.reports.cohort import COHORT_PAGE, write_cohort_page
+from hilum.reports.summary import SUMMARY, Row, add_to_summary, read_summary
 from hilum.workflows.console import describe_error, progress_bar, say, wants_tracebacks
 from hilum.workflows.recipe import Recipe
 
@@ -28,6 +29,8 @@ class CohortJob(ABC, Generic[Item]):
     """
 
     recipe: Recipe | None = None
+    columns: ClassVar[Sequence[str]] = ()
+    """Those of summary.csv that `process` fills."""
     figures: ClassVar[dict[str, str]] = {}
     """The columns of summary.csv whose distributions the cohort page shows, and their titles."""
 
@@ -62,23 +65,26 @@ class CohortJob(ABC, Generic[Item]):
         error.__traceback__ = error.__cause__ = error.__context__ = None
         case, reason = self.identify(item)["case"], describe_error(error)
         if (self.output_dir / case).exists():
-            reason += " (its folder is from an earlier run)"
-        return CaseResult(case, status, reason, error=error)
+            return CaseResult(case, status, f"{reason} (its folder and figures are from an earlier run)", error=error)
+        return CaseResult(case, status, reason, facts=dict.fromkeys(self.columns), error=error)
 
     def run(self) -> Outcome:
-        self.output_dir.mkdir(parents=True, exist_ok=True)
-        read_summary(self.output_dir)  # One that cannot be added to must stop the run before it works, not after.
+        # What would lose every result must stop the run before it works.
+        make_output_folder(self.output_dir)
+        read_summary(self.output_dir)
         results: dict[int, CaseResult] = {}
         try:
             with progress_bar("Cases", len(self.dataset)) as bar:
                 for index, result in self._results():
                     results[index] = replace(result, facts={**self.identify(self.dataset[index]), **result.facts})
-                    say(_progress_line(result))
+                    say(_progress_line(results[index], len(results), len(self.dataset)))
                     bar.advance()
         finally:
             outcome = Outcome([results[index] for index in sorted(results)])
             remove_drafts(self.output_dir, {result.case for result in outcome.cases})
             self.summarise(outcome)
+            if len(self.dataset) > 1:
+                say(self._closing_line(outcome))
         return outcome
 
     def _results(self) -> Iterator[tuple[int, CaseResult]]:
@@ -90,6 +96,13 @@ class CohortJob(ABC, Generic[Item]):
 
         return results_from_cluster(self, self.recipe)
 
+    def _closing_line(self, outcome: Outcome) -> str:
+        counts = [f"{count} {status}" for status, count in Counter(case.status for case in outcome.cases).items()]
+        if left := len(self.dataset) - len(outcome.cases):
+            counts.append(f"{left} not reached")
+        pages = [str(path) for name in (SUMMARY, COHORT_PAGE) if (path := self.output_dir / name).exists()]
+        return " -> ".join(filter(None, (", ".join(counts), " and ".join(pages))))
+
     def doubt(self, row: Row) -> float:
         """Orders finished cases on the cohort page: higher for one that deserves less trust."""
         return 0.0
@@ -100,8 +113,10 @@ class CohortJob(ABC, Generic[Item]):
             write_cohort_page(self.output_dir, rows, self.figures, self.doubt)
 
 
-def _progress_line(result: CaseResult) -> str:
+def _progress_line(result: CaseResult, number: int, total: int) -> str:
     status = "already done" if result.skipped else result.status
     page = result.folder and result.folder / "report.html"
     place = f" -> {page if page and page.exists() else result.folder}" if result.folder else ""
-    return f"{result.case}: {status}{f': {result.reason}' if result.reason else ''}{place}"
+    file = PurePosixPath(result.facts.get("path", "")).name if result.error else ""
+    parts = (result.case, status, "" if file in result.reason else file, result.reason)
+    return f"{f'[{number}/{total}] ' if total > 1 else ''}{': '.join(filter(None, parts))}{place}"

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from multiprocessing import parent_process
 from typing import Any, TypeVar
 
 from rich.console import Console
@@ -22,7 +23,8 @@ _bars = Progress(
     console=_console,
     transient=True,
     redirect_stdout=False,
-    disable=not _console.is_terminal,
+    # Notebooks and workers inherit settings that make rich take them for a terminal.
+    disable=not (_console.is_terminal and _console.file.isatty()) or parent_process() is not None,
 )
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+
 import hilum
 from hilum.core.anatomy import Anatomy
 from hilum.core.errors import UsageError
@@ -13,16 +15,16 @@ from hilum.core.outcome import CaseResult, Outcome
 from hilum.core.scan import CtScan
 from hilum.formats.atomic import atomic_folder
 from hilum.formats.studies import Study
-from hilum.formats.volumes import write_nifti
+from hilum.formats.volumes import read_volume, write_nifti
 from hilum.reports.cohort import number
 from hilum.reports.page import plain, write_json
 from hilum.reports.summary import Row
 from hilum.runtime.weights import read_card
 from hilum.workflows.cohort import CohortJob
 from hilum.workflows.console import describe_error, progress_bar, wants_tracebacks
-from hilum.workflows.lung_cases import Case, on_disk, segment_best_series
+from hilum.workflows.lung_cases import Case, apart_from_namesakes, on_disk, segment_best_series
 from hilum.workflows.lung_dicom import choose_structures, result_files
-from hilum.workflows.lung_facts import case_result, describe_lungs, earlier_facts
+from hilum.workflows.lung_facts import COLUMNS, case_result, describe_lungs, earlier_facts
 from hilum.workflows.lung_hints import Hints, Named
 from hilum.workflows.lung_segmenter import LungSegmenter
 
@@ -57,12 +59,14 @@ class LungJob(CohortJob[Case]):
         dicom_structures: The label maps in the DICOM results; by default `all`, or `scored` if they are stored.
     """
 
+    columns = COLUMNS
     figures: ClassVar[dict[str, str]] = {
         "total_ml": "Lung volume, ml",
         "right_lung_ml": "Right, ml",
         "left_lung_ml": "Left, ml",
         "mean_hu": "Mean HU",
         "axis_agreement": "Agreement of the axes",
+        "fissure_seen_percent": "Least visible fissure, % seen",
     }
 
     def __init__(
@@ -82,7 +86,7 @@ class LungJob(CohortJob[Case]):
     ) -> None:
         super().__init__(dataset, output_dir, workers, scheduler)
         if store and (mask_only or any(isinstance(study, Study) for study in dataset)):
-            raise UsageError("store needs a DICOMweb URL as input, and more than mask_only writes")
+            raise UsageError("--store needs a DICOMweb URL as input, and more than --mask-only writes")
         self.store = store
         self.in_dicom = choose_structures(dicom_structures or ("scored" if store else "all"))
         self.segmenter = segmenter
@@ -90,7 +94,7 @@ class LungJob(CohortJob[Case]):
         self.analysis = None if mask_only else analysis
         self.hints = hints or Hints()
         if self.hints and self.analysis is None:
-            raise UsageError("nodule and lobes need the whole job, not mask_only")
+            raise UsageError("--nodule and --lobes need the whole job, not --mask-only")
         self.mask_only = mask_only
         self.rtstruct = rtstruct
 
@@ -98,6 +102,7 @@ class LungJob(CohortJob[Case]):
         return {"case": item.case, "study_uid": item.study_uid, "series_uid": item.series_uid, "path": item.path}
 
     def run(self) -> Outcome:
+        self.dataset = [apart_from_namesakes(study, self.output_dir) for study in self.dataset]
         self.hints.check(self.dataset)
         return super().run()
 
@@ -114,11 +119,14 @@ class LungJob(CohortJob[Case]):
         folder = self.output_dir / item.case
         fingerprint = self._fingerprint(item)
         earlier = earlier_facts(folder)
-        if earlier.get("fingerprint") == fingerprint and all((folder / name).exists() for name in earlier["files"]):
+        is_whole = "files" in earlier and all((folder / name).exists() for name in earlier["files"])
+        if is_whole and earlier.get("fingerprint") == fingerprint:
             return case_result(earlier, folder, skipped=True)
         with progress_bar("Segmenting", total=None) as bar:
             with on_disk(item, folder) as local:
                 study, scan, mask = segment_best_series(local, self.segmenter)
+            if self.mask_only and is_whole and "report.html" in earlier["files"] and _holds_mask(folder, mask):
+                return case_result(earlier, folder, skipped=True)  # Asking for less must not delete the rest.
             facts = describe_lungs(study, scan, mask, self.card)
             bar.update(description="Finding the anatomy")
             anatomy = self._analyse(item, scan, mask, facts)
@@ -167,3 +175,8 @@ class LungJob(CohortJob[Case]):
         options = (config, self.mask_only, self.rtstruct, self.in_dicom)
         parts = (hilum.__version__, study.fingerprint, self.hints.fingerprint(study), self.card.sha256, options)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _holds_mask(folder: Path, mask: LungMask) -> bool:
+    stored = read_volume(folder / "lungs.nii.gz")
+    return stored.geometry.matches(mask.labels.geometry) and np.array_equal(stored.array, mask.labels.array)

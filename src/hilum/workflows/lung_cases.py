@@ -15,8 +15,9 @@ from hilum.core.lung_mask import LungMask
 from hilum.core.scan import CtScan
 from hilum.core.volume import Volume
 from hilum.formats.atomic import scratch_folder
-from hilum.formats.studies import Study, find_studies, read_scan, series_names
+from hilum.formats.studies import Study, case_name, find_studies, read_scan, series_names
 from hilum.workflows.console import tracked
+from hilum.workflows.lung_facts import earlier_facts
 
 if TYPE_CHECKING:
     from hilum.formats.pacs.dicomweb import RemoteStudy
@@ -33,6 +34,19 @@ def find_cases(
 
         return find_remote_studies(str(source), series_names(series))
     return find_studies(source, series=series, exclude=output_dir, track=partial(tracked, "Reading headers"))
+
+
+def apart_from_namesakes(study: Case, output_dir: Path) -> Case:
+    """The study, under a name of its own if another patient's `ct.nii.gz`, on the same grid, has the usual one.
+
+    A file that was edited where it lies, or that was only moved, is still the same case.
+    """
+    if not isinstance(study, Study) or study.file is None or study.problem:
+        return study
+    source = earlier_facts(output_dir / study.case).get("source")
+    if not source or source["place"] == study.place_digest or source["content"] == study.content_digest():
+        return study
+    return replace(study, case=case_name(study.case, study.place_digest))
 
 
 @contextmanager

@@ -6,15 +6,29 @@ from typing import Any
 import hilum
 from hilum.chest.densitometry import emphysema_comparability, measure_lungs
 from hilum.core.errors import InputError
-from hilum.core.lung_mask import LungMask
+from hilum.core.lung_mask import SIDES, LungMask
 from hilum.core.outcome import CaseResult
 from hilum.core.scan import CtScan
-from hilum.core.specs import read_json
+from hilum.core.specs import load_labels, read_json
 from hilum.formats.studies import Study
 from hilum.reports.page import plain
 from hilum.runtime.weights import Card
 
 FORMAT_VERSION = 1
+_LOBE_FIGURES = {"ml": "volume_ml", "mean_hu": "mean_hu", "below_950_percent": "emphysema_percent"}
+
+
+def _lobe_column(lobe: str, ending: str) -> str:
+    return f"{lobe.replace(' ', '_')}_{ending}"
+
+
+COLUMNS = (
+    *("coverage", "right_lung_ml", "left_lung_ml", "total_ml", "mean_hu", "below_950_percent", "below_950_comparable"),
+    *("axis_agreement", "kernel", "slice_step_mm", "contrast", "weights_sha256"),
+    *(_lobe_column(lobe.name, ending) for ending in _LOBE_FIGURES for lobe in load_labels("lobes")),
+    *("fissure_seen_percent", "segments_found", "nodules_measured", "largest_nodule_mm", "left_out"),
+)
+"""Every row of summary.csv has them all, whatever the scan and the options."""
 
 
 def describe_lungs(study: Study, scan: CtScan, mask: LungMask, card: Card) -> dict[str, Any]:
@@ -41,6 +55,8 @@ def describe_lungs(study: Study, scan: CtScan, mask: LungMask, card: Card) -> di
         "notes": [*mask.notes, *scan.notes],
         "weights": {"sha256": card.sha256, "terms": card.terms},
     }
+    if study.file:
+        facts["source"] = {"place": study.place_digest, "content": study.content_digest()}
     return dict(plain(facts))
 
 
@@ -55,16 +71,14 @@ def earlier_facts(folder: Path) -> dict[str, Any]:
 
 def case_result(facts: dict[str, Any], folder: Path, *, skipped: bool = False) -> CaseResult:
     """A finished study, with its row of summary.csv."""
-    lungs, scan, anatomy = facts["lungs"], facts["scan"], facts.get("anatomy", {})
+    lungs, scan = facts["lungs"], facts["scan"]
     words = {True: "yes", False: "no", None: "unknown"}
     row = {
+        **dict.fromkeys(COLUMNS),
         "series_uid": facts["series_uid"],
         "coverage": "whole" if facts["coverage"]["whole"] else "partial",
-        "right_lung_ml": lungs.get("right", {}).get("volume_ml"),
-        "left_lung_ml": lungs.get("left", {}).get("volume_ml"),
+        **{f"{side}_lung_ml": lungs[side]["volume_ml"] for side in SIDES if side in lungs},
         "total_ml": lungs["both"]["volume_ml"],
-        **{f"{lobe['name'].replace(' ', '_')}_ml": lobe["volume_ml"] for lobe in anatomy.get("lobes", ())},
-        **({"segments_found": len(anatomy["segments"])} if anatomy else {}),
         "mean_hu": lungs["both"]["mean_hu"],
         "below_950_percent": lungs["both"]["band_percent"]["below -950 HU"],
         "below_950_comparable": words[facts["emphysema_index"]["comparable"]],
@@ -73,5 +87,23 @@ def case_result(facts: dict[str, Any], folder: Path, *, skipped: bool = False) -
         "slice_step_mm": scan["slice_step_mm"],
         "contrast": words[scan["contrast"]],
         "weights_sha256": facts["weights"]["sha256"],
+        **(_anatomy_columns(facts["anatomy"]) if "anatomy" in facts else {}),
     }
     return CaseResult(facts["case"], reason=" ".join(facts["notes"]), folder=folder, facts=row, skipped=skipped)
+
+
+def _anatomy_columns(anatomy: dict[str, Any]) -> dict[str, Any]:
+    nodules = anatomy["nodules"]
+    left_out = {name: reason for name, reason in anatomy["left_out"].items() if name != "nodules"}
+    return {
+        **{
+            _lobe_column(lobe["name"], ending): lobe[key]
+            for lobe in anatomy["lobes"]
+            for ending, key in _LOBE_FIGURES.items()
+        },
+        "fissure_seen_percent": min((fissure["seen_percent"] for fissure in anatomy["fissures"]), default=None),
+        "segments_found": len(anatomy["segments"]),
+        "nodules_measured": len(nodules) or None,
+        "largest_nodule_mm": max((nodule["diameter_mm"] for nodule in nodules), default=None),
+        "left_out": " ".join(f"{name.capitalize()}: {reason}." for name, reason in left_out.items()),
+    }

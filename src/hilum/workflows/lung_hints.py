@@ -72,7 +72,7 @@ class Hints:
         if len(usable) > 1 and (self.files or _ONLY_STUDY in self.points):
             raise UsageError(
                 f"the input holds {len(usable)} studies, but a point, mask or lobe map belongs to one; "
-                "choose it with `series`, or give points in a table with a study column"
+                "choose it with --series, or give points in a table with a study column"
             )
         known = {name for study in studies for name in _names(study)}
         if unknown := [name for name in self.points if name not in known]:

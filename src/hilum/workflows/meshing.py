@@ -3,6 +3,7 @@
 import colorsys
 from pathlib import Path
 
+from hilum.core.errors import UsageError
 from hilum.core.specs import Label, LabelSet, load_labels, spec_names
 from hilum.core.surface import Surface
 from hilum.formats.mesh import extract_surfaces
@@ -22,6 +23,8 @@ def mesh_label_map(source: str | Path, output_dir: str | Path, labels: str | Pat
             label maps get their usual names, and any other's are `label N`.
     """
     source = Path(source)
+    if Path(output_dir, "report.json").exists():
+        raise UsageError(f"{output_dir} holds a case's results, whose scene.glb would be lost; choose another folder")
     volume, present = read_label_map(source, MAX_LABELS)
     named = {label.value: label for label in _named_labels(source, labels)}
     label_set = LabelSet("labels", tuple(named.get(value) or _numbered_label(value) for value in present))

@@ -11,6 +11,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from difflib import get_close_matches
 from os import PathLike, fspath
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from monai.bundle import ConfigParser
 
 from hilum.core.errors import HilumError, InputError, UsageError
 from hilum.runtime.weights import read_card
+from hilum.workflows.bundles import find_weights
 from hilum.workflows.console import describe_error
 
 Config = dict[str, Any]
@@ -63,7 +65,13 @@ class Recipe:
         config |= {key: _like(written[key], config[key], key) for key in changed & config.keys()}
         if config.get("bundle_root") == "$locate_bundle()":
             config["bundle_root"] = literal(bundle_root)
-        return cls(config)._with_settings_of_weights(changed)
+        return cls(config)._with_paths_found(changed)._with_settings_of_weights(changed)
+
+    def _with_paths_found(self, changed: set[str]) -> Recipe:
+        """No shell has expanded `~` in a notebook, and `weights` may name a run or a bundle."""
+        typed = {key: self.build(key) for key in changed if _is_path(key) and self.config[key] is not None}
+        found = {key: find_weights(path) if key == "weights" else expanduser(path) for key, path in typed.items()}
+        return self.replacing(**{key: literal(path) for key, path in found.items() if Path(path) != Path(typed[key])})
 
     def _with_settings_of_weights(self, changed: set[str]) -> Recipe:
         weights = self.build("weights") if self.config.get("from_weights") else None
@@ -129,10 +137,13 @@ def _like(default: Any, value: Any, key: str) -> Any:
     return None if value == "null" else value
 
 
+def _is_path(key: str) -> bool:
+    return key.endswith(("_dir", "_file", "_root")) or key == "weights"
+
+
 def _refuse_bad_paths(config: Config, changed: set[str]) -> None:
     for key in sorted(changed):
-        is_path = key.endswith(("_dir", "_file", "_root")) or key == "weights"
-        if is_path and not isinstance(config[key], str | PathLike | None):
+        if _is_path(key) and not isinstance(config[key], str | PathLike | None):
             raise UsageError(f"{key} must be a path, but arrived as {config[key]!r}; start it with ./ to keep it text")
     for key in _REQUIRED:
         if key in config and config[key] is None:

@@ -168,9 +168,9 @@ def _parse(file: ExportFile, stream: BinaryIO, *, deflated: bool) -> list[Image]
         raise EOFError
     needed = math.prod(tags.shape) * tags.frames * tags.samples * tags.bits_allocated // 8
     damage = ""
-    if not offset:
+    if not offset and tags.modality in ("CT", ""):
         damage = "is truncated or has no pixel data"
-    elif length != UNDEFINED_LENGTH and (length < needed or (not deflated and file.size < offset + needed)):
+    elif offset and length != UNDEFINED_LENGTH and (length < needed or (not deflated and file.size < offset + needed)):
         damage = "is truncated"
     if tags.modality != "CT" or _FRAME_GROUPS not in dataset:
         return [_image(file, tags, values, 0, offset, damage)]

@@ -7,6 +7,8 @@ from hilum.core.text import one_line
 
 MASK = "***"
 _SHORTEST_ID = 3  # shorter ones would mask the numbers in file names, and identify nobody
+_KINDS = (".zip", ".dcm", ".dicom", ".ima")
+_IMPERSONAL_STEM = re.compile(r"([a-z]*|[A-Z]{1,3})[._-]?\d{0,5}|\d(\.\d+){4,}")
 
 
 def identifiers(name: str, patient_id: str, birth_date: str) -> tuple[str, ...]:
@@ -23,6 +25,12 @@ def identifiers(name: str, patient_id: str, birth_date: str) -> tuple[str, ...]:
         year, month, day = date.groups()
         patterns += [r"\D?".join(order) for order in ((year, month, day), (day, month, year), (month, day, year))]
     return tuple(patterns)
+
+
+def impersonal(file_name: str) -> str:
+    """The name of a file whose patient is not known, masked unless it is like `IM0070.dcm`, `export.zip` or a UID."""
+    stem, suffix = re.fullmatch(r"(.*?)(\.[A-Za-z]{2,5})?", file_name, re.DOTALL).groups("")  # type: ignore[union-attr]
+    return file_name if _IMPERSONAL_STEM.fullmatch(stem) else MASK + (suffix if suffix.lower() in _KINDS else "")
 
 
 def redact(text: str, patterns: Iterable[str]) -> str:

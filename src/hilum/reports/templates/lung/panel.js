@@ -33,13 +33,15 @@ function controls(members, title, ...caption) {
   return element("div", { className: "row" }, element("label", {}, shown, ...caption, title), opacity);
 }
 
+const swatchOf = ({ colour }) => element("i", { className: "swatch", style: `background: ${colour}` });
+
 for (const [title, members] of GROUPS) {
   const rows = members.map((member) => {
-    const swatch = element("i", { className: "swatch", style: `background: ${member.colour}` });
-    const row = controls([member], member.title, swatch);
+    const row = controls([member], member.title, swatchOf(member));
     row.classList.add("names");
     return row;
   });
+  const key = members[0].kind ? [swatchOf(members[0])] : [];
   const open = GROUPS.length === 1;
-  document.getElementById("structures").append(element("details", { open }, element("summary", {}, controls(members, title)), ...rows));
+  document.getElementById("structures").append(element("details", { open }, element("summary", {}, controls(members, title, ...key)), ...rows));
 }
