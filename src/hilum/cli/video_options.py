@@ -21,11 +21,19 @@ Crop = Annotated[bool | None, typer.Option("--crop/--no-crop", help="Cut off bla
 Fps = Annotated[float | None, typer.Option(help="Frame rate of input that states none, such as frames; 25 if unset.")]
 Seconds = Annotated[float | None, typer.Option(help="Stop after this much of each video or stream.")]
 MinScore = Annotated[float | None, typer.Option(help="Drop objects that are less sure than this, from 0 to 1.")]
+SceneCheck = Annotated[
+    bool | None,
+    typer.Option(
+        "--scene-check/--no-scene-check",
+        help="Give no findings on scenes that the weights did not learn (the default).",
+    ),
+]
 
 _SHARED = {
     "min_score": MinScore,
     "save_masks": SaveMasks,
     "crop": Crop,
+    "scene_check": SceneCheck,
     "fps": Fps,
     "seconds": Seconds,
     "weights": Weights,

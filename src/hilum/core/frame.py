@@ -16,6 +16,8 @@ from numpy.typing import ArrayLike
 Shape = tuple[int, int]
 """Height and width."""
 
+UNFAMILIAR = "unfamiliar scene"
+
 
 @dataclass(frozen=True, eq=False)
 class PictureArea:
@@ -72,6 +74,7 @@ class Frame:
         name: The source file's stem, or the index in six digits.
         time_s: Seconds since the first frame.
         area: Where `image` lies in the source frame.
+        unfamiliar: Whether it shows a scene that the weights did not learn. Nothing found in it can be trusted.
     """
 
     image: np.ndarray
@@ -79,6 +82,7 @@ class Frame:
     name: str
     time_s: float
     area: PictureArea
+    unfamiliar: bool = False
 
     @classmethod
     def from_image(cls, image: np.ndarray, index: int = 0, time_s: float = 0.0) -> Frame:

@@ -100,7 +100,7 @@ class PunctureState:
         depth_mm: Of the tip, along the planned path.
         depth_from: `image`, `depth column`, or `clock` where it is only reckoned from the speed.
         deviation_mm: From the seen tip to the planned path.
-        image: `ok`, `settling`, `no tip`, `tip jumped`, `lost`, or `none` if there never was one.
+        image: `ok`, `settling`, `no tip`, `tip jumped`, `lost`, `unfamiliar`, or `none` if there never was one.
         force: `ok`, `settling`, `stuck`, `too noisy`, `feels nothing`, `lost` or `none`.
     """
 

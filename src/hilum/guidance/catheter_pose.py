@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from hilum.core.errors import UsageError
-from hilum.core.frame import Shape
+from hilum.core.frame import UNFAMILIAR, Shape
 from hilum.core.pose import FIELD_OF_VIEW_DEGREES, Pose, focal_length
 
 CATHETER_NAMES = ("catheter", "tube")
@@ -33,6 +33,7 @@ class NoPose(StrEnum):
     UNSURE = "unsure"
     TIP_OUT_OF_VIEW = "tip out of view"
     TIP_HIDDEN = "tip behind a tool"
+    UNFAMILIAR = UNFAMILIAR
 
 
 class PoseFinder:

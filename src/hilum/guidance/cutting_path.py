@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from hilum.core.errors import UsageError
+from hilum.core.frame import UNFAMILIAR
 from hilum.guidance.cutting_cost import CostFactors, build_lattice, cost_map, distance_to, lay_nodes
 from hilum.guidance.label_maps import enlarge_labels
 from hilum.guidance.path_search import PathSearch, ShortestPath
@@ -30,6 +31,7 @@ class CurveStatus(StrEnum):
     BLOCKED = "no safe path"
     NOTHING_PROTECTED = "no protected class"
     NOT_LEARNT = "no curve learnt"
+    UNFAMILIAR = UNFAMILIAR
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hilum
-from hilum.core.frame import FrameResult, PictureArea
+from hilum.core.frame import UNFAMILIAR, FrameResult, PictureArea
 from hilum.core.timeline import Timeline
 from hilum.formats.video.footage import Footage
 from hilum.reports.page import picture_uri, write_json, write_page
@@ -49,7 +49,11 @@ class TaskReport:
 
 @dataclass
 class VideoSummary:
-    """What the loop knows of one video, gathered frame by frame."""
+    """What the loop knows of one video, gathered frame by frame.
+
+    Attributes:
+        learnt: The scene that frames were checked against; None if they were not checked.
+    """
 
     name: str
     task: str
@@ -61,12 +65,30 @@ class VideoSummary:
     processing_s: float = 0.0
     area: PictureArea | None = None
     in_view: Timeline = field(default_factory=Timeline)
+    learnt: str | None = None
+    withheld: Timeline = field(default_factory=Timeline)
 
     def add(self, result: FrameResult) -> None:
         self.frames += 1
         self.skipped = result.frame.index + 1 - self.frames
         self.area = result.frame.area
         self.in_view.add(result.frame.time_s, (found.label for found in result.objects))
+        self.withheld.add(result.frame.time_s, [UNFAMILIAR] * result.frame.unfamiliar)
+
+    @property
+    def unfamiliar_frames(self) -> int:
+        return self.withheld.frames.get(UNFAMILIAR, 0)
+
+    @property
+    def scene_notice(self) -> str | None:
+        """Why some frames have no findings, if that is so."""
+        if not self.unfamiliar_frames:
+            return None
+        return (
+            f"No findings on {self.unfamiliar_frames} of {self.frames} frames, which do not look like "
+            f"{self.learnt}, the only scene that these weights learnt. Train weights on such video with hilum train, "
+            "or try these anyway with --no-scene-check (scene_check=false)."
+        )
 
     @property
     def duration_s(self) -> float:
@@ -95,7 +117,8 @@ def write_video_report(
         "source_id": summary.source_id,
         "status": "failed" if problem else "done",
         "reason": problem,
-        "notices": report.notices,
+        "notices": [notice for notice in (summary.scene_notice, *report.notices) if notice],
+        "scene_check": _scene_facts(summary),
         "labels": summary.labels,
         "weights": weights,
         "video": _video_facts(summary),
@@ -108,6 +131,7 @@ def write_video_report(
             "fps": round(summary.frames / summary.processing_s, 1),
         },
     }
+    withheld = {"Withheld": summary.withheld} if summary.unfamiliar_frames else {}
     write_json(folder / "report.json", facts | report.facts)
     write_page(
         folder / "report.html",
@@ -117,10 +141,17 @@ def write_video_report(
         facts=facts,
         report=report,
         task=report.context,
-        timelines={"In view": summary.in_view, **report.timelines},
+        timelines={"In view": summary.in_view, **withheld, **report.timelines},
         colours={name: "#" + bytes(colour).hex() for name, colour in colours.items()},
         stills=[(still, picture_uri(still.image)) for still in stills],
     )
+
+
+def _scene_facts(summary: VideoSummary) -> dict[str, Any] | None:
+    if summary.learnt is None:
+        return None
+    spans = np.round(summary.withheld.spans.get(UNFAMILIAR, []), 3)
+    return {"learnt": summary.learnt, "unfamiliar_frames": summary.unfamiliar_frames, "spans_s": spans}
 
 
 def _video_facts(summary: VideoSummary) -> dict[str, Any]:

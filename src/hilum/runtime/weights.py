@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -29,11 +29,18 @@ class Card:
         settings: Config values that the weights were trained with, such as `labels`.
         terms: The terms of use that come from the training data.
         sha256: Of the file.
+        scene: The scene check, if there is one: its `state`, what it `learnt`, and the `network_terms` without it.
     """
 
     settings: dict[str, Any]
     terms: str
     sha256: str
+    scene: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def network_terms(self) -> str:
+        """The terms of the network alone, which pass to weights that are fine-tuned from it."""
+        return self.terms if self.scene is None else str(self.scene["network_terms"])
 
 
 def read_tensors(path: str | Path) -> dict[str, Any]:
@@ -63,7 +70,7 @@ def _card_of(path: str, sha256: str) -> Card:
     stored = getattr(read_tensors(path), "_metadata", {}).get(_CARD_KEY, {})
     if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError(path, "written by a newer Hilum; upgrade to read it")
-    return Card(stored.get("settings", {}), stored.get("terms", "Not stated."), sha256)
+    return Card(stored.get("settings", {}), stored.get("terms", "Not stated."), sha256, stored.get("scene"))
 
 
 def save_weights(network: nn.Module, path: str | Path, settings: dict[str, Any], terms: str) -> None:
@@ -72,6 +79,24 @@ def save_weights(network: nn.Module, path: str | Path, settings: dict[str, Any],
     state: Any = OrderedDict((name, _halved(tensor.detach().cpu())) for name, tensor in original.items())
     card = {"format_version": FORMAT_VERSION, "settings": settings, "terms": terms}
     state._metadata = {**getattr(original, "_metadata", {}), _CARD_KEY: card}
+    _write(state, path)
+
+
+def add_scene_check(source: str | Path, target: str | Path, check: nn.Module, learnt: str, terms: str) -> None:
+    """Copies a weights file with `check` in its card, in place of any earlier one. `terms` are of its further data."""
+    card, state = read_card(source), OrderedDict(original := read_tensors(source))
+    scene = {
+        "state": {name: _halved(tensor.detach().cpu()) for name, tensor in check.state_dict().items()},
+        "learnt": learnt,
+        "network_terms": card.network_terms,
+    }
+    all_terms = f"{card.network_terms} Scene check: {terms}".strip() if terms else card.network_terms
+    stored = {"format_version": FORMAT_VERSION, "settings": card.settings, "terms": all_terms, "scene": scene}
+    state._metadata = {**getattr(original, "_metadata", {}), _CARD_KEY: stored}  # type: ignore[attr-defined]
+    _write(state, target)
+
+
+def _write(state: dict[str, Any], path: str | Path) -> None:
     # Through a handle, or torch would store the draft's random name and equal weights would hash differently.
     with atomic_file(Path(path)) as draft, draft.open("wb") as file:
         torch.save(state, file)

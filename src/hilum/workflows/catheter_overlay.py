@@ -141,6 +141,8 @@ class CatheterOverlay(VideoTask):
         )
 
     def _interpret(self, frame: Frame, logits: torch.Tensor) -> FrameResult:
+        if frame.unfamiliar:
+            return FrameResult(frame, detail=NoPose.UNFAMILIAR)
         probabilities = logits.contiguous().softmax(0).numpy()
         mask = enlarge_labels(probabilities, frame.shape)
         if frame.area.visible is not None:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import Detection, Frame, FrameResult
@@ -92,10 +94,16 @@ class CuttingGuidance(VideoTask):
 
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
         self._statuses = Timeline()
-        memory = SceneMemory(self.roles.instruments, self.steady_s, self.hold_s)
+        new_memory = partial(SceneMemory, self.roles.instruments, self.steady_s, self.hold_s)
+        memory = new_memory()
         plan = CuttingPlan(self._standing_refusal or CurveStatus.WEAK_EVIDENCE)
         started = time.perf_counter()
         for frame, seen in self.model.stream(frames, live, then=self._segment):
+            if frame.unfamiliar:
+                memory = new_memory()
+                self._statuses.add(frame.time_s, [CurveStatus.UNFAMILIAR.value])
+                yield FrameResult(frame, record=_curve_record(frame, CuttingPlan(CurveStatus.UNFAMILIAR)))
+                continue
             if self._standing_refusal is None:
                 maps = memory.update(frame.image, seen.maps, frame.time_s)
                 previous = plan.curve if memory.continued else None
@@ -118,15 +126,12 @@ class CuttingGuidance(VideoTask):
             for label, score, box in zip(found.labels, found.scores, found.boxes, strict=True)
             if score >= self.min_score
         ]
-        record = {
-            "curve": None if plan.curve is None else frame.area.to_source(plan.curve).round(1).tolist(),
-            "curve_status": plan.status.value,
-            "curve_evidence": round(plan.evidence, 3),
-        }
         interest = len(objects) / 100 + (0 if plan.curve is None else 1 + plan.evidence)
-        return FrameResult(frame, objects, guidance.seen.mask, record, guidance, interest)
+        return FrameResult(frame, objects, guidance.seen.mask, _curve_record(frame, plan), guidance, interest)
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
+        if result.frame.unfamiliar:
+            return
         guidance: Guidance = result.detail
         protected = self.role_names["protected"]
         canvas.mask(guidance.seen.mask, 0.15, [name for name in self.labels if name not in protected])
@@ -164,3 +169,11 @@ class CuttingGuidance(VideoTask):
             template="cutting.html",
             context=facts,
         )
+
+
+def _curve_record(frame: Frame, plan: CuttingPlan) -> dict[str, Any]:
+    return {
+        "curve": None if plan.curve is None else frame.area.to_source(plan.curve).round(1).tolist(),
+        "curve_status": plan.status.value,
+        "curve_evidence": round(plan.evidence, 3),
+    }

@@ -19,7 +19,11 @@ def export_bundle(bundle: str | Path, output: str | Path, overrides: Mapping[str
     fixed = {"dataset_dir": path.parent, "output_dir": path.parent, "device": "cpu", "precision": "float32"}
     recipe = load_recipe(bundle, "inference", {**(overrides or {}), **fixed})
     card = read_card(recipe.build("weights"))
-    properties = {"labels": json.dumps(recipe.build("labels")), "terms": card.terms, "weights_sha256": card.sha256}
+    properties = {
+        "labels": json.dumps(recipe.build("labels")),
+        "terms": card.network_terms,
+        "weights_sha256": card.sha256,
+    }
     value_range = read_json(find_config(bundle, "metadata"))["network_data_format"]["inputs"]["image"]["value_range"]
     with progress_bar("Exporting"):
         difference = export_onnx(

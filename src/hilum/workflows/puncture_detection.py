@@ -17,6 +17,7 @@ from hilum.guidance.force_chart import ForceChart
 from hilum.guidance.force_fit import fit_force
 from hilum.guidance.puncture_drawing import PunctureScene, draw_scene
 from hilum.inferers.box_finder import BoxFinder, Finds
+from hilum.inferers.scene_check import SceneCheck
 from hilum.reports.puncture import PunctureLog, state_record
 from hilum.reports.video import TaskReport
 from hilum.workflows.launch import load_recipe
@@ -33,6 +34,7 @@ class PunctureDetection(VideoTask):
         simulated_labels: Those that the weights have never seen in real data.
         plan_file: Without a plan, the advice is always to stop.
         mm_per_pixel: The height of a source pixel.
+        scene: For sessions that are fed picture by picture.
 
     Attributes:
         force: Recorded on the video's clock.
@@ -47,10 +49,11 @@ class PunctureDetection(VideoTask):
         simulated_labels: Sequence[str],
         plan_file: str | Path | None = None,
         mm_per_pixel: float | None = None,
+        scene: SceneCheck | None = None,
     ) -> None:
         self.finder, self.labels, self.simulated_labels = finder, finder.labels, simulated_labels
         self.plan = None if plan_file is None else read_plan(plan_file)
-        self.mm_per_pixel = mm_per_pixel
+        self.mm_per_pixel, self.scene = mm_per_pixel, scene
         self.force: ForceRecording | None = None
         self.has_video = True
         self._log = PunctureLog()
@@ -58,7 +61,9 @@ class PunctureDetection(VideoTask):
 
     def session(self, pixel_aspect: float = 1.0) -> PunctureSession:
         """A new insertion, to be fed sample by sample."""
-        return PunctureSession(self.finder, self.simulated_labels, self.plan, self.mm_per_pixel, pixel_aspect)
+        return PunctureSession(
+            self.finder, self.simulated_labels, self.plan, self.mm_per_pixel, pixel_aspect, self.scene
+        )
 
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
         if live and self.force is not None:
@@ -78,7 +83,7 @@ class PunctureDetection(VideoTask):
 
     def _result(self, frame: Frame, finds: Finds, state: PunctureState, session: PunctureSession) -> FrameResult:
         scene = PunctureScene(state, tip=state.tip and frame.area.to_picture(state.tip))
-        if self.has_video and self.plan is not None:
+        if self.has_video and self.plan is not None and not frame.unfamiliar:
             scene = replace(scene, path=frame.area.to_picture(self.plan.path))
         return FrameResult(
             frame,

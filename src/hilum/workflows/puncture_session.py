@@ -3,17 +3,19 @@
 import math
 from collections import deque
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hilum.core.errors import UsageError
-from hilum.core.frame import Detection, Frame, PictureArea
-from hilum.core.puncture import NEEDLE, Pattern, Plan, PunctureState, Sight
+from hilum.core.frame import UNFAMILIAR, Detection, Frame, PictureArea
+from hilum.core.puncture import NEEDLE, Advice, Pattern, Plan, PunctureState, Sight
 from hilum.formats.annotations.records import match_key
 from hilum.guidance.force_chart import PATTERN_SUFFIX, WINDOW_S, ForceChart, is_pattern
 from hilum.guidance.fusion import PunctureFusion
 from hilum.guidance.needle_tip import LeadingEnd
 from hilum.inferers.box_finder import BoxFinder, Finds
+from hilum.inferers.scene_check import SceneCheck, SceneWatch
 
 _FROZEN_S = 0.2
 _CHART_EVERY_S = 0.25
@@ -31,6 +33,7 @@ class PunctureSession:
     Args:
         simulated_labels: Those that the weights have never seen in real data.
         pixel_aspect: Width over height of a source pixel; `mm_per_pixel` is its height.
+        scene: Checks the pictures that `add_image` is given.
 
     Attributes:
         patterns: Those on the force chart of the last few seconds.
@@ -43,6 +46,7 @@ class PunctureSession:
         plan: Plan | None = None,
         mm_per_pixel: float | None = None,
         pixel_aspect: float = 1.0,
+        scene: SceneCheck | None = None,
     ) -> None:
         if mm_per_pixel is not None and not (isinstance(mm_per_pixel, int | float) and 0.001 <= mm_per_pixel <= 5):
             raise UsageError(f"mm_per_pixel must be a number from 0.001 to 5, got {mm_per_pixel!r}")
@@ -56,6 +60,7 @@ class PunctureSession:
         self._curve: deque[tuple[float, float]] = deque(maxlen=round(WINDOW_S / _CHART_STEP_S))
         self._charted_s = self._moved_s = -math.inf
         self._last_picture = np.empty(0)
+        self._watch, self._is_unfamiliar = None if scene is None else SceneWatch(scene), False
 
     def add_force(self, time_s: float, force_n: float, depth_mm: float = math.nan) -> None:
         self.fusion.add_force(time_s, force_n, depth_mm)
@@ -67,7 +72,8 @@ class PunctureSession:
         rgb = np.dstack([image] * 3) if image.ndim == 2 else image.copy()  # A grabber may reuse its buffer.
         if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
             raise UsageError(f"a picture must be grey or RGB uint8, got {image.dtype} of shape {image.shape}")
-        [(frame, finds)] = self.finder.in_frames([Frame.from_image(rgb, time_s=time_s)], live=True)
+        frames = [Frame.from_image(rgb, time_s=time_s)]
+        [(frame, finds)] = self.finder.in_frames(self._watch.mark(frames, True) if self._watch else frames, live=True)
         return self.add_finds(frame, finds)
 
     def add_finds(self, frame: Frame, finds: Finds) -> PunctureState:
@@ -76,7 +82,8 @@ class PunctureSession:
             self._last_picture, self._moved_s = frame.image, frame.time_s
         # A frozen scanner goes on showing a needle that has since moved.
         is_frozen = frame.time_s - self._moved_s > _FROZEN_S
-        return self._update(frame.time_s, None if is_frozen else self._sight(frame, finds))
+        self._is_unfamiliar = frame.unfamiliar
+        return self._update(frame.time_s, None if is_frozen or frame.unfamiliar else self._sight(frame, finds))
 
     def poll(self, time_s: float) -> PunctureState:
         """The state without a new picture."""
@@ -90,7 +97,8 @@ class PunctureSession:
         if self._curve and time_s - self._charted_s >= _CHART_EVERY_S and any(map(is_pattern, self.finder.labels)):
             self._charted_s, self.patterns = time_s, self._find_patterns(time_s)
         real = [each for each in self.patterns if not each.simulated and time_s - each.end_s < _PATTERN_CURRENT_S]
-        return self.fusion.update(time_s, sight, _tissue_of(real[0].label) if real else None)
+        state = self.fusion.update(time_s, sight, _tissue_of(real[0].label) if real else None)
+        return _without_image(state) if self._is_unfamiliar else state
 
     def _find_patterns(self, time_s: float) -> list[Pattern]:
         ruptures = self.fusion.force.ruptures
@@ -146,6 +154,13 @@ class PunctureSession:
                 raise UsageError(
                     f"the plan names {name!r}, which is neither found by the weights nor a layer: {choices}"
                 )
+
+
+def _without_image(state: PunctureState) -> PunctureState:
+    """Force may still stop the needle, but not advance it: the plan's structures are not being watched for."""
+    if state.advice is Advice.CONTINUE:
+        state = replace(state, advice=Advice.STOP, reason=UNFAMILIAR)
+    return replace(state, image="unfamiliar")
 
 
 def _tissue_of(label: str) -> str:

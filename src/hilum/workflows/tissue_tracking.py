@@ -39,9 +39,9 @@ class TissueTracking(VideoTask):
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
         self._start(live)
         for frame, targets, is_cut in self.model.stream(frames, live, self.finder):
-            if is_cut:
+            if is_cut or frame.unfamiliar:
                 self._tracker.forget()
-            objects = self._tracker.follow(targets.objects, frame.time_s, frame.shape)
+            objects = [] if frame.unfamiliar else self._tracker.follow(targets.objects, frame.time_s, frame.shape)
             self._log.add(frame.name, frame.time_s, objects)
             self._frames += 1
             self._empty_frames += not objects

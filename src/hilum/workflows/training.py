@@ -34,7 +34,10 @@ Objective = Callable[[nn.Module, Batch], torch.Tensor | dict[str, torch.Tensor]]
 """From the network and a batch to the loss, or to named parts that are summed."""
 
 # A run may resume with these changed.
-_KEYS_OUTSIDE_A_RUN = ("epochs", "minutes", "patience", "device", "precision", "output_dir", "bundle_root", "workers")
+_KEYS_OUTSIDE_A_RUN = (
+    *("epochs", "minutes", "patience", "device", "precision", "output_dir", "bundle_root", "workers"),
+    *("foreign", "scene_name", "scene_rendered"),
+)
 _WARM_UP_SHARE = 0.04
 _FINAL_RATE_SHARE = 0.01
 _CHECKPOINT_SECONDS = 20
@@ -274,9 +277,10 @@ def _with_ancestry(settings: dict[str, Any], terms: str, parent: Card) -> tuple[
     """Fine-tuned weights stay under their parent's terms, and have `seen` what their parent saw."""
     if "seen" in settings:
         settings = settings | {"seen": sorted({*settings["seen"], *parent.settings.get("seen", ())})}
-    if terms in parent.terms:
-        return settings, parent.terms
-    return settings, terms if parent.terms in terms else f"{terms} Fine-tuned from weights under: {parent.terms}"
+    inherited = parent.network_terms
+    if terms in inherited:
+        return settings, inherited
+    return settings, terms if inherited in terms else f"{terms} Fine-tuned from weights under: {inherited}"
 
 
 def _endless(data_loader: Iterable[Batch]) -> Iterator[Batch]:

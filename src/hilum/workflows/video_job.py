@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from hilum.core.errors import InputError, UsageError
-from hilum.core.frame import Frame, FrameResult
+from hilum.core.frame import UNFAMILIAR, Frame, FrameResult
 from hilum.core.outcome import CaseResult, Status
 from hilum.core.specs import read_json
 from hilum.core.streams import in_background
@@ -22,8 +22,9 @@ from hilum.formats.video.footage import Footage
 from hilum.formats.video.reader import read_frames
 from hilum.formats.video.results import MASKS, OVERLAY, RECORDS, ResultWriter
 from hilum.formats.video.sources import VideoSource
-from hilum.guidance.canvas import Canvas
+from hilum.guidance.canvas import AMBER, Canvas
 from hilum.guidance.colours import label_colours
+from hilum.inferers.scene_check import SceneCheck, SceneWatch
 from hilum.reports.video import VideoSummary, write_video_report
 from hilum.runtime.memory import reuse_freed_memory
 from hilum.runtime.weights import Card, read_card
@@ -51,6 +52,7 @@ class VideoJob(CohortJob[VideoSource]):
         seconds: Stop after this much of each video.
         workers: Processes on this machine.
         scheduler: The address of a dask.distributed scheduler.
+        scene: Marks the frames whose scene the weights did not learn. They get no objects and no mask.
 
     Attributes:
         on_frame: Called with each result and its drawing (RGB, picture pixels) as soon as they exist.
@@ -71,6 +73,7 @@ class VideoJob(CohortJob[VideoSource]):
         seconds: float | None = None,
         workers: int = 1,
         scheduler: str | None = None,
+        scene: SceneCheck | None = None,
     ) -> None:
         super().__init__(dataset, output_dir, workers, scheduler)
         if not isinstance(fps, int | float) or not 0.01 <= fps <= 1000:
@@ -79,6 +82,7 @@ class VideoJob(CohortJob[VideoSource]):
             raise UsageError(f"seconds must be a number above 0, got {seconds!r}")
         self.task = task
         self.card = read_card(weights) if weights else Card({}, "", "")
+        self.scene = scene
         self.save_masks = save_masks
         self.crop = crop
         self.fps = fps
@@ -99,6 +103,7 @@ class VideoJob(CohortJob[VideoSource]):
             atomic_folder(folder, replacing=OUTPUTS) as draft,
         ):
             summary = VideoSummary(folder.name, self.task.title, item.fingerprint, footage, dict(self.task.labels))
+            summary.learnt = self.scene.learnt if self.scene else None
             picker = StillPicker()
             writer = ResultWriter(draft, footage, summary.labels, self.save_masks, _codec_threads())
             with (
@@ -122,7 +127,7 @@ class VideoJob(CohortJob[VideoSource]):
         if cause := summary.problem(report):
             error = InputError(item.shown, cause)
             return CaseResult(folder.name, Status.FAILED, str(error), folder, facts, error)
-        return CaseResult(folder.name, folder=folder, facts=facts)
+        return CaseResult(folder.name, reason=summary.scene_notice or "", folder=folder, facts=facts)
 
     @contextmanager
     def _results_of(self, footage: Footage) -> Iterator[Iterator[FrameResult]]:
@@ -133,9 +138,19 @@ class VideoJob(CohortJob[VideoSource]):
             _opencv_threads(_codec_threads()),
             self._stopping_on_interrupt(footage),
             in_background(self._frames(footage), depth, drop=footage.live) as frames,
-            in_background(self.task.process(frames, footage.live), depth) as results,
+            in_background(self._process(frames, footage.live), depth) as results,
         ):
             yield results
+
+    def _process(self, frames: Iterator[Frame], live: bool) -> Iterator[FrameResult]:
+        if self.scene is None:
+            yield from self.task.process(frames, live)
+            return
+        for result in self.task.process(SceneWatch(self.scene).mark(frames, live), live):
+            if result.frame.unfamiliar:
+                result.objects, result.mask = [], None
+            result.record["unfamiliar"] = result.frame.unfamiliar
+            yield result
 
     def _frames(self, footage: Footage) -> Iterator[Frame]:
         with closing(read_frames(footage, self.crop)) as frames:
@@ -164,6 +179,8 @@ class VideoJob(CohortJob[VideoSource]):
     def _draw(self, result: FrameResult) -> np.ndarray:
         canvas = Canvas(result.frame.image, self.task.labels, self.colours)
         self.task.draw(canvas, result)
+        if result.frame.unfamiliar:
+            canvas.caption(f"No findings: {UNFAMILIAR}", AMBER)
         return canvas.image
 
     def _folder(self, item: VideoSource) -> Path:

@@ -24,7 +24,8 @@ class VideoTask(ABC):
         """Yield one result for each frame, in order. Called once per video, so state starts afresh here.
 
         A task may take frames ahead of those it has yielded, to batch them or to look ahead, but not when `live`.
-        A damaged video simply ends early.
+        A damaged video simply ends early. Of a frame that is `unfamiliar`, the loop drops the objects and mask;
+        the task must keep what it saw there out of its record, its memory and its report.
         """
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:

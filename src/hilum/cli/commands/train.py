@@ -15,6 +15,13 @@ def train(
     weights: Annotated[Path | None, typer.Option(help="A model.pt to fine-tune.")] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="Epochs to train for.")] = None,
     minutes: Annotated[float | None, typer.Option(help="Finish within this time, if the epochs take longer.")] = None,
+    foreign: Annotated[
+        list[Path] | None,
+        typer.Option(help="Video bundles: videos or frames of other scenes, to give no findings on. Repeatable."),
+    ] = None,
+    scene_only: Annotated[
+        bool | None, typer.Option("--scene-only", help="Learn only to tell --foreign scenes, and keep --weights as is.")
+    ] = None,
     device: Device = None,
     precision: Precision = None,
     settings: Settings = None,
@@ -29,6 +36,8 @@ def train(
         weights=weights,
         epochs=epochs,
         minutes=minutes,
+        foreign=foreign or None,
+        scene_only=scene_only,
         device=device,
         precision=precision,
     )
