@@ -16,11 +16,11 @@ from hilum.runtime.compute import Compute
 from hilum.runtime.frame_workers import map_frames
 from hilum.runtime.weights import read_card
 
-UNFAMILIAR_BELOW, FAMILIAR_ABOVE = -3.0, -1.0
+UNFAMILIAR_BELOW, FAMILIAR_ABOVE = -4.0, -1.0
 """Log odds. Between the two, a frame is taken for what came before it, and a first frame for familiar."""
 
 _LOOK_EVERY_S = 0.5
-_JUMP = 0.5
+_JUMP = 0.25
 """The change from one frame to the next, over their contrast, from which they are not one steady view."""
 _THUMBNAIL_SIDE = 8
 _BLANK_DEVIATION = 2.0
@@ -39,9 +39,7 @@ class SceneCheck:
 
     def log_odds(self, image: np.ndarray) -> float:
         """That an RGB picture shows the familiar scene; NaN if it is blank."""
-        # The edges hold the scope's outline and burnt-in text.
-        top, left = (side // 10 for side in image.shape[:2])
-        small = shrink(image[top : image.shape[0] - top, left : image.shape[1] - left], (SIDE, SIDE))
+        small = shrink(_middle(image), (SIDE, SIDE))
         if cv2.meanStdDev(small)[1].max() < _BLANK_DEVIATION:
             return math.nan
         with torch.inference_mode():
@@ -78,7 +76,7 @@ class SceneWatch:
 
     def _plan(self, frame: Frame) -> tuple[Frame, bool, bool]:
         """The frame, whether the view has jumped, and whether to look at it."""
-        coarse = cv2.resize(frame.image, (6 * _THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_NEAREST)
+        coarse = cv2.resize(_middle(frame.image), (6 * _THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_NEAREST)
         thumbnail = cv2.resize(coarse, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
         last, self._thumbnail = self._thumbnail, thumbnail
         contrast = cv2.meanStdDev(thumbnail)[1].mean() + 1
@@ -91,3 +89,9 @@ class SceneWatch:
     def _look(self, planned: tuple[Frame, bool, bool]) -> tuple[Frame, bool, float]:
         frame, has_jumped, is_due = planned
         return frame, has_jumped, self.check.log_odds(frame.image) if is_due else math.nan
+
+
+def _middle(image: np.ndarray) -> np.ndarray:
+    """The edges hold the scope's outline and burnt-in text, which say nothing of the scene."""
+    height, width = image.shape[:2]
+    return image[height // 10 : height - height // 10, width // 10 : width - width // 10]

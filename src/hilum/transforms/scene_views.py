@@ -36,8 +36,15 @@ def _tint(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cv2.LUT(view, (255 * levels * rng.uniform(0.7, 1.3, 3)).clip(0, 255).astype(np.uint8)[None])
 
 
+def _equalise(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The local contrast of a video processor."""
+    lab = cv2.cvtColor(view, cv2.COLOR_RGB2LAB)
+    lab[..., 0] = cv2.createCLAHE(rng.uniform(1, 3), (int(rng.integers(3, 9)),) * 2).apply(lab[..., 0])
+    return cv2.cvtColor(lab, cv2.COLOR_LAB2RGB)
+
+
 def _enhance(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The sharpening and local contrast of a video processor."""
+    """The sharpening of a video processor."""
     gain = rng.uniform(0.3, 2)
     return cv2.addWeighted(view, 1 + gain, cv2.GaussianBlur(view, (0, 0), rng.uniform(0.6, 4)), -gain, 0)
 
@@ -85,7 +92,8 @@ def _compress(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 _CHANGES = (
     (_drain, 0.08),
     (_tint, 0.5),
-    (_enhance, 0.35),
+    (_equalise, 0.25),
+    (_enhance, 0.3),
     (_soften, 0.25),
     (_stain, 0.08),
     (_border, 0.35),

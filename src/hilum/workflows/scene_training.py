@@ -66,7 +66,7 @@ class SceneTraining:
         rendered: str | None = None,
         encoder_dir: str | Path | None = None,
         seed: int = 0,
-        views: int = 8000,
+        views: int = 6400,
     ) -> None:
         if rendered is not None and rendered not in RENDERERS:
             raise UsageError(f"scene_rendered is {rendered!r}; expected one of {', '.join(RENDERERS)}")

@@ -1,0 +1,98 @@
+"""What the scene check withholds: each video bundle on scenes that it learnt and on others, with and without it.
+
+All real frames are from test splits and from sets that nothing was trained on. Each video or operation is run as a
+folder of stills. A finding is any object or curve; a pose and a needle tip each need an object.
+"""
+
+from itertools import groupby
+
+import cv2
+import numpy as np
+import torch
+from timing import DATA, print_table
+
+from hilum.core.frame import Frame
+from hilum.formats.annotations.dataset import open_dataset
+from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.video.reader import read_frames
+from hilum.formats.video.sources import find_videos
+from hilum.inferers.scene_check import SceneWatch
+from hilum.transforms.blinding import blind_some
+from hilum.workflows.launch import load_job
+from hilum.workflows.video_job import VideoJob
+
+OWN_SETS = {"overlay": "larynx", "track": "polyps", "guide": "cholecystectomy", "puncture": "ultrasound"}
+NEVER_LEARNT = {
+    "needle": ["needle/images"],
+    "other cholecystectomy": ["voc/JPEGImages", "labelme/img_dir"],
+    "instruments": ["instruments/images"],
+    "robot": ["robot/clip2.avi", "robot/clip4.avi"],
+}
+FRAMES_FOR_FINDINGS = 20
+
+Video = list[Frame]
+
+
+def held_out_videos(name: str) -> list[Video]:
+    frames = open_dataset(DATA / "video" / name).split("test")
+    return [list(read_pictures(list(video))) for _, video in groupby(frames, key=lambda frame: frame.video)]
+
+
+def videos_at(paths: list[str]) -> list[Video]:
+    return [list(read_frames(video.open(25))) for path in paths for video in find_videos(DATA / "video" / path)]
+
+
+def recoloured(image: np.ndarray) -> np.ndarray:
+    """Another processor: more local contrast, and a bluer white."""
+    lab = cv2.cvtColor(image, cv2.COLOR_RGB2LAB)
+    lab[..., 0] = cv2.createCLAHE(2.0).apply(lab[..., 0])
+    return (cv2.cvtColor(lab, cv2.COLOR_LAB2RGB) * (1.15, 1.1, 1.6)).clip(0, 255).astype(np.uint8)
+
+
+def blinded(image: np.ndarray) -> np.ndarray:
+    batch = torch.from_numpy(cv2.resize(image, (192, 192), interpolation=cv2.INTER_AREA)).permute(2, 0, 1)[None] / 255
+    blind_some(batch, 1.0)
+    return (255 * batch[0]).byte().permute(1, 2, 0).contiguous().numpy()
+
+
+def withheld(job: VideoJob, videos: list[Video]) -> str:
+    marks = [frame.unfamiliar for video in videos for frame in SceneWatch(job.scene).mark(video)]
+    return f"{sum(marks)} of {len(marks)}"
+
+
+def findings(job: VideoJob, videos: list[Video]) -> str:
+    """Of some frames from all through the videos, how many have a finding: without the check, and with it."""
+    marked = [frame for video in videos for frame in SceneWatch(job.scene).mark(video)]
+    chosen = [marked[place] for place in np.linspace(0, len(marked) - 1, FRAMES_FOR_FINDINGS).astype(int)]
+    results = (next(job.task.process(iter([Frame.from_image(frame.image)]))) for frame in chosen)
+    found = np.array([bool(result.objects or result.record.get("curve")) for result in results])
+    return f"{found.sum()}, {(found & ~np.array([frame.unfamiliar for frame in chosen])).sum()}"
+
+
+def changed(videos: list[Video], change) -> list[Video]:
+    return [[Frame.from_image(change(frame.image), time_s=frame.time_s) for frame in video] for video in videos]
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    scenes = {name: held_out_videos(name) for name in OWN_SETS.values()}
+    scenes |= {name: videos_at(paths) for name, paths in NEVER_LEARNT.items()}
+    jobs = {
+        task: load_job(task, overrides={"dataset_dir": DATA / "video/robot", "output_dir": "."}) for task in OWN_SETS
+    }
+    rows = [[name, *(withheld(job, videos) for job in jobs.values())] for name, videos in scenes.items()]
+    for change in (recoloured, blinded):
+        cells = (withheld(job, changed(scenes[OWN_SETS[task]], change)) for task, job in jobs.items())
+        rows.append([f"its own, {change.__name__}", *cells])
+    print_table(["Frames withheld", *jobs], rows)
+    print_table(
+        [f"Of {FRAMES_FOR_FINDINGS} frames, those with a finding: unchecked, checked", *jobs],
+        (
+            [name, *("" if OWN_SETS[task] == name else findings(job, scenes[name]) for task, job in jobs.items())]
+            for name in (*OWN_SETS.values(), "instruments", "robot")
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main()
