@@ -1,10 +1,12 @@
 """What the scene check withholds: each video bundle on scenes that it learnt and on others, with and without it.
 
 All real frames are from test splits and from sets that nothing was trained on. Each video or operation is run as a
-folder of stills. A finding is any object or curve; a pose and a needle tip each need an object.
+folder of stills. In the second table, a pose, a curve and a needle's tip are counted apart, in brackets.
 """
 
+from collections.abc import Callable
 from itertools import groupby
+from typing import Any
 
 import cv2
 import numpy as np
@@ -29,17 +31,18 @@ NEVER_LEARNT = {
     "robot": ["robot/clip2.avi", "robot/clip4.avi"],
 }
 FRAMES_FOR_FINDINGS = 20
+FPS = 25
 
 Video = list[Frame]
 
 
 def held_out_videos(name: str) -> list[Video]:
     frames = open_dataset(DATA / "video" / name).split("test")
-    return [list(read_pictures(list(video))) for _, video in groupby(frames, key=lambda frame: frame.video)]
+    return [list(read_pictures(list(video), 1 / FPS)) for _, video in groupby(frames, key=lambda frame: frame.video)]
 
 
 def videos_at(paths: list[str]) -> list[Video]:
-    return [list(read_frames(video.open(25))) for path in paths for video in find_videos(DATA / "video" / path)]
+    return [list(read_frames(video.open(FPS))) for path in paths for video in find_videos(DATA / "video" / path)]
 
 
 def recoloured(image: np.ndarray) -> np.ndarray:
@@ -61,15 +64,20 @@ def withheld(job: VideoJob, videos: list[Video]) -> str:
 
 
 def findings(job: VideoJob, videos: list[Video]) -> str:
-    """Of some frames from all through the videos, how many have a finding: without the check, and with it."""
+    """Of some frames from all through the videos, how many have findings: without the check, and with it."""
     marked = [frame for video in videos for frame in SceneWatch(job.scene).mark(video)]
     chosen = [marked[place] for place in np.linspace(0, len(marked) - 1, FRAMES_FOR_FINDINGS).astype(int)]
-    results = (next(job.task.process(iter([Frame.from_image(frame.image)]))) for frame in chosen)
-    found = np.array([bool(result.objects or result.record.get("curve")) for result in results])
-    return f"{found.sum()}, {(found & ~np.array([frame.unfamiliar for frame in chosen])).sum()}"
+    results = [next(job.task.process(iter([Frame.from_image(frame.image)]))) for frame in chosen]
+    found = np.array([(bool(result.objects), has_guidance(result.record)) for result in results])
+    passed = found[[not frame.unfamiliar for frame in chosen]]
+    return ", ".join("{} ({})".format(*each.sum(0)) for each in (found, passed))
 
 
-def changed(videos: list[Video], change) -> list[Video]:
+def has_guidance(record: dict[str, Any]) -> bool:
+    return bool(record.get("pose") or record.get("curve") or record.get("state", {}).get("tip"))
+
+
+def changed(videos: list[Video], change: Callable[[np.ndarray], np.ndarray]) -> list[Video]:
     return [[Frame.from_image(change(frame.image), time_s=frame.time_s) for frame in video] for video in videos]
 
 
@@ -86,7 +94,7 @@ def main() -> None:
         rows.append([f"its own, {change.__name__}", *cells])
     print_table(["Frames withheld", *jobs], rows)
     print_table(
-        [f"Of {FRAMES_FOR_FINDINGS} frames, those with a finding: unchecked, checked", *jobs],
+        [f"Of {FRAMES_FOR_FINDINGS} frames, those with objects: unchecked, checked", *jobs],
         (
             [name, *("" if OWN_SETS[task] == name else findings(job, scenes[name]) for task, job in jobs.items())]
             for name in (*OWN_SETS.values(), "instruments", "robot")

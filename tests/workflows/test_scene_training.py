@@ -15,7 +15,7 @@ from hilum.runtime.weights import read_card
 from hilum.synthetic.catheter_clip import catheter_clip
 from hilum.synthetic.polyp_clip import polyp_clip
 from hilum.synthetic.puncture_clip import write_demo_insertion
-from hilum.synthetic.scenes import RENDERERS
+from hilum.synthetic.scenes import RENDERERS, other_pictures
 from hilum.workflows import scene_training
 from hilum.workflows.puncture_detection import open_session
 
@@ -89,8 +89,8 @@ def test_real_needle_clips_are_familiar(data_dir, tmp_path):
 
 
 def test_only_the_foreign_stretch_is_withheld_unless_the_check_is_off(hilum, tmp_path):
-    own = [frame.image for frame in polyp_clip(2, (200, 224))]
-    clip = write_frames(tmp_path / "clip", [*own, RENDERERS["ultrasound"](0)[::2, ::2], *own])
+    own = [frame.image for frame in polyp_clip(2, (240, 320))]
+    clip = write_frames(tmp_path / "clip", [*own, next(other_pictures(1, np.random.default_rng(0))), *own])
     [case] = api.track(clip, tmp_path / "on")
     assert [line["unfamiliar"] for line in records(case)] == [False, False, True, False, False]
     assert [len(line["objects"]) for line in records(case)] == [1, 1, 0, 1, 1]
@@ -102,7 +102,7 @@ def test_only_the_foreign_stretch_is_withheld_unless_the_check_is_off(hilum, tmp
 
 def test_force_can_stop_a_needle_on_an_unfamiliar_picture_but_not_advance_it(tmp_path):
     demo = write_demo_insertion(tmp_path)
-    images = [frame.image for frame in catheter_clip(25, (100, 112))]
+    images = [RENDERERS["gallbladder"](0)] * 25
     write_video(tmp_path / "other.mp4", images)
 
     def states(**options):
