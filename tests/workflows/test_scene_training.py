@@ -90,13 +90,15 @@ def test_real_needle_clips_are_familiar(data_dir, tmp_path):
 
 def test_only_the_foreign_stretch_is_withheld_unless_the_check_is_off(hilum, tmp_path):
     own = [frame.image for frame in polyp_clip(2, (240, 320))]
-    clip = write_frames(tmp_path / "clip", [*own, next(other_pictures(1, np.random.default_rng(0))), *own])
+    _, bars = other_pictures(2, np.random.default_rng(0))
+    clip = write_frames(tmp_path / "clip", [*own, bars, *own])
     [case] = api.track(clip, tmp_path / "on")
     assert [line["unfamiliar"] for line in records(case)] == [False, False, True, False, False]
     assert [len(line["objects"]) for line in records(case)] == [1, 1, 0, 1, 1]
     assert case.report["scene_check"] == {"learnt": "colonoscopy", "unfamiliar_frames": 1, "spans_s": [[0.08, 0.12]]}
     status, output = hilum("track", clip, "-o", tmp_path / "off", "--no-scene-check")
-    assert (status, "No findings" in output) == (0, False)
+    assert status == 0
+    assert ["No findings on 1 of 5 frames" in line for line in output.splitlines()] == [True, False]
     assert "unfamiliar" not in (tmp_path / "off/clip/frames.jsonl").read_text()
 
 

@@ -85,6 +85,6 @@ def _slice(rng: np.random.Generator) -> np.ndarray:
         shade = rng.choice([rng.uniform(0, 40), tone * rng.uniform(0.7, 1.7), 255])
         cv2.ellipse(picture, (centre, size * rng.uniform(0.4, 1, 2), rng.uniform(0, 180)), shade, -1)
     sway = cv2.resize(rng.normal(0, 3, (12, 12, 2)), (side, side), interpolation=cv2.INTER_CUBIC)
-    places = (np.dstack(np.mgrid[:side, :side][::-1]) + sway).astype(np.float32)
+    places = (np.mgrid[:side, :side].T + sway).astype(np.float32)
     bent = cv2.blur(cv2.remap(picture, places[..., 0], places[..., 1], cv2.INTER_LINEAR), (2, 2))
     return np.dstack([(bent * rng.normal(1, rng.uniform(0, 0.12), bent.shape)).clip(0, 255).astype(np.uint8)] * 3)
