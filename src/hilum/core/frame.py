@@ -19,6 +19,8 @@ BACKGROUND = 0
 IGNORE = 255
 """In a label map, a pixel whose class is not known: it is neither learnt nor scored."""
 
+UNFAMILIAR = "unfamiliar scene"
+
 
 @dataclass(frozen=True, eq=False)
 class PictureArea:
@@ -75,6 +77,7 @@ class Frame:
         name: The source file's stem, or the index in six digits.
         time_s: Seconds since the first frame.
         area: Where `image` lies in the source frame.
+        unfamiliar: Whether it shows a scene that the weights did not learn. Nothing found in it can be trusted.
     """
 
     image: np.ndarray
@@ -82,6 +85,7 @@ class Frame:
     name: str
     time_s: float
     area: PictureArea
+    unfamiliar: bool = False
 
     @classmethod
     def from_image(cls, image: np.ndarray, index: int = 0, time_s: float = 0.0) -> Frame:
