@@ -1,6 +1,6 @@
 """One function for each task, for scripts and notebooks.
 
-Keyword options are the bundle's config keys, which are also the short command's options. Errors are those of
+Keyword options are the short command's options, or any other key of the bundle's config. Errors are those of
 `hilum.core.errors`. MONAI is imported by the first call that needs it.
 
 Example:
@@ -12,11 +12,13 @@ Example:
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os.path import expanduser
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hilum.core.outcome import CaseResult
 from hilum.core.specs import read_json
+from hilum.workflows.bundles import config_keys
 
 if TYPE_CHECKING:
     from hilum.core.comparison import Comparison
@@ -58,26 +60,26 @@ def inspect(source: str | Path) -> list[Study]:
     """Every study of an export from its headers; `verdicts` holds each series and why it is or is not chosen."""
     from hilum.formats.studies import find_studies
 
-    return find_studies(source)
+    return find_studies(expanduser(source))
 
 
 def mesh(label_map: str | Path, output: str | Path, *, labels: str | Path | None = None) -> list[Surface]:
     """Writes STL files and a glTF scene, and returns the surfaces."""
     from hilum.workflows.meshing import mesh_label_map
 
-    return mesh_label_map(label_map, output, labels)
+    return mesh_label_map(expanduser(label_map), expanduser(output), labels)
 
 
 def train(bundle: str | Path, data: str | Path, output: str | Path, **options: Any) -> Path:
     """Trains or resumes, and returns the file to pass as `weights`."""
     _run(bundle, "train", data, output, options)
-    return Path(output, "model.pt")
+    return Path(output, "model.pt").expanduser()
 
 
 def evaluate(bundle: str | Path, data: str | Path, output: str | Path, **options: Any) -> dict[str, Any]:
     """Scores a bundle against reference labels, and returns the content of its report.json."""
     _run(bundle, "evaluate", data, output, options)
-    return dict(read_json(Path(output, "report.json")))
+    return dict(read_json(Path(output, "report.json").expanduser()))
 
 
 def compare(
@@ -86,19 +88,28 @@ def compare(
     *,
     group: str | None = None,
     answers: Sequence[str] = (),
+    measures: Sequence[str] = (),
     output: str | Path | None = None,
 ) -> list[Comparison]:
     """Tests two groups' scores by t test and their answers by chi-square."""
     from hilum.workflows.comparing import compare_tables
 
-    return compare_tables(table, other, group=group, answers=answers, output_dir=output)
+    second, folder = (None if path is None else expanduser(path) for path in (other, output))
+    return compare_tables(expanduser(table), second, group=group, answers=answers, measures=measures, output_dir=folder)
 
 
 def export(bundle: str | Path, output: str | Path, **options: Any) -> Path:
     """Writes a bundle's network as ONNX, checked against torch, and returns the file."""
     from hilum.workflows.exporting import export_bundle
 
-    return export_bundle(bundle, output, options)
+    return export_bundle(bundle, expanduser(output), options)
+
+
+def copy(bundle: str | Path, output: str | Path, *, weights: str | Path | None = None) -> Path:
+    """Copies a bundle to a new folder, with other `weights` if given, and returns that folder."""
+    from hilum.workflows.copying import copy_bundle
+
+    return copy_bundle(bundle, output, weights)
 
 
 def _infer(
@@ -113,4 +124,4 @@ def _infer(
 def _run(bundle: str | Path, config: str, source: str | Path, output: str | Path, options: dict[str, Any]) -> Any:
     from hilum.workflows.launch import load_job
 
-    return load_job(bundle, config, {"dataset_dir": source, "output_dir": output, **options}).run()
+    return load_job(bundle, config, {"dataset_dir": source, "output_dir": output, **config_keys(options)}).run()

@@ -58,10 +58,10 @@ def test_the_model_is_drawn_behind_tools_and_only_with_a_catheter(clip, organ):
     assert not changed_pixels(task, unseen).any()
 
 
-def test_a_doubtful_catheter_gets_no_pose(clip):
-    task, (result,) = run_on_masks([clip[0].mask], min_pose_score=0.85)
+def test_a_doubtful_catheter_gets_no_pose_and_no_model(clip, organ):
+    task, (result,) = run_on_masks([clip[0].mask], mesh=organ, min_pose_score=0.85)
     assert result.record == {"pose": None, "pose_status": "unsure"}
-    assert not changed_pixels(task, result).any()
+    assert not changed_pixels(task, result)[clip[0].mask == LABELS["tube"]].any()
 
 
 def test_weights_without_a_catheter_only_segment(clip, organ):

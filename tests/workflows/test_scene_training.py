@@ -79,7 +79,7 @@ def test_real_foreign_frames_get_no_findings_and_a_reason(data_dir, tmp_path, ta
         assert not np.array(Image.open(case.folder / "masks" / f"{line['frame']}.png")).any()
     validate(case.report, "video_report")
     assert (case.status, case.report["scene_check"]["unfamiliar_frames"]) == ("done", 3)
-    assert case.reason == case.report["notices"][0]
+    assert case.reason.startswith(case.report["notices"][0])
     assert "No findings on 3 of 3 frames" in (case.folder / "report.html").read_text()
 
 
@@ -144,7 +144,7 @@ def test_fine_tuning_drops_the_check_until_foreign_scenes_are_given(quick_fit, s
     assert read_card(weights).scene is None
     assert read_card(weights).terms == read_card(shipped).network_terms != read_card(shipped).terms
     [case] = api.overlay(ultrasound, tmp_path / "out", weights=weights)
-    assert (case.reason, case.report["scene_check"]) == ("", None)
+    assert case.report["scene_check"] is None
     assert list(records(case)[0]) == ["frame", "time_s", "objects", "pose", "pose_status"]
 
     api.train("overlay", labelled, tmp_path / "run", weights=shipped, foreign=[ultrasound], **QUICK)

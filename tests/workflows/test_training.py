@@ -76,6 +76,42 @@ def test_resumes_after_an_interruption(tmp_path):
     assert len(steps) == 15
 
 
+def test_an_interruption_inside_the_first_epoch_loses_no_step(tmp_path):
+    def interrupt(batch):
+        if trainer.state.iteration == 4:
+            raise KeyboardInterrupt
+        return batch
+
+    trainer, steps = make_trainer(tmp_path, 2, augment=interrupt), []
+    with pytest.raises(KeyboardInterrupt):
+        trainer.run()
+    record = make_trainer(tmp_path, 2, augment=lambda batch: steps.append(1) or batch).run()
+    assert len(steps) == 7
+    assert [(row["epoch"], row["steps"]) for row in record.rows] == [(1, 5), (2, 10)]
+
+
+@pytest.mark.parametrize(("seen", "resumes"), [(["a1"], True), (["b2"], False)])
+def test_a_first_format_checkpoint_resumes_on_its_own_data_whatever_keys_the_config_has_gained(tmp_path, seen, resumes):
+    first, later = make_trainer(tmp_path, 1), make_trainer(tmp_path, 2)
+    first.settings, later.settings, later.recipe = {"seen": ["a1"]}, {"seen": seen}, Recipe({"new_key": 1})
+    first.run()
+    checkpoint = torch.load(tmp_path / "checkpoint.pt")
+    kept = ("epoch", "seconds", "best_score", "best_epoch", "stale_validations", "rows")
+    record = {key: checkpoint["record"][key] for key in kept} | {"fingerprint": "of an earlier config"}
+    torch.save(checkpoint | {"format_version": 1, "record": record}, tmp_path / "checkpoint.pt")
+    if resumes:
+        assert [row["steps"] for row in later.run().rows] == [5, 10]
+    else:
+        with pytest.raises(UsageError, match="other data or settings"):
+            later.run()
+
+
+def test_fine_tuning_says_when_it_has_made_things_worse(tmp_path, capsys):
+    save_weights(nn.Linear(3, 1), tmp_path / "parent.pt", {}, "")
+    make_trainer(tmp_path / "run", 1, scores=[0.8, 0.3], weights=tmp_path / "parent.pt").run()
+    assert "below the one before training" in capsys.readouterr().err
+
+
 def test_stops_early_and_remembers_the_best_epoch(tmp_path):
     record = make_trainer(tmp_path, 9, scores=[0.1, 0.5, 0.4, 0.3, 0.9], patience=2).run()
     assert (record.epoch, record.best_epoch, record.best_score) == (4, 2, 0.5)
@@ -88,10 +124,10 @@ def test_a_time_limit_ends_the_run_inside_an_epoch(tmp_path):
 
 
 def test_never_overwrites_another_run(tmp_path):
-    make_trainer(tmp_path, 1).run()
-    other = make_trainer(tmp_path, 2)
-    other.recipe = Recipe({"dataset_dir": "other"})
-    with pytest.raises(UsageError, match="other data or settings"):
+    first, other = make_trainer(tmp_path, 1), make_trainer(tmp_path, 2)
+    first.recipe, other.recipe = Recipe({"dataset_dir": "first"}), Recipe({"dataset_dir": "other", "new_key": 1})
+    first.run()
+    with pytest.raises(UsageError, match="other dataset_dir"):
         other.run()
 
 

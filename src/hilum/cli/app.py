@@ -35,10 +35,11 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name in dict.fromkeys([*SHORT_NAMES, *(module.name for module in pkgutil.iter_modules(commands.__path__))]):
-        app.command(name)(getattr(importlib.import_module(f"{commands.__name__}.{name}"), name))
+        command = getattr(importlib.import_module(f"{commands.__name__}.{name}"), name)
+        # Inside the command, or typer would swallow Ctrl-C without a word.
+        app.command(name, short_help=command.__doc__)(exit_on_error()(command))
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with exit_on_error():
-        build_app()(arguments, prog_name="hilum")
+    build_app()(arguments, prog_name="hilum")

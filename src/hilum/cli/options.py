@@ -1,4 +1,4 @@
-"""Options that commands share. Each sets the config key of the same name; left out, the config decides."""
+"""Options that commands share. Each sets a config key; left out, the config decides."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ import typer
 
 from hilum.cli.startup import import_monai_lean, owns_process
 from hilum.core.errors import UsageError
+from hilum.workflows.bundles import config_keys
 
 Bundle = Annotated[str, typer.Argument(help="A bundle's folder, name or short command, such as lung or track.")]
 Output = Annotated[Path, typer.Option("-o", "--output", help="The folder for the results.")]
@@ -57,7 +58,7 @@ def load_bundle_job(bundle: str, config: str, settings: list[str] | None = None,
         import_monai_lean()
     from hilum.workflows.launch import load_job  # Imports torch, which --help must not wait for.
 
-    given = {key: value for key, value in options.items() if value is not None}
+    given = config_keys({key: value for key, value in options.items() if value is not None})
     parsed = parse_settings(settings)
     # A JSON object may describe a component, such as another inferer. Everything else stays data.
     components = {key: value for key, value in parsed.items() if isinstance(value, dict)}

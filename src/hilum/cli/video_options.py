@@ -9,15 +9,11 @@ import typer
 
 from hilum.cli.options import Device, Output, Precision, Scheduler, Settings, Weights, Workers, run_bundle
 
+VIDEO_HELP = "A video file, a folder of frames, a multi-frame DICOM, a folder of those, a stream's URL, or camera:0."
 # Text, because a Path would fold the two slashes of a URL into one.
-Video = Annotated[
-    str,
-    typer.Argument(
-        help="A video file, a folder of frames, a multi-frame DICOM, a folder of those, a stream's URL, or camera:0."
-    ),
-]
+Video = Annotated[str, typer.Argument(metavar="VIDEO", help=VIDEO_HELP)]
 SaveMasks = Annotated[bool | None, typer.Option("--save-masks", help="Also write a PNG label map for each frame.")]
-Crop = Annotated[bool | None, typer.Option("--crop/--no-crop", help="Cut off black borders (the default).")]
+Crop = Annotated[bool | None, typer.Option("--crop/--no-crop", help="Cut off black borders; on if unset.")]
 Fps = Annotated[float | None, typer.Option(help="Frame rate of input that states none, such as frames; 25 if unset.")]
 Seconds = Annotated[float | None, typer.Option(help="Stop after this much of each video or stream.")]
 MinScore = Annotated[float | None, typer.Option(help="Drop objects that are less sure than this, from 0 to 1.")]
@@ -25,7 +21,7 @@ SceneCheck = Annotated[
     bool | None,
     typer.Option(
         "--scene-check/--no-scene-check",
-        help="Give no findings on scenes that the weights did not learn (the default).",
+        help="Give no findings on scenes that the weights did not learn; on if unset.",
     ),
 ]
 
@@ -45,17 +41,18 @@ _SHARED = {
 }
 
 
-def video_command(bundle: str) -> Callable[[Callable[..., dict[str, Any]]], Callable[..., None]]:
-    """Makes a command of a function that turns a bundle's own options into config keys, and adds the shared options."""
+def video_command(bundle: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Makes a command of a function that declares, and may check, a bundle's own options. It adds the shared ones."""
 
-    def decorate(own_keys: Callable[..., dict[str, Any]]) -> Callable[..., None]:
-        @wraps(own_keys)
-        def command(output: Any, **options: Any) -> None:
-            shared = {name: options.pop(name) for name in _SHARED}
-            run_bundle(bundle, "inference", output_dir=output, **own_keys(**options), **shared)
+    def decorate(declare: Callable[..., None]) -> Callable[..., None]:
+        @wraps(declare)
+        def command(video: str | None, output: Any, **options: Any) -> None:
+            declare(video, **{name: value for name, value in options.items() if name not in _SHARED})
+            source = options.get("force") if video is None else video
+            run_bundle(bundle, "inference", dataset_dir=source, output_dir=output, **options)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        video, *own = inspect.signature(own_keys).parameters.values()
+        video, *own = inspect.signature(declare).parameters.values()
         parameters = [
             video,
             inspect.Parameter("output", keyword, annotation=Output),

@@ -15,6 +15,10 @@ def first_few(problems: Sequence[str], most: int = 5, separator: str = "; ") -> 
     return separator.join([*problems[:most], *rest])
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def match_key(name: str) -> str:
     """Reduce a label to what is compared: `Cystic_Duct` and `cystic duct` are one class."""
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()

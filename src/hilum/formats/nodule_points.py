@@ -1,4 +1,4 @@
-"""Points in nodules, as typed on a command line or listed for a cohort in a table."""
+"""Points as typed on a command line, or a cohort's nodules as listed in a table."""
 
 import re
 from collections.abc import Sequence
@@ -16,16 +16,23 @@ _AXES = ("x", "y", "z")
 _MM_PER_UNIT = {"mm": 1, "cm": 10}
 
 
-def parse_point(point: str | Sequence[float | str], frame: str = "lps") -> Point:
-    """`"x,y,z"` or three numbers, in millimetres of `frame` (`lps` or `ras`), as an LPS point."""
+def three_numbers(point: str | Sequence[float | str], complaint: str) -> list[float]:
+    """`"x,y,z"` as people type it, or three numbers. Anything else raises UsageError with the `complaint`."""
     if isinstance(point, str):
         text = point.strip("()[] ").replace("\N{MINUS SIGN}", "-")
         cells = [cell.strip() for cell in (text.split(";") if ";" in text else re.split(r"\s*,\s*|\s+", text))]
     else:
         cells = [str(cell) for cell in np.ravel(np.array(point, object))]
-    if len(cells) != len(_AXES) or not all(is_number(cell) and np.isfinite(_number(cell)) for cell in cells):
-        raise UsageError(f"a nodule is three numbers, x,y,z in millimetres, such as -62.5,40,-118; not {point!r}")
-    return _to_lps([_number(cell) for cell in cells], frame)
+    numbers = [float(cell.replace(",", ".")) if is_number(cell) else np.nan for cell in cells]
+    if len(numbers) != len(_AXES) or not np.isfinite(numbers).all():
+        raise UsageError(complaint)
+    return numbers
+
+
+def parse_point(point: str | Sequence[float | str], frame: str = "lps") -> Point:
+    """A nodule's `three_numbers`, in millimetres of `frame` (`lps` or `ras`), as an LPS point."""
+    complaint = f"a nodule is three numbers, x,y,z in millimetres, such as -62.5,40,-118; not {point!r}"
+    return _to_lps(three_numbers(point, complaint), frame)
 
 
 def read_nodule_points(path: str | Path, frame: str = "lps") -> dict[str, list[Point]]:
@@ -47,10 +54,6 @@ def read_nodule_points(path: str | Path, frame: str = "lps") -> dict[str, list[P
     if not points:
         raise InputError(path, "lists no nodule")
     return points
-
-
-def _number(cell: str) -> float:
-    return float(cell.replace(",", "."))
 
 
 def _names(axis: str) -> list[str]:

@@ -15,7 +15,7 @@ from hilum.core.vectors import unit
 from hilum.guidance.polylines import resample, values_at
 
 CATHETER_NAMES = ("catheter", "tube")
-TOOL_NAMES = ("tool", "instrument")
+TOOL_NAMES = ("tool", "instrument", "forceps", "grasper", "scissors", "hook", "clipper")
 
 LEAST_AREA = 0.001
 """Share of the picture; less is a speck."""
@@ -42,7 +42,7 @@ class PoseFinder:
     """Finds the pose in a label map.
 
     Args:
-        labels: Name to mask value. The word catheter or tube in a name marks the catheter; tool or instrument, a tool.
+        labels: Name to mask value. The word catheter or tube in a name marks the catheter; one of `TOOL_NAMES`, a tool.
         field_of_view_degrees: The scope's, across the picture's diagonal. It turns taper into tilt.
 
     Attributes:

@@ -8,15 +8,13 @@ from hilum.guidance.canvas import Colour
 
 SPARE_COLOURS: list[Colour] = [
     (0, 200, 255),
-    (120, 230, 60),
     (255, 220, 0),
     (190, 110, 255),
-    (0, 220, 180),
     (255, 130, 200),
     (70, 120, 255),
     (255, 150, 30),
 ]
-"""No reds: they vanish against tissue."""
+"""No reds, which vanish against tissue, and no greens, which mean a safe path."""
 
 
 def label_colours(names: Iterable[str]) -> dict[str, Colour]:

@@ -1,7 +1,7 @@
 """Channel R-CNN: one DenseNet feeding a Mask R-CNN detection head and a head for the rough cutting curve."""
 
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -138,6 +138,17 @@ class ChannelRCNN(nn.Module):
         proposals: Regions that the box head looks at in each frame.
         detections: Most objects given for a frame.
     """
+
+    class_axes: ClassVar = {"thorax.read_classes.0.weight": 1} | {
+        f"detection.{layer}.{tensor}": 0
+        for layer in (
+            "dense.1",
+            "roi_heads.box_predictor.cls_score",
+            "roi_heads.box_predictor.bbox_pred",
+            "roi_heads.mask_predictor.mask_fcn_logits",
+        )
+        for tensor in ("weight", "bias")
+    }
 
     def __init__(
         self, encoder: nn.Module, classes: int, width: int = 128, proposals: int = 64, detections: int = 16

@@ -1,6 +1,7 @@
 """U-Net, SegNet and PSPNet, each on MobileNet, ResNet or VGG."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import timm
 import torch
@@ -89,6 +90,8 @@ class Segmenter(nn.Module):
         encoder: `mobilenet`, `resnet` or `vgg`.
         classes: With the background.
     """
+
+    class_axes: ClassVar = {"head.weight": 0, "head.bias": 0}
 
     def __init__(self, architecture: str = "unet", encoder: str = "mobilenet", classes: int = 3) -> None:
         super().__init__()

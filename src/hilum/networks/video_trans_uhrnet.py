@@ -1,7 +1,7 @@
 """Video-Trans-U-HRNet: segments each frame of a clip with the help of its neighbours."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import timm
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from hilum.core.errors import UsageError
 from hilum.core.frame_window import neighbour_places
 from hilum.networks.layers import Standardise, conv_norm
+from hilum.networks.parameter_groups import parameter_groups
 from hilum.networks.region_conv import RegionAwareSkip
 from hilum.networks.temporal_context import TemporalContext, blend
 from hilum.networks.uhrnet import PlainDecoder, UHRNetDecoder
@@ -41,6 +42,8 @@ class VideoTransUHRNet(nn.Module):
         uhrnet: Whether the decoder is U-HRNet's or a plain one.
         blocks: Residual blocks per branch and stage of the U-HRNet decoder.
     """
+
+    class_axes: ClassVar = {"head.weight": 0, "head.bias": 0}
 
     def __init__(
         self,
@@ -72,14 +75,8 @@ class VideoTransUHRNet(nn.Module):
         self.head = nn.Conv2d(widths[0], classes, 3, padding=1)
 
     def parameter_groups(self, encoder_rate: float) -> list[dict[str, Any]]:
-        """For an optimiser. The pretrained CNN gets a learning rate of its own, and only kernels decay."""
-        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
-        for name, parameter in self.named_parameters():
-            groups.setdefault((name.startswith("encoder."), parameter.ndim > 1), []).append(parameter)
-        return [
-            {"params": group} | ({"lr": encoder_rate} if is_cnn else {}) | ({} if is_kernel else {"weight_decay": 0.0})
-            for (is_cnn, is_kernel), group in groups.items()
-        ]
+        """For an optimiser: the pretrained CNN learns at its own rate."""
+        return parameter_groups(self, self.encoder, encoder_rate)
 
     def encode(self, frames: Tensor) -> Features:
         """Features of (batch, 3, height, width), RGB from 0 to 1."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hilum.reports.page import data_uri
@@ -44,7 +45,9 @@ def chart(x_label: str, y_label: str, size_inches: tuple[float, float] = (7, 2.6
 def line_chart(series: Mapping[str, tuple[ArrayLike, ArrayLike]], x_label: str, y_label: str) -> str:
     """One line for each named pair of x and y values. NaN leaves a gap."""
     with chart(x_label, y_label) as drawn:
-        lines = [drawn.axes.plot(x, y, linewidth=1.3)[0] for x, y in series.values()]
+        lines = [
+            drawn.axes.plot(x, y, linewidth=1.3, marker="o" if np.size(x) == 1 else "")[0] for x, y in series.values()
+        ]
         if len(lines) > 1:
             drawn.axes.legend(lines, list(series), loc="center left", bbox_to_anchor=(1, 0.5))
     return drawn.uri

@@ -11,7 +11,7 @@ import numpy as np
 from toolz import groupby
 
 from hilum.formats.table import write_csv
-from hilum.reports.page import picture_uri, plain, write_json, write_page
+from hilum.reports.page import picture_uri, plain, versions, write_json, write_page
 
 FORMAT_VERSION = 1
 _MOST_VIDEOS_SHOWN = 30
@@ -83,7 +83,7 @@ def write_evaluation(folder: Path, report: EvaluationReport, charts: Mapping[str
     )
     worst = [{"video": worst.video, "frame": worst.frame, worst.figure: worst.value} for worst in report.worst]
     facts = vars(report) | {"frames": len(report.frames), "videos": videos, "worst": worst}
-    write_json(folder / "report.json", {"format_version": FORMAT_VERSION, **facts})
+    write_json(folder / "report.json", {**versions(FORMAT_VERSION), **facts})
 
 
 def _mean(values: list[float | None]) -> float:

@@ -70,5 +70,10 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath) else value
 
 
+def versions(format_version: int) -> dict[str, Any]:
+    """What every report.json begins with."""
+    return {"format_version": format_version, "hilum_version": hilum.__version__}
+
+
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n")

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import hilum
 from hilum.core.frame import UNFAMILIAR, FrameResult, PictureArea
 from hilum.core.timeline import Timeline
 from hilum.formats.video.footage import Footage
-from hilum.reports.page import picture_uri, write_json, write_page
+from hilum.reports.page import picture_uri, versions, write_json, write_page
 
 FORMAT_VERSION = 1
+_LEAST_SHARE_IN_VIEW = 0.002
 
 
 class Still(NamedTuple):
@@ -34,6 +34,7 @@ class TaskReport:
         notices: Sentences shown prominently, and kept in report.json.
         timelines: Heading to a timeline, drawn after that of the labels in view.
         template: A file in reports/templates to include in the page; it sees `context` as `task`.
+        colours: For names in `timelines` that are no labels.
         context: Values for that template.
         problem: Why this video counts as failed (exit status 1), though its outputs are written.
     """
@@ -45,6 +46,7 @@ class TaskReport:
     template: str | None = None
     context: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
+    colours: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
 
 
 @dataclass
@@ -72,8 +74,18 @@ class VideoSummary:
         self.frames += 1
         self.skipped = result.frame.index + 1 - self.frames
         self.area = result.frame.area
-        self.in_view.add(result.frame.time_s, (found.label for found in result.objects))
+        self.in_view.add(result.frame.time_s, [*(found.label for found in result.objects), *self._painted(result)])
         self.withheld.add(result.frame.time_s, [UNFAMILIAR] * result.frame.unfamiliar)
+
+    def _painted(self, result: FrameResult) -> list[str]:
+        """The labels in the mask, which may show tissue that makes no object."""
+        if result.mask is None:
+            return []
+        shares = np.bincount(sample := result.mask[::8, ::8].ravel(), minlength=256) / sample.size
+        return [name for name, value in self.labels.items() if value and shares[value] >= _LEAST_SHARE_IN_VIEW]
+
+    def notices(self, report: TaskReport) -> list[str]:
+        return [notice for notice in (self.scene_notice, *report.notices) if notice]
 
     @property
     def unfamiliar_frames(self) -> int:
@@ -110,14 +122,13 @@ def write_video_report(
     """Writes report.json and report.html. `weights` holds their `sha256` and `terms`."""
     problem = summary.problem(report)
     facts = {
-        "format_version": FORMAT_VERSION,
-        "hilum_version": hilum.__version__,
+        **versions(FORMAT_VERSION),
         "task": summary.task,
         "name": summary.name,
         "source_id": summary.source_id,
         "status": "failed" if problem else "done",
         "reason": problem,
-        "notices": [notice for notice in (summary.scene_notice, *report.notices) if notice],
+        "notices": summary.notices(report),
         "scene_check": _scene_facts(summary),
         "labels": summary.labels,
         "weights": weights,
@@ -142,7 +153,7 @@ def write_video_report(
         report=report,
         task=report.context,
         timelines={"In view": summary.in_view, **withheld, **report.timelines},
-        colours={name: "#" + bytes(colour).hex() for name, colour in colours.items()},
+        colours={name: "#" + bytes(colour).hex() for name, colour in {**colours, **report.colours}.items()},
         stills=[(still, picture_uri(still.image)) for still in stills],
     )
 

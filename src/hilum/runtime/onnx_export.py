@@ -38,7 +38,9 @@ def export_onnx(
         import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError as error:
-        raise UsageError(f"{error.name} is missing; install Hilum with its `onnx` extra") from error
+        raise UsageError(
+            f"{error.name} is missing; install the `onnx` extra, or: pip install onnxruntime onnxscript"
+        ) from error
     onnxruntime.disable_telemetry_events()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     generator = torch.Generator().manual_seed(0)

@@ -12,13 +12,13 @@ import torch
 from torch import nn
 
 from hilum.core.errors import InputError
+from hilum.core.specs import refuse_newer
 from hilum.formats.atomic import atomic_file
 from hilum.runtime.compute import Compute, Network
 
 FORMAT_VERSION = 1
 # The card rides in the state dict's `_metadata`, so hosts that load strictly see no extra key.
 _CARD_KEY = "hilum"
-_LEAST_SHARE_TO_FINE_TUNE = 0.5
 
 
 @dataclass(frozen=True)
@@ -68,38 +68,33 @@ def read_card(path: str | Path) -> Card:
 @lru_cache(maxsize=8)  # Unpickling is slow, and several parts of a job ask.
 def _card_of(path: str, sha256: str) -> Card:
     stored = getattr(read_tensors(path), "_metadata", {}).get(_CARD_KEY, {})
-    if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise InputError(path, "written by a newer Hilum; upgrade to read it")
+    refuse_newer(path, stored.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     return Card(stored.get("settings", {}), stored.get("terms", "Not stated."), sha256, stored.get("scene"))
 
 
 def save_weights(network: nn.Module, path: str | Path, settings: dict[str, Any], terms: str) -> None:
     """Stores a network in half precision, with its card. `settings` holds plain values only."""
-    original = network.state_dict()
-    state: Any = OrderedDict((name, _halved(tensor.detach().cpu())) for name, tensor in original.items())
-    card = {"format_version": FORMAT_VERSION, "settings": settings, "terms": terms}
-    state._metadata = {**getattr(original, "_metadata", {}), _CARD_KEY: card}
-    _write(state, path)
+    _write(network.state_dict(), path, settings=settings, terms=terms)
 
 
 def add_scene_check(source: str | Path, target: str | Path, check: nn.Module, learnt: str, terms: str) -> None:
     """Copies a weights file with `check` in its card, in place of any earlier one. `terms` are of its further data."""
-    card, state = read_card(source), OrderedDict(original := read_tensors(source))
-    scene = {
-        "state": {name: _halved(tensor.detach().cpu()) for name, tensor in check.state_dict().items()},
-        "learnt": learnt,
-        "network_terms": card.network_terms,
-    }
+    card = read_card(source)
+    scene = {"state": _in_half_precision(check.state_dict()), "learnt": learnt, "network_terms": card.network_terms}
     all_terms = f"{card.network_terms} Scene check: {terms}".strip() if terms else card.network_terms
-    stored = {"format_version": FORMAT_VERSION, "settings": card.settings, "terms": all_terms, "scene": scene}
-    state._metadata = {**getattr(original, "_metadata", {}), _CARD_KEY: stored}  # type: ignore[attr-defined]
-    _write(state, target)
+    _write(read_tensors(source), target, settings=card.settings, terms=all_terms, scene=scene)
 
 
-def _write(state: dict[str, Any], path: str | Path) -> None:
+def _write(original: dict[str, Any], path: str | Path, **card: Any) -> None:
+    state: Any = OrderedDict(_in_half_precision(original))
+    state._metadata = {**getattr(original, "_metadata", {}), _CARD_KEY: {"format_version": FORMAT_VERSION, **card}}
     # Through a handle, or torch would store the draft's random name and equal weights would hash differently.
     with atomic_file(Path(path)) as draft, draft.open("wb") as file:
         torch.save(state, file)
+
+
+def _in_half_precision(state: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: _halved(tensor.detach().cpu()) for name, tensor in state.items()}
 
 
 def _halved(tensor: torch.Tensor) -> torch.Tensor:
@@ -110,22 +105,13 @@ def _halved(tensor: torch.Tensor) -> torch.Tensor:
 def load_weights(network: Network, path: str | Path, compute: Compute) -> Network:
     """Fills `network` from a weights file and readies it for inference."""
     state = read_tensors(path)
-    if unfit := sorted(_unfit_names(network, state) | (state.keys() - network.state_dict().keys())):
+    if unfit := sorted(unfit_names(network, state) | (state.keys() - network.state_dict().keys())):
         raise InputError(path, f"does not fit this network: {len(unfit)} tensors differ, first {unfit[0]}")
     network.load_state_dict(state)
     return compute.prepare(network).eval()
 
 
-def load_for_fine_tuning(network: nn.Module, path: str | Path) -> None:
-    """Fills the tensors that fit, so a head for other labels starts afresh."""
-    state = read_tensors(path)
-    unfit = _unfit_names(network, state)
-    fitting = {name: state[name] for name in network.state_dict() if name not in unfit}
-    if len(fitting) < _LEAST_SHARE_TO_FINE_TUNE * len(network.state_dict()):
-        raise InputError(path, f"does not fit this network: only {len(fitting)} of its tensors match")
-    network.load_state_dict(fitting, strict=False)
-
-
-def _unfit_names(network: nn.Module, state: dict[str, Any]) -> set[str]:
+def unfit_names(network: nn.Module, state: dict[str, Any]) -> set[str]:
+    """The tensors of `network` that `state` lacks, or has in another shape."""
     wanted = network.state_dict()
     return {name for name, tensor in wanted.items() if getattr(state.get(name), "shape", None) != tensor.shape}

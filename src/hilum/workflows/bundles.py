@@ -1,7 +1,9 @@
 """Finds bundles and their configs."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from hilum.core.errors import UsageError
 from hilum.core.specs import shipped_folder
@@ -13,6 +15,19 @@ SHORT_NAMES = {
     "guide": "cutting_guidance",
     "puncture": "puncture_detection",
 }
+OPTION_KEYS = {
+    "lesion": "lesions",
+    "force": "force_file",
+    "plan": "plan_file",
+    "depth": "depth_file",
+    "force_offset": "force_offset_s",
+}
+"""The options whose config keys are spelt otherwise."""
+
+
+def config_keys(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options, named as the short commands or as the configs name them, by their config keys."""
+    return {OPTION_KEYS.get(name, name): value for name, value in options.items()}
 
 
 def find_bundle(bundle: str | Path) -> Path:

@@ -1,19 +1,19 @@
 """The catheter overlay bundle's work on a video."""
 
-import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from monai.utils import ensure_tuple
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import Frame, FrameResult
 from hilum.core.pose import FIELD_OF_VIEW_DEGREES, Pose
 from hilum.core.timeline import Timeline
 from hilum.evaluators.pose_metrics import Jitter
+from hilum.formats.nodule_points import three_numbers
 from hilum.guidance.canvas import AMBER, WHITE, Canvas
 from hilum.guidance.catheter_pose import LEAST_AREA, NoPose, PoseFinder
 from hilum.guidance.label_maps import enlarge_labels, find_objects
@@ -99,15 +99,17 @@ class CatheterOverlay(VideoTask):
         pose, mask = result.detail, result.mask
         if self.find_pose.name is None:
             super().draw(canvas, result)
-        if mask is None or result.record["pose_status"] in (NoPose.NO_CATHETER, NoPose.UNSURE):
+        if mask is None or self.find_pose.name is None:
             return
+        if self.overlay is None:
+            canvas.mask(mask, opacity=0.2)
         if pose is None:
-            canvas.caption(f"No overlay: {result.record['pose_status']}", AMBER)
+            if (status := result.record["pose_status"]) != NoPose.NO_CATHETER:
+                canvas.caption(f"No pose: {status}", AMBER)
             return
         if self.overlay:
             self.overlay.draw(canvas.image, pose, self.diameter_mm, self.find_pose.tools(mask))
         else:
-            canvas.mask(mask, opacity=0.2)
             canvas.line([pose.anchor, pose.anchor + 1.5 * pose.width * pose.direction], WHITE)
         canvas.dot(pose.anchor, WHITE)
 
@@ -116,7 +118,7 @@ class CatheterOverlay(VideoTask):
             return TaskReport(
                 notices=["None of these weights' labels is called catheter or tube, so there is no pose."]
             )
-        counts, jitter = self._statuses.frames, self._jitter.summary()
+        counts, jitter = self._statuses.frames, {key: round(value, 4) for key, value in self._jitter.summary().items()}
         model = self.overlay and {
             "anchor_mm": self.overlay.anchor.round(2),
             "axis": self.overlay.axis.round(4),
@@ -165,29 +167,15 @@ class CatheterOverlay(VideoTask):
 def _load_overlay(mesh: Any, anchor: Triple, axis: Triple, lesions: Any, opacity: float) -> ModelOverlay:
     from hilum.formats.patient_model import read_patient_model  # trimesh is slow to import.
 
-    point, direction = _three_numbers(anchor, "anchor"), _three_numbers(axis, "axis")
+    point, direction = (
+        None if value is None else three_numbers(value, f"{key} must be three numbers, x,y,z; got {value!r}")
+        for key, value in (("anchor", anchor), ("axis", axis))
+    )
     if direction is not None and not any(direction):
         raise UsageError("axis must have a direction, but is 0,0,0")
-    surfaces = read_patient_model([Path(str(path)) for path in _listed(mesh)], _listed(lesions))
+    surfaces = read_patient_model([Path(str(path)) for path in ensure_tuple(mesh)], ensure_tuple(lesions))
     overlay = ModelOverlay(surfaces, point, direction, opacity)
     if np.linalg.norm(overlay.anchor - overlay.centre) > 2 * overlay.radius_mm:
         centre = ",".join(f"{part:.0f}" for part in overlay.centre)
         raise UsageError(f"anchor lies far outside the model, whose middle is at {centre} (LPS millimetres)")
     return overlay
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _three_numbers(value: Triple, key: str) -> list[float] | None:
-    if value is None:
-        return None
-    try:
-        parts = re.split(r"[,;\s]+", value.strip("()[] ")) if isinstance(value, str) else value
-        numbers = [float(part) for part in parts]
-    except (TypeError, ValueError):
-        numbers = []
-    if len(numbers) != 3 or not all(map(math.isfinite, numbers)):
-        raise UsageError(f"{key} must be three numbers, x,y,z; got {value!r}")
-    return numbers

@@ -11,7 +11,7 @@ from hilum.core.comparison import Comparison, compare_answers, compare_scores
 from hilum.core.errors import InputError, UsageError
 from hilum.core.outcome import Status
 from hilum.formats.table import Table, column_key, is_number, read_table, write_csv
-from hilum.reports.page import write_json, write_page
+from hilum.reports.page import versions, write_json, write_page
 from hilum.workflows.console import say
 
 FORMAT_VERSION = 1
@@ -22,7 +22,7 @@ _IDENTIFIERS = {
     *("mrn", "patientid", "accession", "accessionnumber"),
     *(f"{person}{part}" for person in ("resident", "student", "subject", "participant") for part in ("", "id", "name")),
 }
-_BOOKKEEPING = {"status", "reason", "path", "source", "leftout", "weights", "weightssha256"}
+_BOOKKEEPING = {"status", "reason", "path", "source", "task", "leftout", "weightssha256"}
 """The columns of a summary.csv that are no results."""
 _ANSWER_SPELLINGS = {
     **dict.fromkeys(("1", "1.0", "y", "true", "correct"), "yes"),
@@ -67,7 +67,7 @@ def compare_tables(
     if output_dir is not None:
         folder = Path(output_dir)
         write_csv(folder / "comparison.csv", map(asdict, comparisons))
-        write_json(folder / "report.json", {"format_version": FORMAT_VERSION, "comparisons": comparisons})
+        write_json(folder / "report.json", {**versions(FORMAT_VERSION), "comparisons": comparisons})
         write_page(folder / "report.html", "comparison.html", title="Comparison", comparisons=comparisons)
     return comparisons
 

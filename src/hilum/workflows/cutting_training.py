@@ -29,6 +29,8 @@ class CuttingTraining:
         self.curve_source = curve_source
 
     def run(self) -> TrainingRecord:
+        if self.curve_source != CurveSource.NONE and not self.detection.settings["trained_roles"]["protected"]:
+            say("No class is protected, so these weights will draw a curve only with --protect.")
         say("Stage 1: the detection head.")
         self.detection.recipe = self.recipe
         record = self.detection.run()
@@ -43,12 +45,12 @@ class CuttingTraining:
         network, weights = self.detection.network, self.detection.output_dir / "model.pt"
         network.requires_grad_(False).thorax.requires_grad_(True)
         # A longer first stage changes the features, so the second must then start again, not resume.
-        folder = weights.parent / f"curve-after-epoch-{record.epoch}"
+        folder = weights.parent / f"curve-after-epoch-{record.epochs_done:g}"
         settings = self.detection.settings | {"curve_source": self.curve_source}
         curve = self.curve(weights=weights, output_dir=folder, settings=settings)
         curve.recipe = self.recipe
         record = curve.run()
         with atomic_file(weights) as draft:
             shutil.copyfile(folder / "model.pt", draft)
-        say(f"Weights of both stages: {weights}.")
+        say(f"Both stages done -> {weights}")
         return record

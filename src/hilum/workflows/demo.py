@@ -13,6 +13,7 @@ from hilum.synthetic import catheter_clip, gallbladder_clip, polyp_clip
 from hilum.synthetic.phantom import NODULE_CENTRE, make_phantom
 from hilum.synthetic.prostate import write_prostate_model
 from hilum.synthetic.puncture_clip import write_demo_insertion
+from hilum.workflows.bundles import SHORT_NAMES
 from hilum.workflows.console import say
 from hilum.workflows.launch import load_job
 
@@ -66,6 +67,8 @@ DEMOS = {
 def run_demo(output_dir: str | Path = "hilum-demo", tasks: Sequence[str] = ()) -> Path:
     """Runs `tasks`, or else all, and returns the page that links their reports."""
     folder = Path(output_dir)
+    short_names = {name: short for short, name in SHORT_NAMES.items()}
+    tasks = [short_names.get(task, task) for task in tasks]
     if unknown := [task for task in tasks if task not in DEMOS]:
         raise UsageError(f"there is no demo of {unknown[0]!r}; choose from {', '.join(DEMOS)}")
     entries = []

@@ -18,6 +18,7 @@ from hilum.networks.detector.distillation import feature_loss, output_loss
 from hilum.networks.detector.head import BINS
 from hilum.networks.detector.loss import DetectionLoss
 from hilum.networks.detector.model import Detector, EncoderBackbone
+from hilum.networks.parameter_groups import parameter_groups
 from hilum.runtime.compute import Compute
 from hilum.runtime.weights import load_weights, read_card
 from hilum.transforms.best_boxes import best_boxes
@@ -43,13 +44,8 @@ def gentle_on_encoder(network: Detector, learning_rate: float, weight_decay: flo
     """AdamW that moves a pretrained encoder a tenth as fast as the rest; None, for the trainer's own, without one."""
     if not isinstance(network.backbone, EncoderBackbone):
         return None
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for name, parameter in network.named_parameters():
-        rate = learning_rate / 10 if name.startswith("backbone.encoder.") else learning_rate
-        groups.setdefault((rate, weight_decay * (parameter.ndim > 1)), []).append(parameter)
-    return torch.optim.AdamW(
-        [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
-    )
+    groups = parameter_groups(network, network.backbone.encoder, learning_rate / 10)
+    return torch.optim.AdamW(groups, learning_rate, weight_decay=weight_decay)
 
 
 def load_teacher(path: str | Path | None, student: Mapping[str, Any], compute: Compute) -> Detector | None:

@@ -10,16 +10,17 @@ from hilum.evaluators.frame_metrics import Prediction
 from hilum.formats.annotations.records import Annotation
 from hilum.guidance.canvas import GREEN, Canvas
 from hilum.guidance.colours import label_colours
+from hilum.workflows.video_stills import hide_burnt_in_text
 
 _PANEL_WIDTH = 420
 _LEAST_SCORE_DRAWN = 0.25  # detectors are scored on far weaker boxes, which would bury the picture
 
 
 def draw_comparison(prediction: Prediction, truth: Annotation, labels: Mapping[str, int]) -> np.ndarray:
-    """RGB, without the frame's borders, where names are burnt in."""
+    """RGB, with the frame's edges, where names are burnt in, cut off or blurred."""
     frame: Frame = prediction.extra["result"].frame
     scale = _PANEL_WIDTH / frame.shape[1]
-    picture = cv2.resize(frame.image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    picture = cv2.resize(hide_burnt_in_text(frame), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     names = {value: name for name, value in labels.items()}
     panels = []
     for caption, shown, scores in (("reference", truth, None), ("prediction", prediction, prediction.scores)):

@@ -14,10 +14,12 @@ from monai.engines import Evaluator
 
 from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import FrameResult
+from hilum.core.text import counted, first_few
 from hilum.evaluators.frame_metrics import FrameMetric, OverlapMetric, Prediction
 from hilum.formats.annotations.dataset import LabelledSet, fingerprint
 from hilum.formats.annotations.pictures import read_pictures
 from hilum.formats.annotations.records import Annotation, LabelledFrame
+from hilum.formats.atomic import make_output_folder
 from hilum.formats.video.picture import restore_source
 from hilum.reports.frame_evaluation import EvaluationReport, WorstFrame, write_evaluation
 from hilum.runtime.weights import read_card
@@ -25,7 +27,7 @@ from hilum.workflows.console import progress_bar, say
 from hilum.workflows.evaluation_pictures import draw_comparison
 from hilum.workflows.video_task import VideoTask
 
-_HEADLINE_SCORES = 6
+_HEADLINE_SCORES = 7
 
 
 class FrameEvaluation(Evaluator):
@@ -77,6 +79,7 @@ class FrameEvaluation(Evaluator):
         self._seconds = 0.0
 
     def run(self) -> EvaluationReport:
+        make_output_folder(self.output_dir)
         with progress_bar("Frames", self.frame_count) as self._bar:
             super().run()
         self.state.metrics = _summarise(self.metrics)
@@ -95,7 +98,6 @@ class FrameEvaluation(Evaluator):
             worst=[self._describe_worst(*entry[1:]) for entry in sorted(self._worst, reverse=True)],
         )
         charts: dict[str, str] = {}
-        self.output_dir.mkdir(parents=True, exist_ok=True)
         for metric in self.metrics:
             charts |= getattr(metric, "charts", dict)()
             if write := getattr(metric, "write", None):
@@ -103,8 +105,9 @@ class FrameEvaluation(Evaluator):
         write_evaluation(self.output_dir, report, charts)
         for notice in self.notices:
             say(notice)
-        headline = ", ".join(f"{name} {value:.3f}" for name, value in list(report.metrics.items())[:_HEADLINE_SCORES])
-        say(f"{self.frame_count} frames ({self.split}): {headline}. Report: {self.output_dir / 'report.html'}.")
+        scores = [f"{name} {value:.3f}" for name, value in report.metrics.items() if not math.isnan(value)]
+        headline = first_few(scores, _HEADLINE_SCORES, ", ")
+        say(f"{counted(self.frame_count, 'frame')} ({self.split}): {headline} -> {self.output_dir / 'report.html'}")
         return report
 
     def _iteration(self, engine: Any, batchdata: list[LabelledFrame]) -> dict[str, Any]:
@@ -156,7 +159,7 @@ def choose_frames(data: LabelledSet, split: str, seen: Sequence[str] | None) -> 
         elif used and unseen:
             return "unseen videos", unseen, 0
         else:
-            split = "validation" if used and data.split("validation") else "all"
+            split = next((name for name in ("test", "validation") if used and data.split(name)), "all")
     if not (frames := data.split(split)):
         raise InputError(data.folder, f"has no {split} frames; set split to auto or all")
     return split, frames, len(used.intersection(frames))

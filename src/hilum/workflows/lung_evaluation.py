@@ -10,11 +10,12 @@ import numpy as np
 from hilum.core.errors import HilumError, InputError, RefusedError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.evaluators.mask_scores import score_mask
+from hilum.formats.atomic import make_output_folder
 from hilum.formats.labelled_scans import LabelledScan
 from hilum.formats.studies import read_scan
 from hilum.formats.table import write_csv
 from hilum.reports.mask_errors import draw_errors
-from hilum.reports.page import write_json, write_page
+from hilum.reports.page import versions, write_json, write_page
 from hilum.runtime.weights import read_card
 from hilum.workflows.console import progress_bar, say
 from hilum.workflows.lung_segmenter import LungSegmenter
@@ -70,6 +71,7 @@ class LungEvaluation:
             raise RefusedError(
                 "no scan has lung labels: add <scan>_lungs.nii.gz, a SEG or an RTSTRUCT, or set labels_dir"
             )
+        make_output_folder(self.output_dir)
         cases: list[_Case] = []
         with progress_bar("Scoring", len(labelled)) as bar:
             for scan in labelled:
@@ -107,9 +109,8 @@ class LungEvaluation:
         overall = {name: _statistics([row[name] for row in rows if row.get(name) is not None]) for name in FIGURES}
         overall = {name: figures for name, figures in overall.items() if figures}
         facts = {"weights_sha256": self.card.sha256, "tolerance_mm": self.tolerance_mm, "overall": overall}
-        self.output_dir.mkdir(parents=True, exist_ok=True)
         write_csv(self.output_dir / "scores.csv", rows, [*IDENTITY, *FIGURES, "volume_ml", "reference_ml"])
-        write_json(self.output_dir / "report.json", {"format_version": FORMAT_VERSION, **facts, "cases": rows})
+        write_json(self.output_dir / "report.json", {**versions(FORMAT_VERSION), **facts, "cases": rows})
         page = self.output_dir / "report.html"
         worst = [case for case in cases if case.pictures]
         write_page(
@@ -124,8 +125,8 @@ class LungEvaluation:
         )
         dice = overall.get("dice")
         say(
-            (f"Mean Dice {dice['mean']:.4f} over {dice['cases']} of {len(rows)} scans. " if dice else "")
-            + f"Report: {page}"
+            (f"Mean Dice {dice['mean']:.4f} over {dice['cases']} of {len(rows)} scans" if dice else "No scores")
+            + f" -> {page}"
         )
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import hilum
 from hilum.chest.densitometry import emphysema_comparability, measure_lungs
 from hilum.core.errors import InputError
 from hilum.core.lung_mask import SIDES, LungMask
@@ -11,7 +10,7 @@ from hilum.core.outcome import CaseResult
 from hilum.core.scan import CtScan
 from hilum.core.specs import load_labels, read_json
 from hilum.formats.studies import Study
-from hilum.reports.page import plain
+from hilum.reports.page import plain, versions
 from hilum.runtime.weights import Card
 
 FORMAT_VERSION = 1
@@ -35,8 +34,7 @@ def describe_lungs(study: Study, scan: CtScan, mask: LungMask, card: Card) -> di
     """The content of report.json, as far as the lungs go."""
     geometry = scan.volume.geometry
     facts = {
-        "format_version": FORMAT_VERSION,
-        "hilum_version": hilum.__version__,
+        **versions(FORMAT_VERSION),
         "case": study.case,
         "study_uid": study.study_uid,
         "series_uid": study.series_uid,

@@ -15,7 +15,7 @@ from hilum.formats.plan import read_plan
 from hilum.guidance.canvas import Canvas
 from hilum.guidance.force_chart import ForceChart
 from hilum.guidance.force_fit import fit_force
-from hilum.guidance.puncture_drawing import PunctureScene, draw_scene
+from hilum.guidance.puncture_drawing import ADVICE_COLOURS, PunctureScene, draw_scene
 from hilum.inferers.box_finder import BoxFinder, Finds
 from hilum.inferers.scene_check import SceneCheck
 from hilum.reports.puncture import PunctureLog, state_record
@@ -107,7 +107,8 @@ class PunctureDetection(VideoTask):
         draw_scene(canvas, scene)
 
     def report(self) -> TaskReport:
-        return self._log.report(self.plan, self.force, None if self.force is None else fit_force(self.force))
+        report = self._log.report(self.plan, self.force, None if self.force is None else fit_force(self.force))
+        return replace(report, colours=ADVICE_COLOURS)
 
 
 def open_session(

@@ -94,6 +94,10 @@ class Recipe:
         kept = {key: value for key, value in self.config.items() if key not in ignoring}
         return hashlib.sha256(json.dumps(kept, sort_keys=True, default=repr).encode()).hexdigest()
 
+    def key_fingerprints(self, ignoring: Collection[str]) -> dict[str, str]:
+        """A hash of each key but those named."""
+        return {key: Recipe({key: value}).fingerprint(()) for key, value in self.config.items() if key not in ignoring}
+
     def build(self, key: str) -> Any:
         """Makes the object that `key` describes."""
         with _config_errors():

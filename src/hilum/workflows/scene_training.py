@@ -91,7 +91,7 @@ class SceneTraining:
         if int(os.environ.get("RANK", 0)) == 0:
             terms = " ".join(dict.fromkeys(terms for _, terms in self.foreign if terms))
             add_scene_check(self.source, self.target, self._fit(), self.learnt, terms)
-            say(f"Weights with a scene check: {self.target}.")
+            say(f"Scene check done -> {self.target}")
             self._say_validation()
         return record
 

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,15 @@ from monai.engines import SupervisedTrainer
 from monai.inferers import Inferer, SimpleInferer
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from hilum.core.errors import RefusedError, UsageError
 from hilum.evaluators.validator import Batch, Validator
+from hilum.networks.parameter_groups import parameter_groups
 from hilum.runtime.compute import Compute
 from hilum.runtime.encoders import load_pretrained_encoders
-from hilum.runtime.weights import Card, load_for_fine_tuning, read_card, save_weights
+from hilum.runtime.fine_tuning import load_for_fine_tuning
+from hilum.runtime.weights import Card, read_card, save_weights
 from hilum.workflows.console import progress_bar, say
 from hilum.workflows.recipe import Recipe, seed_everything
 from hilum.workflows.training_record import (
@@ -33,14 +36,10 @@ from hilum.workflows.training_record import (
 Objective = Callable[[nn.Module, Batch], torch.Tensor | dict[str, torch.Tensor]]
 """From the network and a batch to the loss, or to named parts that are summed."""
 
-# A run may resume with these changed.
-_KEYS_OUTSIDE_A_RUN = (
-    *("epochs", "minutes", "patience", "device", "precision", "output_dir", "bundle_root", "workers"),
-    *("foreign", "scene_name", "scene_rendered"),
-)
 _WARM_UP_SHARE = 0.04
 _FINAL_RATE_SHARE = 0.01
 _CHECKPOINT_SECONDS = 20
+_LONGEST_SILENCE_SECONDS = 60
 
 
 class SupervisedObjective:
@@ -66,6 +65,8 @@ class _LossOfNetwork(nn.Module):
         loss = self.objective(self.network, batch)
         if isinstance(loss, torch.Tensor):
             return {"loss": loss}
+        if len(loss) == 1:
+            return {"loss": next(iter(loss.values()))}
         return {"loss": torch.stack([part.float() for part in loss.values()]).sum()} | {
             f"loss_{name.removeprefix('loss_')}": part.detach() for name, part in loss.items()
         }
@@ -87,6 +88,7 @@ class Trainer(SupervisedTrainer):
         minutes: Ends the run, and its schedule, after this long if the epochs last longer.
         patience: Stops after this many validations without a better score.
         weights: A file to fine-tune from.
+        start_from: For some of the labels, the class of `weights` to start from, where the names do not tell.
         pretrained: Starts timm encoders from their published weights, unless `weights` is given.
         encoder_dir: Holds those published weights, where they cannot be downloaded.
         optimizer: Replaces AdamW with `learning_rate` and `weight_decay`.
@@ -115,6 +117,7 @@ class Trainer(SupervisedTrainer):
         minutes: float | None = None,
         patience: int | None = None,
         weights: str | Path | None = None,
+        start_from: Mapping[str, str] | None = None,
         pretrained: bool = False,
         encoder_dir: str | Path | None = None,
         optimizer: torch.optim.Optimizer | None = None,
@@ -131,7 +134,10 @@ class Trainer(SupervisedTrainer):
         if self.world_size > 1 and not distributed:
             raise UsageError("started by torchrun: add multi_gpu_train.json to the config files")
         if weights is not None:
-            load_for_fine_tuning(network, weights)
+            origins = load_for_fine_tuning(network, weights, settings.get("labels", {}), start_from or {})
+            if changed := {name: origin for name, origin in origins.items() if name != origin}:
+                starts = (f"{name} from {origin}" if origin else f"{name} afresh" for name, origin in changed.items())
+                say(f"Starting {', '.join(starts)}. `start_from` can pair classes otherwise.")
             settings, terms = _with_ancestry(settings, terms, read_card(weights))
         elif pretrained:
             load_pretrained_encoders(network, encoder_dir)
@@ -144,7 +150,10 @@ class Trainer(SupervisedTrainer):
             max_epochs=max_epochs,
             train_data_loader=_endless(data_loader),
             network=network,
-            optimizer=optimizer or _adamw(network, learning_rate, weight_decay),
+            optimizer=optimizer
+            or torch.optim.AdamW(
+                parameter_groups(network), learning_rate, weight_decay=weight_decay, fused=compute.device.type == "cuda"
+            ),
             loss_function=_LossOfNetwork(network, objective),
             epoch_length=math.ceil(steps / self.world_size),
             train_handlers=train_handlers,
@@ -158,9 +167,10 @@ class Trainer(SupervisedTrainer):
         self.average = deepcopy(network).requires_grad_(False).eval()
         self.record = TrainingRecord()
         self.progress = 0.0
+        self._is_fine_tuning = weights is not None
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._losses: list[dict[str, torch.Tensor]] = []
-        self._started = self._checkpointed = 0.0
+        self._started = self._checkpointed = self._spoke = 0.0
         self.add_event_handler(Events.EPOCH_COMPLETED, self._finish_epoch)
 
     @property
@@ -168,29 +178,47 @@ class Trainer(SupervisedTrainer):
         return {"network": self.network, "average": self.average, "optimizer": self.optimizer}
 
     def run(self) -> TrainingRecord:
-        fingerprint = self.recipe.fingerprint(ignoring=_KEYS_OUTSIDE_A_RUN) if self.recipe else ""
-        self.record = resume_from_checkpoint(self.output_dir, fingerprint, self._checkpoint_parts)
-        self.state.epoch, self.state.iteration = self.record.epoch, self.record.epoch * self.state.epoch_length
-        if self.record.epoch:
-            say(f"Resuming after epoch {self.record.epoch}.")
-        if self.record.epoch or self.rank:
-            seed_everything(torch.initial_seed() + self.record.epoch * self.world_size + self.rank)
+        self.record = resume_from_checkpoint(self.output_dir, self.recipe, self.settings, self._checkpoint_parts)
+        self.state.iteration = round(self.record.epochs_done * self.state.epoch_length)
+        self.state.epoch = self.state.iteration // self.state.epoch_length
+        if self.state.iteration or self.rank:
+            seed_everything(torch.initial_seed() + self.state.iteration * self.world_size + self.rank)
         if self.world_size > 1:
             dist.init_process_group("nccl" if self.compute.device.type == "cuda" else "gloo")
             self.loss_function = DistributedDataParallel(self.loss_function, find_unused_parameters=True)
-        self._started = time.monotonic() - self.record.seconds
+        if self._is_fine_tuning and self.validator and not self.state.iteration and self.rank == 0:
+            name, self.record.starting_score = next(iter(self.validator.score(self.average).items()))
+            say(f"Before training: val_{name} {self.record.starting_score:.4g}")
+        self._spoke = time.monotonic()
+        self._started = self._spoke - self.record.seconds
         self._pairs = _matching_tensors(self.average, self.network)
         self._update_progress()
-        if not self._is_finished():
-            self.network.train()
-            with progress_bar("Training, %", 100) as self._bar:
-                super().run()
+        if self._is_finished():
+            say("This run had ended already. More epochs, minutes or patience would continue it.")
+        else:
+            self._train()
         if self.world_size > 1:
             dist.destroy_process_group()
         if self.rank == 0:
             write_curves_page(self.output_dir, self.record)
-            say(f"Weights: {self.output_dir / 'model.pt'}. Curves: {self.output_dir / 'curves.html'}.")
+            if self.record.is_worse_than_start:
+                say("The best validation score is below the one before training: train for longer.")
+            say(f"done -> {self.output_dir / 'model.pt'} and {self.output_dir / 'curves.html'}")
         return self.record
+
+    def _train(self) -> None:
+        if self.state.iteration:
+            say(f"Resuming after step {self.state.iteration}.")
+        self.network.train()
+        try:
+            with progress_bar("Training, %", 100) as self._bar:
+                super().run()
+        except KeyboardInterrupt:
+            if self.rank == 0 and self.record.epochs_done:
+                self._save_checkpoint()
+                write_curves_page(self.output_dir, self.record)
+                say("Saved; the same command resumes the run.")
+            raise
 
     def _iteration(self, engine: Any, batchdata: Batch) -> dict[str, torch.Tensor]:
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
@@ -207,18 +235,22 @@ class Trainer(SupervisedTrainer):
         self.optimizer.step()
         self._update_average()
         self._losses.append({name: value.detach() for name, value in losses.items()})
+        self.record.epochs_done = self.state.iteration / self.state.epoch_length
         self._update_progress()
         self._bar.update(completed=int(100 * self.progress))
-        if self.progress >= 1 and self.state.iteration % self.state.epoch_length:
-            self._finish_epoch()
+        if self.state.iteration % self.state.epoch_length:
+            if self.progress >= 1:
+                self._finish_epoch()
+            elif self.rank == 0 and time.monotonic() - self._spoke > _LONGEST_SILENCE_SECONDS:
+                self._report({"loss": float(losses["loss"].detach())})
+                self._save_checkpoint()
         return self._losses[-1] if self._losses else {}
 
     @torch.no_grad()
     def _update_average(self) -> None:
         # Early on, the average must not be weighed down by the starting weights.
         decay = min(self.average_decay, (self.state.iteration - 1) / (self.state.iteration + 9))
-        averaged, current = self._pairs
-        torch._foreach_lerp_(averaged, current, 1 - decay)
+        get_ema_multi_avg_fn(decay)(*self._pairs, self.state.iteration)
 
     def _update_progress(self) -> None:
         by_steps = self.state.iteration / (self.state.max_epochs * self.state.epoch_length)
@@ -259,18 +291,25 @@ class Trainer(SupervisedTrainer):
             scores = self.validator.score(self.average)
             keep = self.record.note_score(next(iter(scores.values())))
             row |= {f"val_{name}": score for name, score in scores.items()}
-        self.record.seconds = time.monotonic() - self._started
         self.record.rows.append({"epoch": self.state.epoch, "steps": self.state.iteration, **row})
         if is_due:
-            figures = ", ".join(f"{name} {value:.4g}" for name, value in row.items())
-            say(f"Epoch {self.state.epoch}, step {self.state.iteration}, {self.record.seconds:.0f} s: {figures}")
+            self._report(row)
         # The checkpoint comes first: a model.pt without one is taken for another run's.
         is_stale = self.record.stale_validations == self.patience
         if is_last or is_stale or not self._checkpointed or time.monotonic() - self._checkpointed > _CHECKPOINT_SECONDS:
-            save_checkpoint(self.output_dir, self.record, self._checkpoint_parts)
-            self._checkpointed = time.monotonic()
+            self._save_checkpoint()
         if keep:
             save_weights(self.average, self.output_dir / "model.pt", self.settings, self.terms)
+
+    def _save_checkpoint(self) -> None:
+        self._checkpointed = time.monotonic()
+        self.record.seconds = self._checkpointed - self._started
+        save_checkpoint(self.output_dir, self.record, self._checkpoint_parts)
+
+    def _report(self, row: dict[str, float]) -> None:
+        self._spoke = time.monotonic()
+        figures = ", ".join(f"{name} {value:.4g}" for name, value in row.items())
+        say(f"Epoch {self.state.epoch}, step {self.state.iteration}, {self._spoke - self._started:.0f} s: {figures}")
 
 
 def _with_ancestry(settings: dict[str, Any], terms: str, parent: Card) -> tuple[dict[str, Any], str]:
@@ -286,15 +325,6 @@ def _with_ancestry(settings: dict[str, Any], terms: str, parent: Card) -> tuple[
 def _endless(data_loader: Iterable[Batch]) -> Iterator[Batch]:
     while True:
         yield from data_loader
-
-
-def _adamw(network: nn.Module, learning_rate: float, weight_decay: float) -> torch.optim.Optimizer:
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": weight_decay},
-        {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, lr=learning_rate, fused=trained[0].is_cuda)
 
 
 def _rate_share(progress: float) -> float:

@@ -8,13 +8,22 @@ from typing import Any
 import torch
 
 from hilum.core.errors import InputError, UsageError
+from hilum.core.specs import refuse_newer
+from hilum.core.text import first_few
 from hilum.formats.atomic import atomic_file
 from hilum.formats.table import write_csv
 from hilum.reports.charts import line_chart
 from hilum.reports.page import write_page
-from hilum.runtime.weights import read_tensors
+from hilum.runtime.weights import read_card, read_tensors
+from hilum.workflows.recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+# A run may resume with these changed.
+_KEYS_OUTSIDE_A_RUN = (
+    *("epochs", "minutes", "patience", "device", "precision", "output_dir", "bundle_root", "workers"),
+    *("foreign", "scene_name", "scene_rendered"),
+)
 
 
 @dataclass
@@ -22,18 +31,26 @@ class TrainingRecord:
     """How far a run has come.
 
     Attributes:
-        fingerprint: Of the config, so that only the same run resumes.
+        config: A hash of each key, so that only the same run resumes.
+        epoch: The last one that was recorded, whole or cut short. `epochs_done` counts every step.
+        starting_score: Of the weights that are being fine-tuned.
         rows: One for each epoch: `loss...` values, and `val_...` scores where it was validated.
         stale_validations: Validations since the best one.
     """
 
-    fingerprint: str = ""
+    config: dict[str, str] = field(default_factory=dict)
     epoch: int = 0
+    epochs_done: float = 0.0
+    starting_score: float = math.nan
     seconds: float = 0.0
     best_score: float = -math.inf
     best_epoch: int = 0
     stale_validations: int = 0
     rows: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def is_worse_than_start(self) -> bool:
+        return bool(self.best_epoch) and self.best_score < self.starting_score
 
     def note_score(self, score: float) -> bool:
         """Records a validation of the current epoch, and says whether it is the best so far."""
@@ -49,24 +66,48 @@ def save_checkpoint(folder: Path, record: TrainingRecord, parts: dict[str, Any])
     states = {name: part.state_dict() for name, part in parts.items()}
     with atomic_file(folder / "checkpoint.pt") as draft:
         torch.save({"format_version": FORMAT_VERSION, "record": asdict(record), **states}, draft)
-    write_csv(folder / "curves.csv", record.rows)
+    if record.rows:
+        write_csv(folder / "curves.csv", record.rows)
 
 
-def resume_from_checkpoint(folder: Path, fingerprint: str, parts: dict[str, Any]) -> TrainingRecord:
+def resume_from_checkpoint(
+    folder: Path, recipe: Recipe | None, settings: dict[str, Any], parts: dict[str, Any]
+) -> TrainingRecord:
     """Restores `parts` from the folder's checkpoint, if it has one. Another run's files are never overwritten."""
     path = folder / "checkpoint.pt"
+    config = recipe.key_fingerprints(ignoring=_KEYS_OUTSIDE_A_RUN) if recipe else {}
     if not path.exists():
         if (folder / "model.pt").exists():
             raise UsageError(f"{folder} already holds a model.pt; choose another output folder")
-        return TrainingRecord(fingerprint)
+        return TrainingRecord(config)
     checkpoint = read_tensors(path)
-    if checkpoint.get("format_version") != FORMAT_VERSION:
-        raise InputError(path, "not a checkpoint that this Hilum can resume")
-    if checkpoint["record"]["fingerprint"] != fingerprint:
-        raise UsageError(f"{folder} holds a run with other data or settings; choose another output folder")
+    if "format_version" not in checkpoint or "record" not in checkpoint:
+        raise InputError(path, "not a checkpoint")
+    refuse_newer(path, checkpoint["format_version"], FORMAT_VERSION)
+    stored = checkpoint["record"]
+    if checkpoint["format_version"] == 1:
+        is_same = _is_same_first_format_run(stored.pop("fingerprint"), folder, recipe, settings)
+        differing = [] if is_same else ["data or settings"]
+        stored["epochs_done"] = stored["epoch"]
+    else:
+        # Keys that a later release adds or drops say nothing about the run.
+        differing = [key for key, value in config.items() if stored["config"].get(key, value) != value]
+    if differing:
+        raise UsageError(
+            f"{folder} holds a run with other {first_few(differing, 3, ', ')}; choose another output folder"
+        )
     for name, part in parts.items():
         part.load_state_dict(checkpoint[name])
-    return TrainingRecord(**checkpoint["record"])
+    return TrainingRecord(**stored | {"config": config})
+
+
+def _is_same_first_format_run(fingerprint: str, folder: Path, recipe: Recipe | None, settings: dict[str, Any]) -> bool:
+    """It kept one hash of the config. The video configs have more keys now, but their weights list their data."""
+    if fingerprint == (recipe.fingerprint(ignoring=_KEYS_OUTSIDE_A_RUN) if recipe else ""):
+        return True
+    earlier = read_card(folder / "model.pt").settings if (folder / "model.pt").exists() else settings
+    shared = earlier.keys() & settings.keys() - {"curve_source"}  # Set by the second stage.
+    return "seen" in shared and all(earlier[key] == settings[key] for key in shared)
 
 
 def write_curves_page(folder: Path, record: TrainingRecord) -> None:
@@ -77,4 +118,7 @@ def write_curves_page(folder: Path, record: TrainingRecord) -> None:
         return line_chart(series, "epoch", title) if series else None
 
     charts = {"Training loss": chart("loss", "loss"), "Validation": chart("val_", "score")}
-    write_page(folder / "curves.html", "training.html", title="Training", record=record, charts=charts)
+    score = next((name for row in record.rows for name in row if name.startswith("val_")), "")
+    write_page(
+        folder / "curves.html", "training.html", title="Training", record=record, charts=charts, score_name=score
+    )

@@ -59,6 +59,7 @@ class VideoJob(CohortJob[VideoSource]):
         stop: Set it to end the current video early, with whole outputs.
     """
 
+    columns = ("frames", "duration_s", "in_view", "weights_sha256")
     figures: ClassVar[dict[str, str]] = {"duration_s": "Length (s)", "frames": "Frames"}
 
     def __init__(
@@ -92,7 +93,7 @@ class VideoJob(CohortJob[VideoSource]):
         self.stop = threading.Event()
 
     def identify(self, item: VideoSource) -> dict[str, Any]:
-        return {"case": self._folder(item).name, "source": item.shown}
+        return {"case": self._folder(item).name, "source": item.shown, "task": self.task.title}
 
     def process(self, item: VideoSource) -> CaseResult:
         reuse_freed_memory()
@@ -123,11 +124,16 @@ class VideoJob(CohortJob[VideoSource]):
             report = self.task.report()
             weights = {"sha256": self.card.sha256, "terms": self.card.terms}
             write_video_report(draft, summary, report, picker.stills(self._draw), self.colours, weights)
-        facts = {"frames": summary.frames, "duration_s": round(summary.duration_s, 2), "weights": self.card.sha256[:12]}
+        facts = {
+            "frames": summary.frames,
+            "duration_s": round(summary.duration_s, 2),
+            "in_view": ", ".join(summary.in_view.frames),
+            "weights_sha256": self.card.sha256,
+        }
         if cause := summary.problem(report):
             error = InputError(item.shown, cause)
             return CaseResult(folder.name, Status.FAILED, str(error), folder, facts, error)
-        return CaseResult(folder.name, reason=summary.scene_notice or "", folder=folder, facts=facts)
+        return CaseResult(folder.name, reason=" ".join(summary.notices(report)), folder=folder, facts=facts)
 
     @contextmanager
     def _results_of(self, footage: Footage) -> Iterator[Iterator[FrameResult]]:

@@ -1,7 +1,7 @@
 """`hilum guide`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,7 +16,8 @@ def guide(
         Path | None, typer.Option(help="A label set that marks further classes as protected.")
     ] = None,
     margin: Annotated[
-        float | None, typer.Option(help="Distance to keep from protected tissue, as a share of the picture's height.")
+        float | None,
+        typer.Option(help="Distance to keep from protected tissue, as a share of the picture's height; 0.01 if unset."),
     ] = None,
     search: Annotated[
         str | None, typer.Option(help="How the curve is refined: shortest (exact, the default) or frogs (the paper's).")
@@ -25,13 +26,5 @@ def guide(
         tuple[int, int] | None,
         typer.Option(metavar="ACROSS DOWN", help="Segment large frames as overlapping patches."),
     ] = None,
-) -> dict[str, Any]:
+) -> None:
     """Outline tissue and instruments, and draw a cutting curve that keeps off protected tissue."""
-    return {
-        "dataset_dir": video,
-        "protect": protect or None,
-        "label_file": label_file,
-        "margin": margin,
-        "search": search,
-        "patches": patches,
-    }

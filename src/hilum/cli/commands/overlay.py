@@ -1,7 +1,7 @@
 """`hilum overlay`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -25,13 +25,5 @@ def overlay(
         list[str] | None, typer.Option(help="The name or label value of a part that is a lesion. Repeatable.")
     ] = None,
     diameter_mm: Annotated[float | None, typer.Option(help="The catheter's diameter; 6 (18 Fr) if unset.")] = None,
-) -> dict[str, Any]:
+) -> None:
     """Find the catheter's pose in a video, and lay the patient's model over it."""
-    return {
-        "dataset_dir": video,
-        "mesh": mesh or None,
-        "anchor": anchor,
-        "axis": axis,
-        "lesions": lesion or None,
-        "diameter_mm": diameter_mm,
-    }

@@ -1,11 +1,11 @@
 """`hilum puncture`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from hilum.cli.video_options import video_command
+from hilum.cli.video_options import VIDEO_HELP, video_command
 from hilum.core.errors import UsageError
 
 COLUMNS = "ROLE[=COLUMN][:UNIT],..."
@@ -15,9 +15,7 @@ COLUMNS = "ROLE[=COLUMN][:UNIT],..."
 def puncture(
     video: Annotated[
         str | None,
-        typer.Argument(
-            help="A video, a folder of frames, a multi-frame DICOM or a stream. Leave it out for force alone."
-        ),
+        typer.Argument(metavar="VIDEO", help=f"{VIDEO_HELP} Leave it out for force alone."),
     ] = None,
     force: Annotated[Path | None, typer.Option(help="The needle's force: CSV, TSV or xlsx.")] = None,
     plan: Annotated[
@@ -32,17 +30,7 @@ def puncture(
     ] = None,
     depth: Annotated[Path | None, typer.Option(help="Depth against time, if it is not in the force file.")] = None,
     depth_columns: Annotated[str | None, typer.Option(metavar=COLUMNS, help="Such as time:s,depth:mm.")] = None,
-) -> dict[str, Any]:
+) -> None:
     """Tell which tissue a needle's tip is in, and whether to go on, from ultrasound, force or both."""
     if video is None and force is None:
         raise UsageError("give a video, --force, or both")
-    return {
-        "dataset_dir": force if video is None else video,
-        "force_file": force,
-        "plan_file": plan,
-        "mm_per_pixel": mm_per_pixel,
-        "force_columns": force_columns,
-        "force_offset_s": force_offset,
-        "depth_file": depth,
-        "depth_columns": depth_columns,
-    }

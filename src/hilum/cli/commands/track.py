@@ -1,6 +1,6 @@
 """`hilum track`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -17,6 +17,5 @@ def track(
         float | None,
         typer.Option(help="Drop targets smaller than a square of this side, scaled from 1920 x 1080; 50 if unset."),
     ] = None,
-) -> dict[str, Any]:
+) -> None:
     """Find small soft-tissue targets in a video, and follow each of them."""
-    return {"dataset_dir": video, "causal": causal, "min_side_px": min_side_px}

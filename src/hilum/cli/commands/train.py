@@ -12,9 +12,14 @@ def train(
     bundle: Bundle,
     data: Annotated[Path, typer.Argument(help="The labelled data.")],
     output: Output,
-    weights: Annotated[Path | None, typer.Option(help="A model.pt to fine-tune.")] = None,
+    weights: Annotated[
+        Path | None,
+        typer.Option(help="Fine-tune a model.pt, a run's folder, or a bundle's own weights: --weights track."),
+    ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="Epochs to train for.")] = None,
-    minutes: Annotated[float | None, typer.Option(help="Finish within this time, if the epochs take longer.")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="Stop after about this long, if the epochs take longer.")
+    ] = None,
     foreign: Annotated[
         list[Path] | None,
         typer.Option(help="Video bundles: videos or frames of other scenes, to give no findings on. Repeatable."),
@@ -36,7 +41,7 @@ def train(
         weights=weights,
         epochs=epochs,
         minutes=minutes,
-        foreign=foreign or None,
+        foreign=foreign,
         scene_only=scene_only,
         device=device,
         precision=precision,

@@ -95,6 +95,8 @@ def find_misspellings(labels: dict[str, list[Path]]) -> list[InputError]:
         common = [other for other, count in counts.items() if count >= _RARER_BY * counts[key]]
         alike = difflib.get_close_matches(key, common, 1, _SPELT_ALIKE)
         if alike and re.sub(r"\d", "", alike[0]) != re.sub(r"\d", "", key):
-            cause = f"unknown label '{label}' looks like '{alike[0]}' misspelt: correct it, or list both in `classes`"
+            meant = next(other for other in labels if match_key(other) == alike[0])
+            remedy = "correct it, map it in `aliases`, or list both in `classes`"
+            cause = f"unknown label '{label}' looks like '{meant}' misspelt: {remedy}"
             problems.append(InputError(users[0], cause))
     return problems

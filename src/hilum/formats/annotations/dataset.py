@@ -11,7 +11,7 @@ from pathlib import Path
 from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import BACKGROUND, IGNORE
 from hilum.core.specs import read_json, shipped_label_sets
-from hilum.core.text import match_key
+from hilum.core.text import counted, match_key
 from hilum.formats.annotations import check, coco, labelme, masks, public, voc, yolo
 from hilum.formats.annotations.files import DatasetFiles, collecting
 from hilum.formats.annotations.raster import LINE, rasterise_mask, rasterise_shapes
@@ -37,7 +37,7 @@ class ClassMatcher:
         return self.find(shape.label, drawn_as_line=shape.kind == "line") or BACKGROUND
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class LabelledSet:
     """A checked dataset.
 
@@ -80,9 +80,12 @@ class LabelledSet:
         """Short hashes of a split's pictures. Weights carry them, so that evaluation can tell what they have seen."""
         return sorted({fingerprint(frame) for frame in self.split(split)})
 
+    def __repr__(self) -> str:
+        return f"LabelledSet({self.describe()})"
+
     def describe(self) -> str:
         counts = [
-            f"{split} {len(frames)} frames of {len({frame.video for frame in frames})} videos"
+            f"{split} {counted(len(frames), 'frame')} of {counted(len({frame.video for frame in frames}), 'video')}"
             for split, frames in self.splits.items()
         ]
         return " ".join([f"{self.format}: {', '.join(self.classes)}; {', '.join(counts)}.", *self.notes])
@@ -174,7 +177,7 @@ def _read_listing(files: DatasetFiles) -> Listing:
         raise InputError(files.folder, "holds no labelme, COCO, YOLO or Pascal VOC labels, and no masks folder of PNGs")
     if unlabelled := sorted(set(files.pictures) - {frame.image_path for frame in listing.frames}):
         example = unlabelled[0].relative_to(files.folder)
-        listing.notes.append(f"{len(unlabelled)} pictures, such as {example}, have no labels and were left out.")
+        listing.notes.append(f"Left out for want of labels: {counted(len(unlabelled), 'picture')}, such as {example}.")
     return listing
 
 

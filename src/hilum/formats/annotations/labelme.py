@@ -38,8 +38,10 @@ def read_labelme(files: DatasetFiles, documents: dict[Path, Any]) -> Listing:
 def _read_frame(files: DatasetFiles, path: Path, document: dict[str, Any]) -> LabelledFrame:
     stated = document.get("imagePath") or f"{path.stem}.png"
     embedded = None
+    # Pairs are often renamed together, which leaves `imagePath` stale.
+    twin = path.with_suffix(PureWindowsPath(stated).suffix)
     try:
-        picture = files.find_picture(path, stated)
+        picture = files.find_picture(path, twin.name if twin.is_file() and twin != path else stated)
     except InputError:
         if not document.get("imageData"):
             raise

@@ -247,7 +247,7 @@ def _without_equal_pixels(images: list[Image], opener: Opener) -> list[Image]:
         except READ_ERRORS:
             return image.file
 
-    kept = []
+    kept: list[Image] = []
     for column in _at_each_position(images, _depths(images)):
         for alike in groupby(lambda image: (_ACQUISITION_MARKS[0](image), image.acquisition), column).values():
             is_doubtful = len(alike) > 1 and alike[0].tags.frames == 1

@@ -1,6 +1,7 @@
 """The detector: backbone, global attention, neck and head."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -85,6 +86,11 @@ class Detector(nn.Module):
         width: Channels of the first convolution. Every other width is a multiple of it.
         encoder: The name of a timm encoder to use instead of the C2f backbone.
     """
+
+    first_class = 1
+    class_axes: ClassVar = {
+        f"head.class_branches.{level}.2.{tensor}": 0 for level in range(len(STRIDES)) for tensor in ("weight", "bias")
+    }
 
     def __init__(
         self,

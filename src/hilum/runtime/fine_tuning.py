@@ -1,0 +1,77 @@
+"""Starting a network from weights that learnt other classes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from hilum.core.errors import InputError, UsageError
+from hilum.core.text import match_key
+from hilum.guidance.catheter_pose import CATHETER_NAMES, TOOL_NAMES
+from hilum.runtime.weights import read_card, read_tensors, unfit_names
+
+_LEAST_SHARE_THAT_FITS = 0.5
+
+
+def load_for_fine_tuning(
+    network: nn.Module, path: str | Path, labels: Mapping[str, int], start_from: Mapping[str, str]
+) -> dict[str, str | None]:
+    """Fills the tensors that fit, and returns the class of the weights from which each of `labels` starts, if any.
+
+    A network names the tensors that hold a part for each class in `class_axes`, with the axis of those parts; if its
+    `first_class` is 1, they hold none for the background. Without that, a head is kept wherever its shape fits.
+    """
+    state, own = read_tensors(path), network.state_dict()
+    unfit = unfit_names(network, state)
+    fitting = {name: state[name] for name in own if name not in unfit}
+    if len(fitting) < _LEAST_SHARE_THAT_FITS * len(own):
+        raise InputError(path, f"does not fit this network: only {len(fitting)} of its tensors match")
+    old, axes = read_card(path).settings.get("labels", {}), getattr(network, "class_axes", {})
+    origins = match_classes(labels, old, start_from) if old and axes else {}
+    if origins:
+        first = getattr(network, "first_class", 0)
+        pairs = [(labels[name] - first, old[origin] - first) for name, origin in origins.items() if origin]
+        for name in axes.keys() & state.keys():
+            new_parts = _by_class(own[name], axes[name], len(labels) - first)
+            old_parts = _by_class(state[name], axes[name], len(old) - first)
+            fitting.pop(name, None)
+            for new, origin in pairs:
+                if new >= 0 and new_parts.shape[1:] == old_parts.shape[1:]:
+                    new_parts[new] = old_parts[origin]
+    network.load_state_dict(fitting, strict=False)
+    return origins
+
+
+def match_classes(
+    new: Mapping[str, int], old: Mapping[str, int], start_from: Mapping[str, str]
+) -> dict[str, str | None]:
+    """By `start_from`, else by the old name within the new one, else by being the one class left on each side."""
+    chosen = {_known(name, new): _known(origin, old) for name, origin in start_from.items()}
+    origins = {name: chosen.get(name) or _named_in(name, old) for name in new}
+    unmatched = [name for name, origin in origins.items() if origin is None]
+    unused = [name for name in old if name not in origins.values()]
+    if len(unmatched) == len(unused) == 1:
+        origins[unmatched[0]] = unused[0]
+    return origins
+
+
+def _by_class(tensor: Tensor, axis: int, count: int) -> Tensor:
+    """A view whose first axis runs over the classes."""
+    return tensor.movedim(axis, 0).unflatten(0, (count, -1))
+
+
+def _known(name: str, labels: Mapping[str, int]) -> str:
+    spellings = {match_key(label): label for label in labels}
+    if match_key(name) not in spellings:
+        raise UsageError(f"start_from names {name!r}, which is not one of {', '.join(labels)}")
+    return spellings[match_key(name)]
+
+
+def _named_in(name: str, old: Mapping[str, int]) -> str | None:
+    """The longest old name that `name` holds: `Foley catheter` holds `tube`, by another word."""
+
+    def words_for(label: str) -> tuple[str, ...]:
+        return next((words for words in (CATHETER_NAMES, TOOL_NAMES) if match_key(label) in words), (match_key(label),))
+
+    held = [label for label in old if any(f" {word} " in f" {match_key(name)} " for word in words_for(label))]
+    return max(held, key=lambda label: (match_key(label) == match_key(name), len(label)), default=None)
