@@ -48,6 +48,34 @@ def phantom():
 
 
 @pytest.fixture(scope="session")
+def labelled_frames(tmp_path_factory):
+    """Four rendered videos of two frames each, with masks."""
+    from PIL import Image
+
+    from hilum.synthetic.catheter_clip import catheter_clip
+
+    folder = tmp_path_factory.mktemp("labelled")
+    for video in range(4):
+        for place, frame in enumerate(catheter_clip(2, (96, 128), seed=video)):
+            for kind, picture in (("images", frame.image), ("masks", frame.mask)):
+                (folder / kind / f"case{video}").mkdir(parents=True, exist_ok=True)
+                Image.fromarray(picture).save(folder / kind / f"case{video}" / f"{place}.png")
+    (folder / "labels.json").write_text('{"tool": 1, "tube": 2}')
+    return folder
+
+
+@pytest.fixture
+def quick_fit(monkeypatch, bundles_dir):
+    """Scene checks train briefly, on a shipped check's encoder instead of a downloaded one."""
+    from hilum.inferers.scene_check import load_scene_check
+    from hilum.workflows import scene_training
+
+    shipped = bundles_dir / "catheter_overlay" / "models" / "model.pt"
+    monkeypatch.setattr(scene_training, "pretrained_encoder", lambda _: load_scene_check(shipped).network.encoder)
+    monkeypatch.setattr(scene_training, "_STEPS", 150)
+
+
+@pytest.fixture(scope="session")
 def demo_folder(tmp_path_factory):
     """What `hilum demo` writes; made once, however many processes run the tests."""
     from filelock import FileLock

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -28,6 +29,19 @@ def test_results_are_typed_and_errors_are_raised(tmp_path):
         api.lung(tmp_path / "in", tmp_path / "out", maskonly=True)
     with pytest.raises(InputError, match="nowhere"):
         api.lung(tmp_path / "nowhere", tmp_path / "out")
+
+
+@pytest.mark.parametrize("bundle", ["overlay", "track", "guide", "puncture"])
+def test_a_copied_bundle_takes_on_the_labels_of_its_weights(bundle, labelled_frames, tmp_path):
+    quick = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "aliases": {"tool": "forceps", "tube": "stent"}}
+    weights = api.train(bundle, labelled_frames, tmp_path / "run", weights=bundle, **quick)
+    copy = api.copy(bundle, tmp_path / "ours", weights=weights.parent)
+    output = json.loads((copy / "configs" / "metadata.json").read_text())["network_data_format"]["outputs"]["pred"]
+    assert {"forceps", "stent"} <= set(output["channel_def"].values())
+    [case] = getattr(api, bundle)(labelled_frames / "images" / "case0", tmp_path / "out", bundle=copy)
+    assert list(case.report["labels"]) == ["background", "forceps", "stent"]
+    with pytest.raises(UsageError, match="new folder"):
+        api.copy(bundle, copy)
 
 
 def test_the_api_and_the_help_import_no_torch():

@@ -1,7 +1,10 @@
-"""Every `hilum` command in the docs must parse. Those in `sh` blocks are also run, on small made-up input."""
+"""The docs' `sh` blocks are run, with training cut to one step. `bash` blocks need a server, a camera, a cluster or an
+installation, so their `hilum` commands are only parsed."""
 
+import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,11 +15,18 @@ import typer
 from hilum.cli.app import build_app
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.volumes import write_nifti
+from hilum.synthetic import polyp_clip
 from hilum.synthetic.catheter_clip import write_demo_clip
 from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.prostate import write_prostate_model
+from hilum.synthetic.puncture_clip import write_demo_insertion
+from hilum.workflows import training
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("monai_bundles/*/docs/README.md"))]
+PUBLIC_SETS = {"larynx", "polyps", "cholecystectomy", "ultrasound"}
+ONE_STEP = ["--epochs", "1", "--set", "steps_per_epoch=1", "--set", "batch_size=2"]
+FEW_VIEWS = ["--set", "job#views=96"]
 
 
 def name(page):
@@ -33,13 +43,31 @@ def commands(page, language):
 
 
 @pytest.fixture(scope="module")
-def samples(tmp_path_factory):
+def samples(tmp_path_factory, labelled_frames):
     folder = tmp_path_factory.mktemp("docs")
     phantom = make_phantom((5.0, 2.5, 2.5))
     write_ct_series(phantom.ct, folder / "export")
     write_nifti(phantom.lobes, folder / "labels.nii.gz")
+    write_nifti(phantom.ct, folder / "my_scans" / "one.nii")
+    write_nifti(phantom.lungs, folder / "my_scans" / "one_lungs.nii")
+    write_prostate_model(folder)
+    write_demo_insertion(folder)["dataset_dir"].rename(folder / "scan.mp4")
     write_demo_clip(folder / "case.mp4", frames=4)
-    (folder / "residents.csv").write_text(blocks(ROOT / "docs" / "statistics.md", "csv")[0])
+    polyp_clip.write_demo_clip(folder / "theatre.mp4")
+    shutil.copy(folder / "case.mp4", folder / "operation.mp4")
+    for name, video in (("recordings", "case.mp4"), ("other-surgery", "theatre.mp4")):
+        (folder / name).mkdir()
+        shutil.copy(folder / video, folder / name)
+    for name, labels in (("labelled", {"tool": 1, "ureter": 2}), ("glands", {"ignore": 1, "parathyroid": 2})):
+        shutil.copytree(labelled_frames, folder / name)
+        (folder / name / "labels.json").write_text(json.dumps(labels))
+    for kind in ("images", "masks"):
+        for video, case in enumerate(("case51/00040", "case52/00012")):
+            (folder / "glands" / kind / f"case{video}").rename((folder / "glands" / kind / case).parent)
+            (folder / "glands" / kind / case).with_name("0.png").rename(folder / "glands" / kind / f"{case}.png")
+    (folder / "glands" / "splits.json").write_text('{"test": ["case51", "case52"], "validation": ["case2"]}')
+    for table, page in (("residents", "statistics"), ("readers", "tissue-tracking")):
+        (folder / f"{table}.csv").write_text(blocks(ROOT / "docs" / f"{page}.md", "csv")[0])
     (folder / "monai_bundles").symlink_to(ROOT / "monai_bundles")
     return folder
 
@@ -53,11 +81,18 @@ def test_every_command_parses():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name)
-def test_commands_run(page, samples, hilum, monkeypatch):
-    monkeypatch.chdir(samples)
+def test_commands_run(page, samples, hilum, quick_fit, request, tmp_path, monkeypatch):
+    inputs = list(samples.iterdir())
+    if any(PUBLIC_SETS.intersection(words) for words in commands(page, "sh")):
+        inputs += [request.getfixturevalue("data_dir") / "video" / name for name in PUBLIC_SETS]
+    for path in inputs:
+        (tmp_path / path.name).symlink_to(path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(training, "load_pretrained_encoders", lambda *_: None)  # Spares a download.
     for program, *arguments in commands(page, "sh"):
         if program == "hilum":
-            status, output = hilum(*arguments)
+            shorter = [*ONE_STEP, *(FEW_VIEWS if "--foreign" in arguments else [])] if arguments[0] == "train" else []
+            status, output = hilum(*arguments, *shorter)
         else:
             assert program == "python"
             run = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
@@ -65,8 +100,9 @@ def test_commands_run(page, samples, hilum, monkeypatch):
         assert status == 0, f"{arguments}: {output}"
 
 
-def test_the_api_example_runs(samples, monkeypatch, capsys):
-    monkeypatch.chdir(samples)
+def test_the_api_example_runs(samples, tmp_path, monkeypatch, capsys):
+    (tmp_path / "export").symlink_to(samples / "export")
+    monkeypatch.chdir(tmp_path)
     exec(blocks(ROOT / "docs" / "python.md", "python")[0], {})
     assert capsys.readouterr().out.startswith("case-")
 

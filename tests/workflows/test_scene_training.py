@@ -12,11 +12,9 @@ from hilum.core.specs import validate
 from hilum.formats.video.writer import write_video
 from hilum.inferers.scene_check import load_scene_check
 from hilum.runtime.weights import read_card
-from hilum.synthetic.catheter_clip import catheter_clip
 from hilum.synthetic.polyp_clip import polyp_clip
 from hilum.synthetic.puncture_clip import write_demo_insertion
 from hilum.synthetic.scenes import RENDERERS, other_pictures
-from hilum.workflows import scene_training
 from hilum.workflows.puncture_detection import open_session
 
 QUICK = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "size": [64, 64], "job#views": 96}
@@ -42,25 +40,8 @@ def shipped(bundles_dir):
 
 
 @pytest.fixture(scope="module")
-def labelled(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("labelled")
-    for video in range(4):
-        frames = list(catheter_clip(2, (96, 128), seed=video))
-        write_frames(folder / "images" / f"case{video}", [frame.image for frame in frames])
-        write_frames(folder / "masks" / f"case{video}", [frame[1] for frame in frames])
-    (folder / "labels.json").write_text('{"tool": 1, "tube": 2}')
-    return folder
-
-
-@pytest.fixture(scope="module")
 def ultrasound(tmp_path_factory):
     return write_frames(tmp_path_factory.mktemp("foreign") / "scan", map(RENDERERS["ultrasound"], range(2)))
-
-
-@pytest.fixture
-def quick_fit(monkeypatch, shipped):
-    monkeypatch.setattr(scene_training, "pretrained_encoder", lambda _: load_scene_check(shipped).network.encoder)
-    monkeypatch.setattr(scene_training, "_STEPS", 150)
 
 
 @pytest.mark.parametrize(
@@ -127,9 +108,9 @@ def test_force_can_stop_a_needle_on_an_unfamiliar_picture_but_not_advance_it(tmp
     assert state.reason.startswith("force")
 
 
-def test_a_check_is_added_without_changing_the_network(quick_fit, shipped, labelled, ultrasound, tmp_path):
+def test_a_check_is_added_without_changing_the_network(quick_fit, shipped, labelled_frames, ultrasound, tmp_path):
     options = {"weights": shipped, "foreign": ultrasound, "scene_only": True, "scene_name": "my surgery"}
-    weights = api.train("overlay", labelled, tmp_path, **options, **QUICK)
+    weights = api.train("overlay", labelled_frames, tmp_path, **options, **QUICK)
     before, after = torch.load(shipped), torch.load(weights)
     assert list(before) == list(after)
     assert all(torch.equal(before[name], after[name]) for name in before)
@@ -139,24 +120,28 @@ def test_a_check_is_added_without_changing_the_network(quick_fit, shipped, label
     assert check.log_odds(RENDERERS["catheter"](7)) > 0 > check.log_odds(RENDERERS["ultrasound"](7))
 
 
-def test_fine_tuning_drops_the_check_until_foreign_scenes_are_given(quick_fit, shipped, labelled, ultrasound, tmp_path):
-    weights = api.train("overlay", labelled, tmp_path / "run", weights=shipped, **QUICK)
+def test_fine_tuning_drops_the_check_until_foreign_scenes_are_given(
+    quick_fit, shipped, labelled_frames, ultrasound, tmp_path
+):
+    weights = api.train("overlay", labelled_frames, tmp_path / "run", weights=shipped, **QUICK)
     assert read_card(weights).scene is None
     assert read_card(weights).terms == read_card(shipped).network_terms != read_card(shipped).terms
     [case] = api.overlay(ultrasound, tmp_path / "out", weights=weights)
     assert case.report["scene_check"] is None
     assert list(records(case)[0]) == ["frame", "time_s", "objects", "pose", "pose_status"]
 
-    api.train("overlay", labelled, tmp_path / "run", weights=shipped, foreign=[ultrasound], **QUICK)
+    api.train("overlay", labelled_frames, tmp_path / "run", weights=shipped, foreign=[ultrasound], **QUICK)
     assert load_scene_check(weights).learnt == "their training videos"
 
 
-def test_wrong_usage_is_refused_before_training(hilum, labelled, tmp_path):
+def test_wrong_usage_is_refused_before_training(hilum, labelled_frames, tmp_path):
     for options, status, cause in (
         (["--scene-only"], 2, "needs weights"),
-        (["--foreign", labelled], 2, "names the training data"),
+        (["--foreign", labelled_frames], 2, "names the training data"),
         (["--foreign", tmp_path / "absent"], 1, "absent: no such file"),
     ):
-        result = hilum("train", "overlay", labelled, "-o", tmp_path / "run", "--set", "pretrained=false", *options)
+        result = hilum(
+            "train", "overlay", labelled_frames, "-o", tmp_path / "run", "--set", "pretrained=false", *options
+        )
         assert (result[0], cause in result[1]) == (status, True), result
     assert not (tmp_path / "run").exists()

@@ -17,6 +17,7 @@ from hilum.chest.lung_rules import Corrections, label_lungs
 from hilum.chest.lung_sides import assign_sides
 from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.specs import load_spec, refuse_newer
+from hilum.core.text import counted
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.atomic import atomic_file
 from hilum.formats.labelled_scans import LabelledScan, Reference, find_labelled_scans
@@ -119,7 +120,7 @@ class LungTrainingData:
         self.validation = [scans[index].as_batch() for index in held_out]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             self.chests = list(pool.map(PreparedScan.survey, (s for i, s in enumerate(scans) if i not in held_out)))
-        say(f"{len(scans)} scans: {len(scans) - len(drawn)} labelled by rule, {len(held_out)} held out.")
+        say(f"{counted(len(scans), 'scan')}: {len(scans) - len(drawn)} labelled by rule, {len(held_out)} held out.")
 
     def _prepare_all(self, found: list[LabelledScan], rule_labels: bool) -> list[Path]:
         public = {scan["study_uid"]: scan["corrections"] for scan in load_spec("datasets/lung_ct")["public_scans"]}

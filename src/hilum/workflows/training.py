@@ -133,11 +133,9 @@ class Trainer(SupervisedTrainer):
         self.rank, self.world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         if self.world_size > 1 and not distributed:
             raise UsageError("started by torchrun: add multi_gpu_train.json to the config files")
+        self._origins = None
         if weights is not None:
-            origins = load_for_fine_tuning(network, weights, settings.get("labels", {}), start_from or {})
-            if changed := {name: origin for name, origin in origins.items() if name != origin}:
-                starts = (f"{name} from {origin}" if origin else f"{name} afresh" for name, origin in changed.items())
-                say(f"Starting {', '.join(starts)}. `start_from` can pair classes otherwise.")
+            self._origins = load_for_fine_tuning(network, weights, settings.get("labels", {}), start_from or {})
             settings, terms = _with_ancestry(settings, terms, read_card(weights))
         elif pretrained:
             load_pretrained_encoders(network, encoder_dir)
@@ -167,7 +165,6 @@ class Trainer(SupervisedTrainer):
         self.average = deepcopy(network).requires_grad_(False).eval()
         self.record = TrainingRecord()
         self.progress = 0.0
-        self._is_fine_tuning = weights is not None
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._losses: list[dict[str, torch.Tensor]] = []
         self._started = self._checkpointed = self._spoke = 0.0
@@ -186,9 +183,8 @@ class Trainer(SupervisedTrainer):
         if self.world_size > 1:
             dist.init_process_group("nccl" if self.compute.device.type == "cuda" else "gloo")
             self.loss_function = DistributedDataParallel(self.loss_function, find_unused_parameters=True)
-        if self._is_fine_tuning and self.validator and not self.state.iteration and self.rank == 0:
-            name, self.record.starting_score = next(iter(self.validator.score(self.average).items()))
-            say(f"Before training: val_{name} {self.record.starting_score:.4g}")
+        if self._origins is not None and not self.state.iteration and self.rank == 0:
+            self._report_start(self._origins)
         self._spoke = time.monotonic()
         self._started = self._spoke - self.record.seconds
         self._pairs = _matching_tensors(self.average, self.network)
@@ -205,6 +201,14 @@ class Trainer(SupervisedTrainer):
                 say("The best validation score is below the one before training: train for longer.")
             say(f"done -> {self.output_dir / 'model.pt'} and {self.output_dir / 'curves.html'}")
         return self.record
+
+    def _report_start(self, origins: Mapping[str, str | None]) -> None:
+        if changed := {name: origin for name, origin in origins.items() if name != origin}:
+            starts = (f"{name} from {origin}" if origin else f"{name} afresh" for name, origin in changed.items())
+            say(f"Starting {', '.join(starts)}. `start_from` can pair classes otherwise.")
+        if self.validator is not None:
+            name, self.record.starting_score = next(iter(self.validator.score(self.average).items()))
+            say(f"Before training: val_{name} {self.record.starting_score:.4g}")
 
     def _train(self) -> None:
         if self.state.iteration:
