@@ -11,6 +11,7 @@ from hilum.core.frame import Frame
 from hilum.runtime.compute import Compute
 from hilum.runtime.folding import cast_kernels, fold_batch_norms
 from hilum.runtime.frame_workers import map_frames
+from hilum.runtime.memory import reuse_freed_memory
 
 DictTransform = Callable[[dict[str, Any]], Mapping[str, Any]]
 
@@ -36,6 +37,7 @@ class FrameModel:
         gpu_batch: int = 8,
         all_autocast: bool = False,
     ) -> None:
+        reuse_freed_memory()
         self.network = fold_batch_norms(network, compute)
         if all_autocast:
             cast_kernels(self.network, compute)

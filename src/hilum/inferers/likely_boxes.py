@@ -1,5 +1,6 @@
 """Runs the detector without placing the boxes that would be dropped anyway."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ _BRANCH_REACH = 2
 """Cells that a branch's two 3 x 3 convolutions see to each side."""
 _BAND_ROWS = 8
 """Bands come in a few heights only, since every new shape has its kernels prepared afresh."""
+_kept_grid_cells = lru_cache(maxsize=4)(grid_cells)
 
 
 class LikelyBoxInferer(Inferer):
@@ -29,7 +31,7 @@ class LikelyBoxInferer(Inferer):
         if not hasattr(network, "pyramid"):  # Another `network_def` with the same output.
             return list(network(inputs))
         levels, head = network.pyramid(inputs), network.head
-        cells = grid_cells(inputs.shape[-2], inputs.shape[-1], inputs.device)
+        cells = _kept_grid_cells(inputs.shape[-2], inputs.shape[-1], inputs.device)
         pictures, rows, first_cell = [], [], 0
         for level, box_branch, class_branch in zip(levels, head.box_branches, head.class_branches, strict=True):
             scores = class_branch(level).flatten(2).float().sigmoid()

@@ -13,16 +13,21 @@ _ACTIVATIONS: dict[type, str] = {nn.SiLU: "swish", nn.ReLU: "relu", nn.Sigmoid: 
 class _FusedConvolution(nn.Module):
     def __init__(self, convolution: nn.Conv2d, activation: str) -> None:
         super().__init__()
-        self.convolution, self.activation = convolution, activation
+        # Plain tensors, which a module looks up much faster than its parameters.
+        self._weight = convolution.weight.detach()
+        self._bias = None if convolution.bias is None else convolution.bias.detach()
         self._layout = (convolution.padding, convolution.stride, convolution.dilation, convolution.groups)
+        self._activation = activation
         self._kernels: dict[torch.Size, Tensor] = {}
 
     def forward(self, features: Tensor) -> Tensor:
-        weight, bias, shape = self.convolution.weight, self.convolution.bias, features.shape
+        weight, shape = self._weight, features.shape
         if shape not in self._kernels:
             self._kernels[shape] = torch.ops.mkldnn._reorder_convolution_weight(weight, *self._layout, list(shape))
-        return torch.ops.mkldnn._convolution_pointwise(
-            features.to(weight.dtype), self._kernels[shape], bias, *self._layout, self.activation, [], ""
+        if features.dtype != weight.dtype:
+            features = features.to(weight.dtype)
+        return torch.ops.mkldnn._convolution_pointwise.default(
+            features, self._kernels[shape], self._bias, *self._layout, self._activation, [], ""
         )
 
 
@@ -36,10 +41,11 @@ def fuse_activations(network: nn.Module, compute: Compute) -> None:
     if compute.device.type != "cpu" or not is_x86 or not torch.backends.mkldnn.is_available():
         return
     for chain in [module for module in network.modules() if type(module).forward is nn.Sequential.forward]:
-        steps = [(name, step) for name, step in chain.named_children() if not isinstance(step, nn.Identity)]
-        for (first, step), (second, following) in pairwise(steps):
-            if not isinstance(step, nn.Conv2d) or type(following) not in _ACTIVATIONS:
+        for name in [name for name, step in chain.named_children() if isinstance(step, nn.Identity)]:
+            delattr(chain, name)
+        for (first, step), (second, following) in pairwise(list(chain.named_children())):
+            if type(step) is not nn.Conv2d or type(following) not in _ACTIVATIONS:
                 continue
-            if type(step) is nn.Conv2d and step.padding_mode == "zeros" and not isinstance(step.padding, str):
+            if step.padding_mode == "zeros" and not isinstance(step.padding, str):
                 setattr(chain, first, _FusedConvolution(step.to(compute.dtype), _ACTIVATIONS[type(following)]))
-                setattr(chain, second, nn.Identity())
+                delattr(chain, second)

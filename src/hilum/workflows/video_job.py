@@ -26,7 +26,6 @@ from hilum.guidance.canvas import AMBER, Canvas
 from hilum.guidance.colours import label_colours
 from hilum.inferers.scene_check import SceneCheck, SceneWatch
 from hilum.reports.video import VideoSummary, write_video_report
-from hilum.runtime.memory import reuse_freed_memory
 from hilum.runtime.weights import Card, read_card
 from hilum.workflows.cohort import CohortJob
 from hilum.workflows.console import progress_bar, say
@@ -96,7 +95,6 @@ class VideoJob(CohortJob[VideoSource]):
         return {"case": self._folder(item).name, "source": item.shown, "task": self.task.title}
 
     def process(self, item: VideoSource) -> CaseResult:
-        reuse_freed_memory()
         started = time.perf_counter()
         folder = self._folder(item)
         with (
