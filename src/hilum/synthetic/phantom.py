@@ -98,7 +98,7 @@ def _draw_slice(x: np.ndarray, y: np.ndarray, z: float) -> tuple[np.ndarray, np.
     body = oval(0, 8, 166, 114, 2.6)
     picture = np.where(body < 0.8, _MUSCLE, np.where(body < 1, _FAT, _AIR)).astype(np.float32)
     picture[(cage < 1) & (mediastinum | (heart < 1.06)) & (z > dome)] = _FAT / 2
-    picture[(heart < 1) | (aorta < 1)] = _BLOOD
+    picture[(heart < 0.85) | (aorta < 1)] = _BLOOD  # Without its coat of fat, the heart passes for a lung mass.
     picture[(cage > 1.06) & (cage < 1.06 + 0.2 / max(fullness, 0.3)) & ((z - 0.45 * y) % 27 < 11) & (abs(x) > 20)] = (
         _BONE
     )
