@@ -88,6 +88,15 @@ def test_rows_outlive_a_spreadsheet(run, separator):
     assert "cut; check" in Path("out/summary.csv").read_text()
 
 
+def test_a_reworded_summary_keeps_its_figures_and_remarks(run):
+    Path("out").mkdir()
+    Path("out/summary.csv").write_text("Case;Status;Weight;Remark\na;done;71,25;\n;;;first\n;;;second\n")
+    run("b")
+    with open("out/summary.csv") as file:
+        rows = [(row["case"], row["status"], row["Weight"], row["Remark"]) for row in csv.DictReader(file)]
+    assert rows == [("a", "done", "71.25", ""), ("", "", "", "first"), ("", "", "", "second"), ("b", "done", "", "")]
+
+
 def test_a_users_own_summary_is_never_overwritten(run):
     Path("out").mkdir()
     Path("out/summary.csv").write_text("patient,age\n7,61\n")

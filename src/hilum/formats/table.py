@@ -78,17 +78,17 @@ class Table:
         if not is_number(cell):
             name = f", in the column {self.header[column][:40]!r}" if self.header else ""
             raise InputError(self.source, f"line {line}: {cell[:40]!r} is not a plain number{name}")
-        if "," in cell and not self._has_decimal_commas:
+        if "," in cell and not self.has_decimal_commas:
             raise InputError(
                 self.source,
                 f"line {line}: the comma in {cell!r} could mark decimals or thousands; write numbers like 1234.5",
             )
-        if "." in cell and self._has_decimal_commas:
+        if "." in cell and self.has_decimal_commas:
             raise InputError(self.source, f"line {line}: {cell!r} has a point, but other numbers have decimal commas")
         return float(cell.replace(",", "."))
 
     @cached_property
-    def _has_decimal_commas(self) -> bool:
+    def has_decimal_commas(self) -> bool:
         cells = (cell for row in self.rows for cell in row.cells if "," in cell and is_number(cell))
         return any(not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in cells)
 
