@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from hilum.core.outcome import CaseResult
 from hilum.core.specs import read_json
+from hilum.runtime.memory import collector_paused
 from hilum.workflows.bundles import config_keys
 
 if TYPE_CHECKING:
@@ -122,6 +123,7 @@ def _infer(
 
 
 def _run(bundle: str | Path, config: str, source: str | Path, output: str | Path, options: dict[str, Any]) -> Any:
-    from hilum.workflows.launch import load_job
+    with collector_paused():
+        from hilum.workflows.launch import load_job
 
     return load_job(bundle, config, {"dataset_dir": source, "output_dir": output, **config_keys(options)}).run()

@@ -5,6 +5,8 @@ import importlib
 import sys
 from pathlib import Path
 
+from hilum.runtime.memory import collector_paused
+
 # MONAI imports every optional library that it finds, and works without each. No shipped inference config reaches
 # these through MONAI.
 _NEEDLESS = (
@@ -29,11 +31,10 @@ def import_monai_lean() -> None:
     """MONAI's engines will not work in this process afterwards. The libraries themselves can still be imported."""
     hidden = [name for name in _NEEDLESS if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    gc.disable()  # Importing makes many objects and no garbage.
     try:
-        importlib.import_module("monai.bundle")
+        with collector_paused():
+            importlib.import_module("monai.bundle")
+            gc.freeze()
     finally:
-        gc.freeze()
-        gc.enable()
         for name in hidden:
             del sys.modules[name]

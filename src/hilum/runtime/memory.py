@@ -1,10 +1,25 @@
-"""Telling the C allocator that large blocks will be wanted again."""
+"""Sparing the C allocator and Python's collector needless work."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _MEGABYTE = 1 << 20
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For importing MONAI, which makes many objects and no garbage: looking for some takes a quarter of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def reuse_freed_memory() -> None:
