@@ -24,3 +24,13 @@ def test_what_is_no_label_map_is_refused(hilum, tmp_path, value, message):
     assert status == 1
     assert message in output
     assert not (tmp_path / "out").exists()
+
+
+def test_two_maps_meshes_are_never_mixed(hilum, tmp_path):
+    for value in (1, 2):
+        voxels = np.pad(np.full((6, 6, 6), value, np.uint8), 2)
+        nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4)), tmp_path / f"{value}.nii")
+    (tmp_path / "meshes").mkdir()
+    trimesh.creation.box().export(tmp_path / "meshes" / "mine.stl")
+    assert [hilum("mesh", tmp_path / f"{value}.nii", "-o", tmp_path)[0] for value in (1, 1, 2)] == [0, 0, 2]
+    assert sorted(path.name for path in (tmp_path / "meshes").iterdir()) == ["label_1.stl", "mine.stl"]

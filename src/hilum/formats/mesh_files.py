@@ -1,7 +1,7 @@
 """Surfaces to STL files and a glTF scene."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,16 @@ def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacitie
             mesh = _gltf_mesh(surface, opacities.get(group, 1.0))
             scene.add_geometry(mesh, node_name=name, geom_name=name, parent_node_name=parent)
     write_bytes(folder / "scene.glb", trimesh.exchange.gltf.export_glb(scene, include_normals=True))
+
+
+def stray_meshes(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Hilum's own STL files there, which meshes of these names would not replace."""
+    stems, strays = set(map(file_stem, names)), []
+    for path in sorted((folder / "meshes").glob("*.stl")):
+        with path.open("rb") as file:
+            if path.stem not in stems and file.read(len(_STL_HEADER)) == _STL_HEADER:
+                strays.append(path)
+    return strays
 
 
 def file_stem(name: str) -> str:

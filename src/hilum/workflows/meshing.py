@@ -7,7 +7,7 @@ from hilum.core.errors import UsageError
 from hilum.core.specs import Label, LabelSet, load_labels, spec_names
 from hilum.core.surface import Surface
 from hilum.formats.mesh import extract_surfaces
-from hilum.formats.mesh_files import write_meshes
+from hilum.formats.mesh_files import stray_meshes, write_meshes
 from hilum.formats.volumes import read_label_map
 
 MAX_LABELS = 255
@@ -28,6 +28,8 @@ def mesh_label_map(source: str | Path, output_dir: str | Path, labels: str | Pat
     volume, present = read_label_map(source, MAX_LABELS)
     named = {label.value: label for label in _named_labels(source, labels)}
     label_set = LabelSet("labels", tuple(named.get(value) or _numbered_label(value) for value in present))
+    if strays := stray_meshes(Path(output_dir), (label.name for label in label_set.labels)):
+        raise UsageError(f"{strays[0]} is from another label map, and would pass for this one's; choose another folder")
     surfaces = extract_surfaces(volume, label_set)
     write_meshes(Path(output_dir), {label_set.name: surfaces}, {})
     return surfaces
