@@ -68,7 +68,6 @@ def samples(tmp_path_factory, labelled_frames):
     (folder / "glands" / "splits.json").write_text('{"test": ["case51", "case52"], "validation": ["case2"]}')
     for table, page in (("residents", "statistics"), ("readers", "tissue-tracking")):
         (folder / f"{table}.csv").write_text(blocks(ROOT / "docs" / f"{page}.md", "csv")[0])
-    (folder / "monai_bundles").symlink_to(ROOT / "monai_bundles")
     return folder
 
 

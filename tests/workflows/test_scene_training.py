@@ -60,7 +60,8 @@ def test_real_foreign_frames_get_no_findings_and_a_reason(data_dir, tmp_path, ta
         assert not np.array(Image.open(case.folder / "masks" / f"{line['frame']}.png")).any()
     validate(case.report, "video_report")
     assert (case.status, case.report["scene_check"]["unfamiliar_frames"]) == ("done", 3)
-    assert case.reason.startswith(case.report["notices"][0])
+    assert case.reason == " ".join(case.report["notices"])
+    assert case.reason.startswith("No findings on 3 of 3 frames")
     assert "No findings on 3 of 3 frames" in (case.folder / "report.html").read_text()
 
 
@@ -127,7 +128,7 @@ def test_fine_tuning_drops_the_check_until_foreign_scenes_are_given(
     assert read_card(weights).scene is None
     assert read_card(weights).terms == read_card(shipped).network_terms != read_card(shipped).terms
     [case] = api.overlay(ultrasound, tmp_path / "out", weights=weights)
-    assert case.report["scene_check"] is None
+    assert ("No findings" in case.reason, case.report["scene_check"]) == (False, None)
     assert list(records(case)[0]) == ["frame", "time_s", "objects", "pose", "pose_status"]
 
     api.train("overlay", labelled_frames, tmp_path / "run", weights=shipped, foreign=[ultrasound], **QUICK)

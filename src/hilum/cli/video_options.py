@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -41,14 +42,17 @@ _SHARED = {
 }
 
 
-def video_command(bundle: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Makes a command of a function that declares, and may check, a bundle's own options. It adds the shared ones."""
+def video_command(bundle: str) -> Callable[[Callable[..., Path | None]], Callable[..., None]]:
+    """Makes a command of a function that declares a bundle's own options, and adds the shared ones.
 
-    def decorate(declare: Callable[..., None]) -> Callable[..., None]:
+    Where the video is optional and left out, that function returns the input to use instead.
+    """
+
+    def decorate(declare: Callable[..., Path | None]) -> Callable[..., None]:
         @wraps(declare)
         def command(video: str | None, output: Any, **options: Any) -> None:
-            declare(video, **{name: value for name, value in options.items() if name not in _SHARED})
-            source = options.get("force") if video is None else video
+            stand_in = declare(video, **{name: value for name, value in options.items() if name not in _SHARED})
+            source = stand_in if video is None else video
             run_bundle(bundle, "inference", dataset_dir=source, output_dir=output, **options)
 
         keyword = inspect.Parameter.KEYWORD_ONLY

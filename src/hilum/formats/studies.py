@@ -225,7 +225,8 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
                 claimed |= {image.file.folder for image in study.series.images}
     for folder in sorted(by_folder.keys() - claimed):
         strays = by_folder[folder]
-        problem = InputError("unreadable", describe(strays) + _HOW_TO_FIND * (MASK in describe(strays)))
+        cause = describe(strays)
+        problem = InputError("unreadable", cause + _HOW_TO_FIND if MASK in cause else cause)
         studies.append(
             Study(case_name(*sorted(file.relative for file in strays)), problem=problem, unreadable=tuple(strays))
         )

@@ -99,7 +99,8 @@ class CatheterOverlay(VideoTask):
         pose, mask = result.detail, result.mask
         if self.find_pose.name is None:
             super().draw(canvas, result)
-        if mask is None or self.find_pose.name is None:
+            return
+        if mask is None:
             return
         if self.overlay is None:
             canvas.mask(mask, opacity=0.2)

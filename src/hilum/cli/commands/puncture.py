@@ -30,7 +30,8 @@ def puncture(
     ] = None,
     depth: Annotated[Path | None, typer.Option(help="Depth against time, if it is not in the force file.")] = None,
     depth_columns: Annotated[str | None, typer.Option(metavar=COLUMNS, help="Such as time:s,depth:mm.")] = None,
-) -> None:
+) -> Path | None:
     """Tell which tissue a needle's tip is in, and whether to go on, from ultrasound, force or both."""
     if video is None and force is None:
         raise UsageError("give a video, --force, or both")
+    return force
