@@ -119,6 +119,8 @@ def test_thick_slices_give_lobes_alone_and_a_lobectomy(phantom):
     assert not anatomy.findings.segmental_bronchi
     (nodule,) = anatomy.findings.nodules
     assert (nodule.segment, nodule.margin_inside_segment) == (None, None)
+    assert (anatomy.lobes.origin, anatomy.airways.origin, anatomy.nodules.origin) == ("given", "found", "outlined")
+    assert (nodule.origin, nodule.side) == ("outlined", "right")
     assert "right upper lobe" in nodule.resection.lobes
 
 

@@ -23,7 +23,7 @@ def plan(centre_x, radius=4, hu=20, margin_mm=20):
     offsets = 2 * np.moveaxis(np.indices(GRID.shape), 0, -1) - [24, 24, centre_x]
     nodule = Volume((np.linalg.norm(offsets, axis=-1) <= radius).astype(np.uint8), GRID)
     planner = Planner(Volume(lungs, GRID), lobes, segments, 0 * lungs, findings, 1000, margin_mm)
-    return planner.plan(1, Volume(np.full(GRID.shape, hu), GRID), nodule)
+    return planner.plan(1, Volume(np.full(GRID.shape, hu), GRID), nodule, "given")
 
 
 def test_a_margin_inside_the_segment_takes_it_alone():

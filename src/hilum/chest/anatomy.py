@@ -13,7 +13,7 @@ from hilum.chest.nodules import number_nodules, outline_nodules
 from hilum.chest.resection import Planner
 from hilum.chest.survey import Survey, survey
 from hilum.chest.vessels import vessel_volumes
-from hilum.core.anatomy import NOT_DETERMINED, Anatomy, Findings, LabelMap, Lobe, Point, Segment
+from hilum.core.anatomy import NOT_DETERMINED, Anatomy, Findings, LabelMap, Lobe, Origin, Point, Segment
 from hilum.core.errors import RefusedError, UsageError
 from hilum.core.resample import resample
 from hilum.core.specs import load_labels
@@ -64,7 +64,7 @@ class ChestAnalysis:
         if not lungs.array.any():
             raise RefusedError("there are no lungs to analyse")
         grid = WorkingGrid.around(lungs, SPACING_MM)
-        nodules = _nodules(ct, lungs, grid, nodule_points, nodule_mask)
+        nodules, origins = _nodules(ct, lungs, grid, nodule_points, nodule_mask)
         working_lungs = grid.sample_labels(lungs)
         slice_mm = ct.geometry.spacing.max()
         too_thick = f"slices {slice_mm:.3g} mm apart are too thick" if slice_mm > self.max_slice_mm else None
@@ -79,6 +79,7 @@ class ChestAnalysis:
             return LabelMap(source, working_lungs.with_array(labels), reason)
 
         lobe_map = label_map(found.lobes.labels, _by_reason(found.lobes.missing), fills_lungs=True)
+        lobe_map = replace(lobe_map, origin="given") if given else lobe_map
         undivided = found.lobes.missing | found.segments.undivided
         segment_map = label_map(found.segments.labels, _by_reason(undivided), fills_lungs=True)
         airway_labels = found.airways.paint()
@@ -101,20 +102,25 @@ class ChestAnalysis:
             lung_ml = float(np.count_nonzero(lungs.array) * lungs.geometry.voxel_ml)
             maps = found.lobes.labels, found.segments.labels, airway_labels
             planner = Planner(working_lungs, *maps, findings, lung_ml, self.margin_mm)
-            values = range(1, int(nodules.source.array.max()) + 1)
-            findings = replace(findings, nodules=tuple(planner.plan(value, ct, nodules.source) for value in values))
+            plans = (planner.plan(value, ct, nodules.source, origin) for value, origin in enumerate(origins, start=1))
+            findings = replace(findings, nodules=tuple(plans))
         maps_found = lobe_map, segment_map, airway_map, vessel_map, nodules
         return Anatomy(working_ct, working_lungs, *maps_found, airway_tree, found.vessels.branches(), findings)
 
 
-def _nodules(ct: Volume, lungs: Volume, grid: WorkingGrid, points: Sequence[Point], mask: Volume | None) -> LabelMap:
+def _nodules(
+    ct: Volume, lungs: Volume, grid: WorkingGrid, points: Sequence[Point], mask: Volume | None
+) -> tuple[LabelMap, list[Origin]]:
+    """The nodules' map, and how each of them is known."""
     if mask is None and not len(points):
-        return LabelMap(reason=NOT_SEARCHED)
+        return LabelMap(reason=NOT_SEARCHED), []
     labels = np.zeros(ct.array.shape, np.uint8) if mask is None else number_nodules(mask, lungs)
+    given = labels.max()
     reason = "; ".join(outline_nodules(ct, lungs, points, labels)) or None
-    if not labels.any():
-        return LabelMap(reason=reason)
-    return LabelMap(ct.with_array(labels), grid.sample_labels(ct.with_array(labels)), reason)
+    origins: list[Origin] = ["given" if index < given else "outlined" for index in range(labels.max())]
+    if not origins:
+        return LabelMap(reason=reason), []
+    return LabelMap(ct.with_array(labels), grid.sample_labels(ct.with_array(labels)), reason, origins[-1]), origins
 
 
 def _by_reason(reasons: dict[int, str]) -> str | None:

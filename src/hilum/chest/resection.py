@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist
 
 from hilum.chest.filters import dilate, erode, largest_near, smallest_near
 from hilum.chest.grid import points_of, values_at
-from hilum.core.anatomy import NOT_DETERMINED, Findings, Nodule, Resection
+from hilum.core.anatomy import NOT_DETERMINED, Findings, Nodule, Origin, Resection
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume, bounding_box
 
@@ -60,7 +60,7 @@ class Planner:
         outside[0, 0, 0] = True
         return KDTree(points_of(outside, self.lungs.geometry), balanced_tree=False)
 
-    def plan(self, value: int, ct: Volume, nodules: Volume) -> Nodule:
+    def plan(self, value: int, ct: Volume, nodules: Volume, origin: Origin) -> Nodule:
         """The nodule labelled `value` on the CT's own grid."""
         box = bounding_box(nodules.array == value, 1)
         mask, geometry = nodules.array[box] == value, nodules.geometry.crop(box)
@@ -86,6 +86,7 @@ class Planner:
         return Nodule(
             name=load_labels("nodules")[value].name,
             value=value,
+            origin=origin,
             centre=tuple(points.mean(axis=0).round(1).tolist()),
             diameter_mm=round(diameter_mm, 1),
             volume_ml=round(len(points) * geometry.voxel_ml, 3),

@@ -8,6 +8,8 @@ import numpy as np
 from hilum.core.volume import Volume
 
 Point = tuple[float, float, float]
+Origin = Literal["found", "outlined", "given"]
+"""Found by Hilum alone, outlined by Hilum from the user's point, or given by the user as a mask."""
 
 NOT_DETERMINED = "not determined"
 
@@ -20,11 +22,13 @@ class LabelMap:
         source: On the grid of the CT as it was given.
         working: The same labels on a cropped, canonical, isotropic grid, for meshes and pictures.
         reason: Why there is no map, or why a part of it is left out; None if it is whole.
+        origin: Nodules from both a mask and points count as outlined; each `Nodule` has its own.
     """
 
     source: Volume | None = None
     working: Volume | None = None
     reason: str | None = None
+    origin: Origin = "found"
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,7 @@ class Nodule:
 
     name: str
     value: int
+    origin: Origin
     centre: Point
     diameter_mm: float
     volume_ml: float
@@ -143,6 +148,10 @@ class Nodule:
     margin_inside_segment: bool | None
     resection: Resection | None
     notes: tuple[str, ...] = ()
+
+    @property
+    def side(self) -> str:
+        return self.lung.removesuffix(" lung")
 
 
 @dataclass(frozen=True)
