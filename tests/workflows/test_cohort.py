@@ -2,6 +2,7 @@ import csv
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import dask
@@ -9,6 +10,7 @@ import pytest
 from distributed import LocalCluster
 
 from hilum.core.errors import InputError, RefusedError, UsageError
+from hilum.formats.atomic import locked, scratch_folder
 from hilum.workflows.recipe import Recipe
 
 # Workers import the job by name, so it lies in a module of its own.
@@ -16,7 +18,7 @@ JOB = """
 import os
 from hilum.core.errors import RefusedError
 from hilum.core.outcome import CaseResult
-from hilum.formats.atomic import atomic_folder
+from hilum.formats.case_folder import CaseFolder
 from hilum.workflows.cohort import CohortJob
 
 class Job(CohortJob):
@@ -30,8 +32,11 @@ class Job(CohortJob):
             raise RefusedError("<b>no lungs</b>")
         if item == "buggy":
             {}["key"]
+        if item == "huge":
+            import torch
+            torch.empty(2**50)
         marker = self.output_dir / "died-once"
-        with atomic_folder(self.output_dir / item, replacing=["result"]) as draft:
+        with CaseFolder(self.output_dir / item).writing() as draft:
             if item == "poison" or (item == "unlucky" and not marker.exists()):
                 marker.touch()
                 os._exit(9)
@@ -138,3 +143,21 @@ def test_a_running_scheduler_is_used(run):
 def test_a_wrong_scheduler_address_is_named(run):
     with pytest.raises(InputError, match=r"no dask\.distributed scheduler"):
         run("a", scheduler="nonsense://127.0.0.1")
+
+
+def test_a_lack_of_memory_is_said_in_words(run):
+    assert run("huge").cases[0].reason.startswith("not enough memory")
+
+
+def test_a_second_run_waits_for_the_first_and_leaves_its_draft(run):
+    Path("out").mkdir()
+    with locked(Path("out/a")), scratch_folder(Path("out/a")) as draft:
+        second = threading.Thread(target=run, args=("b", "a"))
+        second.start()
+        while not Path("out/b").exists():
+            second.join(0.05)
+        second.join(0.3)
+        assert draft.exists()
+        assert not Path("out/a").exists()
+    second.join()
+    assert statuses() == [("b", "done"), ("a", "done")]

@@ -77,7 +77,7 @@ def test_a_copied_bundle_runs_in_monai_with_its_own_weights(bundles_dir, export,
     run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "Wilhelmina" not in run.stdout + run.stderr
-    assert sorted(path.name for path in only_case(tmp_path / "out").iterdir()) == ["lungs.nii.gz", "report.json"]
+    assert sorted(path.name for path in only_case(tmp_path / "out").glob("[!.]*")) == ["lungs.nii.gz", "report.json"]
     shipped = load_job("lung", overrides={"dataset_dir": source, "output_dir": tmp_path / "shipped"})
     assert summary(tmp_path / "out")[0]["weights_sha256"] != shipped.card.sha256
 
@@ -237,3 +237,50 @@ def test_the_chest_is_found_when_the_headers_favour_an_abdomen(hilum, small_phan
     write_ct_series(ct, tmp_path / "in/b", SeriesInstanceUID="2.25.3", **study)
     assert hilum("lung", tmp_path / "in", "-o", tmp_path / "out", "--mask-only")[0] == 0
     assert summary(tmp_path / "out")[0]["series_uid"] == "2.25.3"
+
+
+def erase_lowest_lung(mask):
+    lungs = read_volume(mask)
+    lungs.array[: np.flatnonzero(lungs.array.any((1, 2)))[3]] = 0
+    write_nifti(lungs, mask)
+    return mask.read_bytes()
+
+
+def test_a_corrected_mask_and_the_users_own_seg_outlive_every_rerun(hilum, export, tmp_path):
+    run = ("lung", export, "-o", tmp_path / "out")
+    hilum(*run, "--mask-only")
+    case = only_case(tmp_path / "out")
+    corrected = erase_lowest_lung(case / "lungs.nii.gz")
+    (case / "segmentation.dcm").write_bytes(b"my own")
+    assert "edits to lungs.nii.gz are kept" in hilum(*run, "--set", "analysis=null")[1]
+    files = sorted(case.rglob("*"))
+    assert "already done" in hilum(*run, "--mask-only")[1]
+    assert sorted(case.rglob("*")) == files
+    assert (case / "lungs.nii.gz").read_bytes() == corrected
+    assert (case / "earlier" / "1" / "segmentation.dcm").read_bytes() == b"my own"
+    assert pydicom.dcmread(case / "segmentation.dcm").Modality == "SEG"
+
+
+@pytest.mark.parametrize("length", [0, 500])
+def test_a_mask_that_was_cut_short_is_made_again_among_the_other_results(hilum, export, tmp_path, length):
+    run = ("lung", export, "-o", tmp_path / "out")
+    hilum(*run, "--set", "analysis=null")
+    mask = only_case(tmp_path / "out") / "lungs.nii.gz"
+    whole = mask.read_bytes()
+    mask.write_bytes(whole[:length])
+    assert hilum(*run, "--mask-only")[0] == 0
+    assert mask.read_bytes() == whole
+    assert mask.with_name("report.html").exists()
+
+
+def test_a_crash_in_the_anatomy_keeps_the_lungs_fails_the_case_and_is_tried_again(hilum, export, tmp_path, monkeypatch):
+    run = ("lung", export, "-o", tmp_path / "out")
+    with monkeypatch.context() as patch:
+        patch.setattr("hilum.chest.grid.WorkingGrid.around", lambda *_: [][0])
+        assert hilum(*run)[0] == 1
+    (row,), case = summary(tmp_path / "out"), only_case(tmp_path / "out")
+    assert (row["status"], float(row["total_ml"]) > 2000, (case / "lungs.nii.gz").exists()) == ("failed", True, True)
+    assert hilum(*run, "--nodule", ",".join(map(str, NODULE_CENTRE)))[0] == 0
+    assert "already done" in hilum(*run)[1]
+    assert {"lobes.nii.gz", "nodules.nii.gz"} < {path.name for path in case.iterdir()}
+    assert not (case / "earlier").exists()

@@ -1,12 +1,15 @@
 """Files and folders that appear whole or not at all."""
 
+import glob
 import shutil
-from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryFile
+
+from filelock import FileLock, Timeout
 
 from hilum.core.errors import InputError
 
@@ -64,17 +67,6 @@ def atomic_folder(path: Path, replacing: Iterable[str] | None = None) -> Iterato
         shutil.rmtree(replaced, ignore_errors=True)
 
 
-@contextmanager
-def scratch_folder(path: Path) -> Iterator[Path]:
-    """Yields a private folder for work on `path`. `remove_drafts` finds it, if the run is killed."""
-    scratch = _draft_of(path)
-    scratch.mkdir(mode=0o700)
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
 def _carry_over(old: Path, new: Path, replaced: list[str]) -> None:
     for file in old.rglob("*"):
         name = file.relative_to(old).as_posix()
@@ -83,11 +75,35 @@ def _carry_over(old: Path, new: Path, replaced: list[str]) -> None:
             shutil.copy2(file, new / name, follow_symlinks=False)
 
 
-def remove_drafts(folder: Path, names: Container[str]) -> None:
-    """Removes what a killed run left of the named sub-folders."""
-    for draft in folder.glob(f"{UNFINISHED_PREFIX}*"):
-        if draft.name.removeprefix(UNFINISHED_PREFIX).partition("-")[2] in names:
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """Yields a private folder for work on `path`. The next `locked(path)` removes it, if the run is killed."""
+    scratch = _draft_of(path)
+    scratch.mkdir(mode=0o700)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Has `path` to itself among Hilum's processes, and clears away what a killed one left unfinished of it."""
+    file = path.with_name(f".lock-{path.name}")
+    lock = FileLock(file)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        for draft in path.parent.glob(f"{UNFINISHED_PREFIX}????????-{glob.escape(path.name)}"):
             shutil.rmtree(draft, ignore_errors=True)
+        yield
+    finally:
+        with suppress(OSError):
+            file.unlink()  # A waiting process sees that its file is gone, and makes another.
+        lock.release()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -17,6 +17,7 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from hilum.core.errors import HilumError, InputError
 from hilum.core.outcome import CaseResult
+from hilum.formats.atomic import locked
 from hilum.runtime.memory import reuse_freed_memory
 from hilum.workflows.console import say
 from hilum.workflows.recipe import Recipe
@@ -65,7 +66,9 @@ def results_from_cluster(job: "CohortJob[Any]", recipe: Recipe) -> Iterator[tupl
                 yield index, submit(index, "alone").result()
             except KilledWorker:
                 error = HilumError("every worker that took it died; it may need more memory than a worker has")
-                yield index, job.failure(job.dataset[index], error)
+                with locked(job.output_dir / job.identify(job.dataset[index])["case"]):  # Clears what they left.
+                    result = job.failure(job.dataset[index], error)
+                yield index, result
 
 
 @contextmanager

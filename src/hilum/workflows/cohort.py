@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, Generic, TypeVar
 
 from hilum.core.errors import HilumError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
-from hilum.formats.atomic import make_output_folder, remove_drafts
+from hilum.formats.atomic import locked, make_output_folder
 from hilum.reports.cohort import COHORT_PAGE, write_cohort_page
 from hilum.reports.summary import SUMMARY, Row, add_to_summary, read_summary
 from hilum.workflows.console import describe_error, progress_bar, say, wants_tracebacks
@@ -51,9 +52,13 @@ class CohortJob(ABC, Generic[Item]):
         """Writes one input's folder. Raises RefusedError or InputError to give up on that input alone."""
 
     def attempt(self, item: Item) -> CaseResult:
-        """`process`, with any error turned into the result."""
+        """`process`, while no other run works on that case, with any error turned into the result."""
         try:
-            return self.process(item)
+            while True:
+                case = self.identify(item)["case"]
+                with locked(self.output_dir / case, partial(say, f"{case}: waiting for another run to finish it")):
+                    if self.identify(item)["case"] == case:  # Else the other run gave that name to another input.
+                        return self.process(item)
         except Exception as error:  # Even a fault of ours must cost a cohort only one case.
             if wants_tracebacks() and not isinstance(error, HilumError):
                 raise
@@ -81,7 +86,6 @@ class CohortJob(ABC, Generic[Item]):
                     bar.advance()
         finally:
             outcome = Outcome([results[index] for index in sorted(results)])
-            remove_drafts(self.output_dir, {result.case for result in outcome.cases})
             self.summarise(outcome)
             if len(self.dataset) > 1:
                 say(self._closing_line(outcome))

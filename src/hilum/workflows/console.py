@@ -1,6 +1,8 @@
 """Messages and progress bars on standard error, alike in every bundle."""
 
+import errno
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing import parent_process
@@ -14,6 +16,7 @@ from hilum.core.text import one_line
 
 Item = TypeVar("Item")
 
+_OUT_OF_MEMORY = re.compile("out of memory|(can't|cannot|failed to) allocate|insufficient memory|bad_alloc", re.I)
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _bars = Progress(
     TextColumn("{task.description}", markup=False),
@@ -72,9 +75,20 @@ def describe_error(error: BaseException) -> str:
     """One line for any error."""
     if isinstance(error, HilumError):
         return str(error)
+    if is_out_of_memory(error):
+        return "not enough memory for this input; close other programs, use fewer workers, or use a larger machine"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch, OpenCV and ITK each have their own way of saying so."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    if error.__cause__ is not None and is_out_of_memory(error.__cause__):
+        return True
+    return not isinstance(error, HilumError) and bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def wants_tracebacks() -> bool:
@@ -86,8 +100,8 @@ def exit_on_error() -> Iterator[None]:
     """Turns an error that a user can mend into one line and an exit status."""
     try:
         yield
-    except (HilumError, OSError) as error:
-        if wants_tracebacks():
+    except Exception as error:
+        if wants_tracebacks() or not (isinstance(error, HilumError | OSError) or is_out_of_memory(error)):
             raise
         say(f"error: {describe_error(error)}")
         raise SystemExit(getattr(error, "exit_status", 1)) from error

@@ -1,7 +1,9 @@
 """The lung job: each study of an export to its folder of masks, DICOM objects, meshes and report."""
 
-import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,13 +11,14 @@ import numpy as np
 
 import hilum
 from hilum.core.anatomy import Anatomy
-from hilum.core.errors import UsageError
+from hilum.core.errors import HilumError, InputError, UsageError
 from hilum.core.lung_mask import LungMask
-from hilum.core.outcome import CaseResult, Outcome
+from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.scan import CtScan
-from hilum.formats.atomic import atomic_folder
-from hilum.formats.studies import Study
-from hilum.formats.volumes import read_volume, write_nifti
+from hilum.core.volume import Volume
+from hilum.formats.case_folder import REPORT, CaseFolder, file_names
+from hilum.formats.studies import Study, digest
+from hilum.formats.volumes import is_nifti, read_volume, write_nifti
 from hilum.reports.cohort import number
 from hilum.reports.page import plain, write_json
 from hilum.reports.summary import Row
@@ -43,7 +46,11 @@ _KEYS_OUTSIDE_A_RESULT = (
     "device",
     "store",
     "dicom_structures",
+    "mask_only",
+    "rtstruct",
 )
+_ANATOMY_KEYS = ("analysis", "margin_mm", "hints", "nodule_frame", "lobes_convention")
+_MASK_FILES = ("lungs.nii.gz", REPORT)
 
 
 class LungJob(CohortJob[Case]):
@@ -99,7 +106,8 @@ class LungJob(CohortJob[Case]):
         self.rtstruct = rtstruct
 
     def identify(self, item: Case) -> dict[str, Any]:
-        return {"case": item.case, "study_uid": item.study_uid, "series_uid": item.series_uid, "path": item.path}
+        case = apart_from_namesakes(item, self.output_dir).case
+        return {"case": case, "study_uid": item.study_uid, "series_uid": item.series_uid, "path": item.path}
 
     def run(self) -> Outcome:
         self.dataset = [apart_from_namesakes(study, self.output_dir) for study in self.dataset]
@@ -110,28 +118,41 @@ class LungJob(CohortJob[Case]):
         return 1 - number(row, "axis_agreement")
 
     def process(self, item: Case) -> CaseResult:
+        item = apart_from_namesakes(item, self.output_dir)
         result = self._write(item)
-        if self.store and not isinstance(item, Study):
+        if self.store and result.error is None and not isinstance(item, Study):
             item.store([self.output_dir / item.case / name for name in result_files(rtstruct=self.rtstruct)])
         return result
 
     def _write(self, item: Case) -> CaseResult:
-        folder = self.output_dir / item.case
-        fingerprint = self._fingerprint(item)
-        earlier = earlier_facts(folder)
-        is_whole = "files" in earlier and all((folder / name).exists() for name in earlier["files"])
-        if is_whole and earlier.get("fingerprint") == fingerprint:
+        earlier, parts = earlier_facts(self.output_dir / item.case), self._parts(item)
+        folder = CaseFolder(self.output_dir / item.case, _is_label_map)
+        if folder.holds(parts, needing=_MASK_FILES if self.mask_only else ()):
             return case_result(earlier, folder, skipped=True)
         with progress_bar("Segmenting", total=None) as bar:
-            with on_disk(item, folder) as local:
+            with on_disk(item, folder.path) as local:
                 study, scan, mask = segment_best_series(local, self.segmenter)
-            if self.mask_only and is_whole and "report.html" in earlier["files"] and _holds_mask(folder, mask):
-                return case_result(earlier, folder, skipped=True)  # Asking for less must not delete the rest.
+            if self.mask_only and "report.html" in earlier.get("files", ()):  # Asking for less keeps the rest.
+                file = folder.path / "lungs.nii.gz"
+                if folder.parts.get("lungs") == parts["lungs"] and not _is_label_map(file):
+                    folder.restore(file.name, partial(write_nifti, mask.labels))
+                if _is_label_map(file, mask.labels) and np.array_equal(read_volume(file).array, mask.labels.array):
+                    return case_result(earlier, folder, skipped=True)
             facts = describe_lungs(study, scan, mask, self.card)
+            is_same_scan = all(facts.get(key) == earlier.get(key) for key in ("series_uid", "source"))
+            folder = CaseFolder(folder.path, lambda file: is_same_scan and _is_label_map(file, mask.labels))
             bar.update(description="Finding the anatomy")
-            anatomy = self._analyse(item, scan, mask, facts)
+            anatomy, crash = None, None
+            try:
+                anatomy = self._analyse(item, scan, mask, facts)
+            except Exception as error:  # The lungs stand by themselves, so a fault of ours must not cost them too.
+                if isinstance(error, HilumError) or wants_tracebacks():
+                    raise
+                crash = HilumError(f"Only the lungs are given: finding the anatomy failed ({describe_error(error)}).")
+                facts["notes"].append(str(crash))
+                parts = {name: made for name, made in parts.items() if not name.startswith(("anatomy", "nodule"))}
             bar.update(description="Writing")
-            with atomic_folder(folder, replacing=earlier.get("files", ())) as draft:
+            with folder.writing(parts) as draft:
                 write_nifti(mask.labels, draft / "lungs.nii.gz")
                 if not self.mask_only:
                     from hilum.workflows.lung_outputs import write_outputs  # Its libraries are slow to import.
@@ -142,41 +163,47 @@ class LungJob(CohortJob[Case]):
                         scan,
                         mask,
                         anatomy,
-                        earlier=folder,
+                        earlier=folder.path,
                         rtstruct=self.rtstruct,
                         in_dicom=self.in_dicom,
                     )
-                files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
-                facts |= {"files": [*files, "report.json"], "fingerprint": fingerprint}
-                write_json(draft / "report.json", facts)
-        return case_result(facts, folder)
+                facts |= {"files": [*file_names(draft), REPORT], "fingerprint": digest(parts)}
+                write_json(draft / REPORT, facts)
+        result = case_result(facts, folder)
+        return replace(result, status=Status.FAILED, error=crash) if crash else result
 
     def _analyse(self, study: Named, scan: CtScan, mask: LungMask, facts: dict[str, Any]) -> Anatomy | None:
         """Also adds the findings to `facts`."""
         if self.analysis is None:
             return None
         hints = self.hints.arguments_for(study)
-        try:
-            anatomy = self.analysis(scan.volume, mask.labels, **hints)
-        except Exception as error:
-            if hints or wants_tracebacks():
-                raise
-            # The lungs stand by themselves, so an unforeseen chest should not cost the user those too.
-            facts["notes"].append(f"Only the lungs are given: finding the anatomy failed ({describe_error(error)}).")
-            return None
+        anatomy = self.analysis(scan.volume, mask.labels, **hints)
         left_out = {name: found.reason for name, found in anatomy.maps.items() if found.reason}
         if "nodules" in left_out and hints.keys() - {"lobes"}:
             facts["notes"].append(f"Not every nodule is given: {left_out['nodules']}.")
         facts["anatomy"] = plain(anatomy.findings) | {"left_out": left_out}
         return anatomy
 
-    def _fingerprint(self, study: Case) -> str:
-        config = self.recipe.fingerprint(ignoring=_KEYS_OUTSIDE_A_RESULT) if self.recipe else ""
-        options = (config, self.mask_only, self.rtstruct, self.in_dicom)
-        parts = (hilum.__version__, study.fingerprint, self.hints.fingerprint(study), self.card.sha256, options)
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+    def _parts(self, study: Case) -> dict[str, str]:
+        """What this run asks for, each with a hash of all that shapes it. A result with more parts serves as well."""
+
+        def config(*ignoring: str) -> str:
+            return self.recipe.fingerprint((*_KEYS_OUTSIDE_A_RESULT, *ignoring)) if self.recipe else ""
+
+        parts = {"lungs": digest(hilum.__version__, study.fingerprint, self.card.sha256, config(*_ANATOMY_KEYS))}
+        if not self.mask_only:
+            parts |= {f"{name} in DICOM": digest(self.in_dicom) for name in self.in_dicom}
+            parts |= {"rtstruct": ""} if self.rtstruct else {}
+        if self.analysis is not None:
+            hints, nodules = self.hints.fingerprint(study), len(self.hints.points_of(study))
+            # An archive must get what was asked for, and no earlier run's nodules.
+            parts["anatomy"] = digest(config(), hints if self.store or "lobes" in self.hints.files else "")
+            parts |= {f"nodule {number + 1}": digest(hints) for number in range(nodules)}
+            parts |= {"nodule mask": digest(hints)} if "nodule_mask" in self.hints.files else {}
+        return parts
 
 
-def _holds_mask(folder: Path, mask: LungMask) -> bool:
-    stored = read_volume(folder / "lungs.nii.gz")
-    return stored.geometry.matches(mask.labels.geometry) and np.array_equal(stored.array, mask.labels.array)
+def _is_label_map(file: Path, like: Volume | None = None) -> bool:
+    with suppress(InputError):
+        return is_nifti(file) and (found := read_volume(file).geometry).matches(like.geometry if like else found)
+    return False

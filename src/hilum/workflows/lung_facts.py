@@ -9,6 +9,7 @@ from hilum.core.lung_mask import SIDES, LungMask
 from hilum.core.outcome import CaseResult
 from hilum.core.scan import CtScan
 from hilum.core.specs import load_labels, read_json
+from hilum.formats.case_folder import CaseFolder
 from hilum.formats.studies import Study
 from hilum.reports.page import plain, versions
 from hilum.runtime.weights import Card
@@ -67,7 +68,7 @@ def earlier_facts(folder: Path) -> dict[str, Any]:
     return facts if isinstance(facts, dict) else {}
 
 
-def case_result(facts: dict[str, Any], folder: Path, *, skipped: bool = False) -> CaseResult:
+def case_result(facts: dict[str, Any], folder: CaseFolder, *, skipped: bool = False) -> CaseResult:
     """A finished study, with its row of summary.csv."""
     lungs, scan = facts["lungs"], facts["scan"]
     words = {True: "yes", False: "no", None: "unknown"}
@@ -87,7 +88,8 @@ def case_result(facts: dict[str, Any], folder: Path, *, skipped: bool = False) -
         "weights_sha256": facts["weights"]["sha256"],
         **(_anatomy_columns(facts["anatomy"]) if "anatomy" in facts else {}),
     }
-    return CaseResult(facts["case"], reason=" ".join(facts["notes"]), folder=folder, facts=row, skipped=skipped)
+    reason = " ".join([*facts["notes"], *folder.notes])
+    return CaseResult(folder.path.name, reason=reason, folder=folder.path, facts=row, skipped=skipped)
 
 
 def _anatomy_columns(anatomy: dict[str, Any]) -> dict[str, Any]:

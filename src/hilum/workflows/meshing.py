@@ -6,9 +6,11 @@ from pathlib import Path
 from hilum.core.errors import UsageError
 from hilum.core.specs import Label, LabelSet, load_labels, spec_names
 from hilum.core.surface import Surface
+from hilum.formats.case_folder import CaseFolder
 from hilum.formats.mesh import extract_surfaces
 from hilum.formats.mesh_files import stray_meshes, write_meshes
 from hilum.formats.volumes import read_label_map
+from hilum.workflows.console import say
 
 MAX_LABELS = 255
 _GOLDEN_RATIO = 0.618034
@@ -31,7 +33,11 @@ def mesh_label_map(source: str | Path, output_dir: str | Path, labels: str | Pat
     if strays := stray_meshes(Path(output_dir), (label.name for label in label_set.labels)):
         raise UsageError(f"{strays[0]} is from another label map, and would pass for this one's; choose another folder")
     surfaces = extract_surfaces(volume, label_set)
-    write_meshes(Path(output_dir), {label_set.name: surfaces}, {})
+    folder = CaseFolder(Path(output_dir))
+    with folder.writing() as draft:
+        write_meshes(draft, {label_set.name: surfaces}, {})
+    for note in folder.notes:
+        say(note)
     return surfaces
 
 
