@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from socketserver import BaseServer
 from typing import Any, cast
 
 from pydicom import uid
@@ -155,5 +156,5 @@ class _Server(ThreadedAssociationServer):
         super().finish_request(request, client_address)
 
     def shutdown(self) -> None:
-        self.ae._servers.append(self)  # where pynetdicom expects to find the servers that it stops
-        super().shutdown()
+        BaseServer.shutdown(self)  # pynetdicom's own is only for servers that it started itself
+        self.server_close()
