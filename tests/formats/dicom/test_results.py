@@ -21,6 +21,7 @@ from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.dicom.structures import read_structures, referenced_series, structure_names
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume
+from hilum.workflows.lung_dicom import STRUCTURES
 
 LUNGS = load_labels("lungs")
 EXTRA = [Label(1, "absent", (0, 0, 0), None, {}), Label(2, "spot \\ é", (255, 0, 0), None, {})]
@@ -164,6 +165,22 @@ def test_a_second_result_says_that_it_replaces_the_first(make, tmp_path, program
     (earlier,) = report.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
     assert earlier.ReferencedSOPInstanceUID == first.SOPInstanceUID
     assert errors_in(tmp_path / "sr.dcm", program) == []
+
+
+def test_rtstruct_names_fit_planning_systems(make, tmp_path):
+    scan = make.scan_of(make.series())
+    shape = scan.volume.geometry.shape
+    every_value = scan.volume.with_array(np.resize(np.arange(256, dtype=np.uint8), shape))
+    maps = [(every_value, load_labels(name)) for name in STRUCTURES]
+    write_rtstruct(scan, maps, tmp_path / "rt.dcm")
+    dataset = pydicom.dcmread(tmp_path / "rt.dcm")
+    names = [roi.ROIName for roi in dataset.StructureSetROISequence]
+    labels = [label for _, labels in maps for label in labels]
+    assert len(set(names)) == len(labels)
+    for name, label, observation in zip(names, labels, dataset.RTROIObservationsSequence, strict=True):
+        assert len(name) <= 16
+        assert name in (label.title.partition(" (")[0], label.properties.get("short_title")), "cut in a word"
+        assert observation.RTROIInterpretedType == ("GTV" if name.startswith("Nodule") else "ORGAN")
 
 
 def test_one_lung_keeps_its_segment_number(make, tmp_path):

@@ -19,6 +19,8 @@ from hilum.formats.dicom.revision import Revision
 
 MANUFACTURER = "Hilum"
 IMPLEMENTATION_UID = "2.25.169815620731485207345871926453380247113"
+FILED_UNDER = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
+"""A result is out of date once one of these is corrected in its source."""
 
 _SERIES = {"SEG": ("segmentation", 9001), "SR": ("measurements", 9002), "RTSTRUCT": ("structures", 9003)}
 _REQUIRED_BUT_MAY_BE_EMPTY = (
@@ -48,9 +50,9 @@ def coded(code: Code) -> Dataset:
     return item(**{key: code.value}, CodingSchemeDesignator=code.scheme, CodeMeaning=short_text(code.meaning))
 
 
-def short_text(text: str) -> str:
+def short_text(text: str, most: int = 64) -> str:
     """Text that fits a Long String, in which a backslash would start a second value."""
-    return re.sub(r"[\\\x00-\x1f]", " ", text).encode()[:64].decode(errors="ignore")
+    return re.sub(r"[\\\x00-\x1f]", " ", text).encode()[:most].decode(errors="ignore")
 
 
 def decimals(numbers: Iterable[float]) -> list[str]:
@@ -71,7 +73,7 @@ def instance_references(source: DicomSource) -> list[Dataset]:
 
 def source_uid(source: DicomSource, keyword: str) -> str:
     """A UID of the source, or a stand-in, the same each time, for one that an anonymiser deleted."""
-    return _text(source, keyword) or uid.generate_uid(entropy_srcs=[keyword, source.slices[0].sop_instance_uid])
+    return _text(source.header, keyword) or uid.generate_uid(entropy_srcs=[keyword, source.slices[0].sop_instance_uid])
 
 
 def new_uid() -> str:
@@ -90,9 +92,6 @@ def new_instance(source: DicomSource, sop_class: str, modality: str, revision: R
         InstanceNumber=revision.number,
         InstanceCreationDate=date,
         InstanceCreationTime=time,
-        # Archives file by these three, so they stay as they are even when they are odd.
-        PatientName=_text(source, "PatientName"),
-        PatientID=_text(source, "PatientID"),
         StudyInstanceUID=source_uid(source, "StudyInstanceUID"),
         Modality=modality,
         SeriesInstanceUID=new_uid(),
@@ -105,12 +104,20 @@ def new_instance(source: DicomSource, sop_class: str, modality: str, revision: R
         DeviceSerialNumber="0",
         SoftwareVersions=hilum.__version__,
     )
+    dataset.update(patient_and_study(source.header))
+    return dataset
+
+
+def patient_and_study(header: Dataset) -> Dataset:
+    """What a result copies from an image."""
+    # Archives file by these two, so they stay as they are even when they are odd.
+    dataset = item(PatientName=_text(header, "PatientName"), PatientID=_text(header, "PatientID"))
     for keyword in (*_REQUIRED_BUT_MAY_BE_EMPTY, *_OPTIONAL):
-        if (value := _valid_text(source, keyword)) or keyword not in _OPTIONAL:
+        if (value := _valid_text(header, keyword)) or keyword not in _OPTIONAL:
             setattr(dataset, keyword, value)
-    if _text(source, "PatientIdentityRemoved") == "YES":
+    if _text(header, "PatientIdentityRemoved") == "YES":
         dataset.PatientIdentityRemoved = "YES"
-        dataset.DeidentificationMethod = _valid_text(source, "DeidentificationMethod") or "As the source images"
+        dataset.DeidentificationMethod = _valid_text(header, "DeidentificationMethod") or "As the source images"
     return dataset
 
 
@@ -121,15 +128,15 @@ def write_instance(dataset: Dataset, stream: BinaryIO, syntax: str = uid.Explici
         dcmwrite(stream, dataset, enforce_file_format=True)
 
 
-def _text(source: DicomSource, keyword: str) -> str:
+def _text(header: Dataset, keyword: str) -> str:
     with quiet_pydicom():
-        value = source.header.get(keyword)
+        value = header.get(keyword)
         return "\\".join(map(str, value)) if hasattr(value, "append") else str(value or "").strip()
 
 
-def _valid_text(source: DicomSource, keyword: str) -> str:
+def _valid_text(header: Dataset, keyword: str) -> str:
     """The source's value, respelt if that makes it valid, and else empty."""
-    text, vr = _text(source, keyword), dictionary_VR(keyword)
+    text, vr = _text(header, keyword), dictionary_VR(keyword)
     if keyword == "PatientSex":
         return {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O"}.get(text.upper(), "")
     if vr == "DA":

@@ -16,10 +16,10 @@ from hilum.core.specs import Label
 from hilum.core.volume import bounding_box
 from hilum.formats.atomic import atomic_file
 from hilum.formats.dicom import derived
-from hilum.formats.dicom.derived import item, short_text
+from hilum.formats.dicom.derived import item
 from hilum.formats.dicom.geometry import slice_axes
 from hilum.formats.dicom.revision import FIRST, Revision
-from hilum.formats.dicom.segmentation import LabelMaps, source_masks
+from hilum.formats.dicom.segmentation import LabelMaps, is_nodule, source_masks
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, but what planning systems expect in a study reference
 
@@ -66,7 +66,7 @@ def write_rtstruct(scan: CtScan, label_maps: LabelMaps, path: str | Path, *, rev
                 item(
                     ROINumber=number,
                     ReferencedFrameOfReferenceUID=frame_uid,
-                    ROIName=short_text(label.title),
+                    ROIName=_name(label),
                     ROIGenerationAlgorithm="AUTOMATIC",
                 )
                 for number, (label, _) in numbered
@@ -76,14 +76,24 @@ def write_rtstruct(scan: CtScan, label_maps: LabelMaps, path: str | Path, *, rev
                 for number, (label, outlines) in numbered
             ],
             RTROIObservationsSequence=[
-                item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType="", ROIInterpreter="")
-                for number, _ in numbered
+                item(
+                    ObservationNumber=number,
+                    ReferencedROINumber=number,
+                    RTROIInterpretedType="GTV" if is_nodule(label) else "ORGAN",
+                    ROIInterpreter="",
+                )
+                for number, (label, _) in numbered
             ],
         )
     )
     with atomic_file(Path(path)) as draft, draft.open("wb") as stream:
         # With explicit VR, a contour could be no longer than 64 kB.
         derived.write_instance(dataset, stream, uid.ImplicitVRLittleEndian)
+
+
+def _name(label: Label) -> str:
+    """Planning systems cut names at 16 characters (AAPM TG-263)."""
+    return derived.short_text(label.properties.get("short_title") or label.title.partition(" (")[0], 16)
 
 
 def _contours(mask: np.ndarray, one: SourceSlice, source: DicomSource) -> Iterator[Dataset]:

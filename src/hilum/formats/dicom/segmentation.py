@@ -106,6 +106,10 @@ def source_masks(scan: CtScan, volume: Volume, labels: Iterable[Label]) -> Itera
                 yield index, value, mask
 
 
+def is_nodule(label: Label) -> bool:
+    return label.code is not None and label.code.value == NODULE.value
+
+
 def _header(scan: CtScan, labels: Sequence[Label], revision: Revision) -> Dataset:
     source = derived.source_of(scan)
     dataset = derived.new_instance(source, uid.SegmentationStorage, "SEG", revision)
@@ -170,7 +174,7 @@ def _segment(number: int, label: Label) -> Dataset:
     kind = coded(label.code or TISSUE)
     if side := SIDES.get(label.properties.get("laterality", "")):
         kind.SegmentedPropertyTypeModifierCodeSequence = [coded(side)]
-    category = TISSUE if label.code is None else _ABNORMAL if label.code.value == NODULE.value else _ANATOMY
+    category = TISSUE if label.code is None else _ABNORMAL if is_nodule(label) else _ANATOMY
     return item(
         SegmentNumber=number,
         SegmentLabel=short_text(label.title),
