@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from io import BytesIO
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
@@ -11,8 +12,11 @@ import pydicom
 import pytest
 
 from hilum.core.errors import InputError, RefusedError, UsageError
+from hilum.core.specs import load_labels
+from hilum.formats.dicom.rtstruct import write_rtstruct
 from hilum.formats.pacs import dicomweb
 from hilum.formats.pacs.dicomweb import RemoteStudy, find_remote_studies
+from hilum.formats.pacs.matching import meets
 from hilum.formats.studies import find_studies, read_only_scan, read_scan
 
 
@@ -25,6 +29,17 @@ def uids(tag, values):
     return json.dumps([{tag: {"vr": "UI", "Value": [value]}} for value in values]).encode()
 
 
+def match(**values):
+    dataset = pydicom.Dataset()
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
+    return dataset.to_json_dict()
+
+
+def page(query, *matches):
+    return (204, {}, b"") if "offset" in query else (200, {}, json.dumps(matches).encode())
+
+
 @pytest.fixture
 def archive():
     """Starts a server whose replies are `answer(path, query)`: status, headers and body."""
@@ -33,7 +48,8 @@ def archive():
     def start(answer):
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                self.server.bodies.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+                self.server.lines.append(self.requestline)
                 self.server.seen.append(self.headers)
                 url = urlsplit(self.path)
                 status, headers, body = answer(url.path, {key: value[0] for key, value in parse_qs(url.query).items()})
@@ -45,13 +61,14 @@ def archive():
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_POST = do_GET  # noqa: N815
+            do_POST = do_CONNECT = do_GET  # noqa: N815
 
             def log_message(self, *_):
                 pass
 
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/rs"
+        server.bodies, server.lines = [], []
         server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         servers.append(server)
@@ -201,8 +218,141 @@ def test_a_download_that_breaks_off_is_repeated_and_never_used(archive, tiny_stu
             remote.fetch(tmp_path / "fetched")
 
 
-def test_a_store_that_is_accepted_in_part_is_a_failure(archive, tiny_study):
-    failed = json.dumps({"00081198": {"vr": "SQ", "Value": [{"00081197": {"vr": "US", "Value": [272]}}]}}).encode()
-    server = archive(lambda path, _: (204, {}, b"") if path.endswith("/series") else (202, {}, failed))
-    with pytest.raises(InputError, match="did not take the CT"):
-        RemoteStudy(server.url, "1.2").store(tiny_study()[:1])
+def failed(reason):
+    return json.dumps({"00081198": {"vr": "SQ", "Value": [{"00081197": {"vr": "US", "Value": [reason]}}]}}).encode()
+
+
+XML = b'<DicomAttribute tag="00081197" vr="US" keyword="FailureReason"><Value number="1">290</Value></DicomAttribute>'
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ((202, {}, failed(0x0110)), r"Processing Failure \(0x0110\)"),
+        ((409, {}, failed(0xC122)), r"Transfer syntax not supported \(0xC122\)"),
+        ((409, {"Content-Type": "application/dicom+xml"}, XML), r"SOP Class Not Supported \(0x0122\)"),
+        ((409, {"Content-Type": "text/plain"}, b"Quimby is locked"), "no reason given"),
+    ],
+)
+def test_a_refused_store_shows_its_reason(archive, tiny_study, reply, message):
+    server = archive(lambda path, _: (204, {}, b"") if path.endswith("/series") else reply)
+    with pytest.raises(InputError, match=f"did not take the CT: .*{message}$"):
+        RemoteStudy(server.url, "1.2").store(tiny_study(StudyInstanceUID="1.2")[:1])
+
+
+def test_an_rtstruct_is_stored_with_explicit_vr(orthanc, tiny_study, tmp_path):
+    orthanc.upload(paths := tiny_study())
+    scan = read_only_scan(paths[0].parent)
+    write_rtstruct(scan, [(scan.volume.with_array(scan.volume.array < -500), load_labels("lungs"))], tmp_path / "rt")
+    (remote,) = find_remote_studies(f"{orthanc.url}/dicom-web/studies?PatientName=phantom*&ConvolutionKernel=STANDARD")
+    remote.store([tmp_path / "rt"])
+    ((_, stored),) = orthanc.held("RTSTRUCT")
+    assert stored.file_meta.TransferSyntaxUID == pydicom.uid.ExplicitVRLittleEndian
+    assert stored.ROIContourSequence == pydicom.dcmread(tmp_path / "rt").ROIContourSequence
+
+
+def test_a_series_number_is_asked_for(archive):
+    def answer(path, query):
+        if path.endswith("/instances"):
+            return page(query, match(SOPInstanceUID="1.2.3.4"))
+        number = {"SeriesNumber": 7} if "SeriesNumber" in query["includefield"].split(",") else {}
+        return page(query, match(SeriesInstanceUID="1.2.3", **number))
+
+    server = archive(answer)
+    assert RemoteStudy(server.url, "1.2", ("7",)).fingerprint
+    assert any("/series/1.2.3/instances" in line for line in server.lines)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "value", "wanted", "verdict"),
+    [
+        ("PatientID", "P12", "P1", False),
+        ("PatientID", "P[1]2", "P[1]?", True),
+        ("PatientID", "", "P1", False),
+        ("PatientID", "", "*", True),
+        ("PatientName", "Röe^Ann^^", "ROE^ANN", True),
+        ("PatientName", "Roe", "Roe^*", True),
+        ("PatientName", "Roeder^Ann", "Roe^*", False),
+        ("PatientName", "Yamada^Taro=山田^太郎", "山田*", True),
+        ("StudyDate", "20250131", "20250101-20250131", True),
+        ("StudyDate", "20250201", "-20250131", False),
+        ("StudyDate", "20241231", "20250101-", False),
+        ("StudyDate", "", "-20250131", False),
+        ("StudyTime", "120059.5", "0800-1200", True),
+        ("StudyInstanceUID", "1.2", "1.23,1.2", True),
+        ("StudyInstanceUID", "1.23", "1.2", False),
+        ("ModalitiesInStudy", ["SR", "CT"], "CT", True),
+        ("SeriesNumber", 2, "02", True),
+    ],
+)
+def test_matching(keyword, value, wanted, verdict):
+    assert meets([match(**{keyword: value})], keyword, wanted) is verdict
+
+
+def test_an_archive_that_ignores_the_query_gets_results_for_true_matches_only(archive, tiny_study):
+    def answer(path, query):
+        if path.endswith("/series"):
+            return page(query, match(SeriesInstanceUID="1.9", BodyPartExamined="CHEST" if "/1.1/" in path else "HEAD"))
+        return page(query, *(match(StudyInstanceUID=f"1.{n}", PatientID=f"P{n}") for n in range(3)))
+
+    server = archive(answer)
+    for query in ("?PatientID=P1", "?00100020=P1", "/1.1", "?BodyPartExamined=CHEST"):
+        assert [(one.study_uid, one.unconfirmed) for one in find_remote_studies(f"{server.url}/studies{query}")] == [
+            ("1.1", ())
+        ]
+    paths = tiny_study(StudyInstanceUID="1.0")[:1]
+    with pytest.raises(InputError, match="does not return AccessionNumber"):
+        find_remote_studies(f"{server.url}/studies?AccessionNumber=7")[0].store(paths)
+    with pytest.raises(InputError, match="the CT is of another study"):
+        RemoteStudy(server.url, "1.1").store(paths)
+    assert not any(server.bodies)
+
+
+def test_a_corrected_patient_changes_the_fingerprint(orthanc, tiny_study):
+    paths, fingerprints = tiny_study(), set()
+    for name in ("Wrong^One", "Right^One"):
+        for path in paths:
+            dataset, stream = pydicom.dcmread(path), BytesIO()
+            dataset.PatientName = name
+            dataset.save_as(stream)
+            study = orthanc.call("POST", "/instances", data=stream.getvalue()).json()["ParentStudy"]
+        fingerprints.add(find_remote_studies(f"{orthanc.url}/dicom-web")[0].fingerprint)
+        orthanc.call("DELETE", f"/studies/{study}")
+    assert len(fingerprints) == 2
+
+
+@pytest.fixture(params=["{}_proxy", "ALL_PROXY"])
+def proxy(archive, monkeypatch, request):
+    """Named by the environment; it forwards nothing."""
+    server = archive(lambda *_: (403, {}, b""))
+    for name in ("no", "http", "https", "all"):
+        for spelling in (f"{name}_proxy", f"{name}_proxy".upper()):
+            monkeypatch.delenv(spelling, raising=False)
+    for scheme in ("http", "https"):
+        monkeypatch.setenv(request.param.format(scheme), f"http://me:hunter2@127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("HILUM_DICOMWEB_TOKEN", "abc.def")
+    return server
+
+
+def test_this_machine_is_never_reached_through_a_proxy(archive, proxy):
+    server = archive(lambda *_: (200, {}, uids("0020000D", ["1.2"])))
+    moved = archive(lambda *_: (307, {"Location": f"{server.url}/studies?PatientID=1"}, b""))
+    for url in (server.url, server.url.replace("127.0.0.1", "localhost"), moved.url):
+        assert len(find_remote_studies(f"{url}/studies?PatientID=1")) == 1
+    with pytest.raises(InputError, match="no trusted TLS connection"):
+        find_remote_studies(server.url.replace("http", "https"))
+    assert proxy.lines == []
+    assert not any("Proxy-Authorization" in headers for headers in server.seen)
+
+
+def test_a_proxy_gets_tunnels_only(archive, proxy, monkeypatch, tmp_path):
+    server = archive(lambda *_: (200, {}, uids("0020000D", ["1.2"])))
+    monkeypatch.setattr(dicomweb, "_is_loopback", lambda host: False)
+    with pytest.raises(InputError, match="the proxy"):
+        find_remote_studies(f"{server.url.replace('http', 'https')}/studies?PatientID=1")
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password hunter2")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.delenv("HILUM_DICOMWEB_TOKEN")
+    assert len(find_remote_studies(f"{server.url}/studies?PatientID=1")) == 1
+    assert {tuple(line.split()[:2]) for line in proxy.lines} == {("CONNECT", f"127.0.0.1:{server.server_port}")}
+    assert not any("Authorization" in headers for headers in (*proxy.seen, *server.seen))

@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,25 +18,27 @@ from urllib.parse import parse_qsl, urlsplit
 
 import requests
 from dicomweb_client import DICOMwebClient
-from pydicom import dcmread
-from pydicom.datadict import tag_for_keyword
+from pydicom import Dataset, dcmread, uid
+from pydicom.datadict import keyword_for_tag, tag_for_keyword
+from pydicom.tag import Tag
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
+from hilum.formats.dicom.derived import FILED_UNDER
 from hilum.formats.dicom.reading import quiet_pydicom
+from hilum.formats.pacs.matching import Match, meets, values_of
+from hilum.formats.pacs.network import describe_status
 from hilum.formats.pacs.spool import uid_as_name
 from hilum.formats.studies import Study, case_name, digest, find_studies
-
-Match = dict[str, Any]
 
 MAX_MATCHES = 1_000_000
 MAX_STUDY_BYTES = 32 * 2**30
 TRIES = 4
 BACKOFF_SECONDS = 1.0
 
-_STUDY_UID, _SERIES_UID, _INSTANCE_UID = "0020000D", "0020000E", "00080018"
-_MODALITY, _MODALITIES, _SERIES_NUMBER = "00080060", "00080061", "00200011"
+_OPTIONS = ("limit", "fuzzymatching", "includefield")
+_OF_A_STUDY = ("Patient", "Study", "Accession", "Referring", "ModalitiesInStudy")
 _BUSY = (408, 429, 500, 502, 503, 504)
 
 
@@ -47,11 +49,15 @@ class RemoteStudy:
     Attributes:
         service: The base URL.
         series: Series UIDs or numbers that override the choice.
+        patient: A digest of whom the archive files it under.
+        unconfirmed: The query's keys that the archive gave no value for.
     """
 
     service: str
     study_uid: str
     series: tuple[str, ...] = ()
+    patient: str = ""
+    unconfirmed: tuple[str, ...] = ()
     series_uid = path = ""
 
     @property
@@ -60,8 +66,9 @@ class RemoteStudy:
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the archive gains or loses one of the study's CT images."""
-        return digest(sorted((series, sorted(instances)) for series, instances in self._instances.items()), self.series)
+        """Changes when the archive gains or loses one of the study's CT images, or corrects its patient."""
+        images = sorted((series, sorted(instances)) for series, instances in self._instances.items())
+        return digest(images, self.series, self.patient)
 
     def fetch(self, folder: Path) -> Study:
         """Downloads the CT series into an empty folder, and chooses among them as in any export."""
@@ -79,28 +86,41 @@ class RemoteStudy:
 
     def store(self, paths: Sequence[Path]) -> None:
         """Stores those of the files that the archive does not hold yet."""
+        if self.unconfirmed:
+            cause = f"does not return {self.unconfirmed[0]}, so the study may not match the query: nothing was stored"
+            raise InputError(self.service, cause)
         with _connected(self.service, chunk_size=2**40) as client:  # a body in one piece can be sent again
             for dataset in map(dcmread, paths):
-                if dataset.SeriesInstanceUID in self._series(client):
-                    continue
-                reply = client.store_instances([dataset], self.study_uid)
-                # A refusal may come as 202, and in a reply that the client cannot parse.
-                if reply.get("FailedSOPSequence") or not (
-                    reply.get("ReferencedSOPSequence") or dataset.SeriesInstanceUID in self._series(client)
-                ):
-                    raise InputError(self.service, f"did not take the {dataset.Modality}; run again to retry")
+                if dataset.StudyInstanceUID != self.study_uid:
+                    raise InputError(self.service, f"the {dataset.Modality} is of another study, and was not stored")
+                if dataset.SeriesInstanceUID not in _series(client, self.study_uid):
+                    self._store(client, dataset)
 
-    def _series(self, client: _Client) -> dict[str, Match]:
-        return dict(_all_pages(client, partial(client.search_for_series, self.study_uid), _SERIES_UID))
+    def _store(self, client: _Client, dataset: Dataset) -> None:
+        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian  # DICOMweb forbids Implicit VR
+        try:
+            reply = client.store_instances([dataset], self.study_uid)
+        except requests.HTTPError as error:
+            if _status(error) != 409:
+                raise
+            reply = Dataset()
+        # A refusal may come as 202, and in a reply that the client cannot parse. This finds it in JSON and in XML.
+        failure = re.search(r'"00081197".*?[\[>]\s*"?(\d+)', client.reply.text, re.DOTALL)
+        is_refused = failure or client.reply.status_code == 409 or reply.get("FailedSOPSequence")
+        if is_refused or not (
+            reply.get("ReferencedSOPSequence") or dataset.SeriesInstanceUID in _series(client, self.study_uid)
+        ):
+            reason = describe_status(int(failure[1])) if failure else "no reason given"
+            raise InputError(self.service, f"did not take the {dataset.Modality}: {reason}")
 
     @cached_property
     def _names(self) -> dict[str, set[str]]:
         """The UIDs of the CT series, under each name that `series` may use."""
         names: dict[str, set[str]] = {}
         with _connected(self.service) as client:
-            for series_uid, found in self._series(client).items():
-                if _value(found, _MODALITY) in ("CT", ""):
-                    for name in (series_uid, _value(found, _SERIES_NUMBER)):
+            for series_uid, found in _series(client, self.study_uid).items():
+                if _value(found, "Modality") in ("CT", ""):
+                    for name in (series_uid, _value(found, "SeriesNumber")):
                         names.setdefault(name, set()).add(series_uid)
         return names
 
@@ -109,8 +129,7 @@ class RemoteStudy:
         names = [name.partition("/")[0] for name in self.series] or self._names
         wanted = sorted({series_uid for name in names for series_uid in self._names.get(name, ())})
         with _connected(self.service) as client:
-            search = partial(client.search_for_instances, self.study_uid)
-            return {uid: set(dict(_all_pages(client, partial(search, uid), _INSTANCE_UID))) for uid in wanted}
+            return {series_uid: _instances(client, self.study_uid, series_uid) for series_uid in wanted}
 
     def _fetch_series(self, client: _Client, series_uid: str, expected: set[str], into: Path, room: int) -> int:
         """Returns the bytes written. A reply that breaks off, or lacks images, is asked for again."""
@@ -122,6 +141,8 @@ class RemoteStudy:
             images = _as_stored(client, self.study_uid, series_uid)
             try:
                 for image in images:
+                    if (image.get("StudyInstanceUID"), image.get("SeriesInstanceUID")) != (self.study_uid, series_uid):
+                        raise InputError(self.service, "sent images of another study or series than was asked for")
                     path = into / f"{uid_as_name(image.SOPInstanceUID)}.dcm"
                     image.save_as(path)
                     room += sizes.get(image.SOPInstanceUID, 0) - path.stat().st_size
@@ -142,12 +163,43 @@ def find_remote_studies(url: str, series: Sequence[str] = ()) -> list[RemoteStud
     if most and not most.isdigit():
         raise UsageError("the query's limit must be a number")
     with _connected(service) as client:
-        search = partial(client.search_for_studies, additional_params=filters)
-        matches = (study_uid for study_uid, study in _all_pages(client, search, _STUDY_UID) if _has_ct(study))
-        found = list(islice(matches, int(most) if most else None))
+        found = list(islice(_studies(client, filters, tuple(series)), int(most) if most else None))
     if not found:
         raise InputError(service, "no study with CT matches the query")
-    return [RemoteStudy(service, study_uid, tuple(series)) for study_uid in found]
+    return found
+
+
+def _studies(client: _Client, filters: Mapping[str, str], series: tuple[str, ...]) -> Iterator[RemoteStudy]:
+    """Those of the archive's matches that have CT, and that its own values do not show to be no match."""
+    keys = {key: value for key, value in filters.items() if key not in _OPTIONS}
+    fields = sorted({*(key.partition(".")[0] for key in keys), *FILED_UNDER, "ModalitiesInStudy"})
+    search = partial(client.search_for_studies, additional_params={**filters, "includefield": ",".join(fields)})
+    for study_uid, study in _all_pages(client, search, "StudyInstanceUID"):
+        if not _has_ct(study):
+            continue
+        verdicts = {}
+        for key, wanted in keys.items():
+            verdicts[key], tag = meets([study], key, wanted), Tag(key.partition(".")[0])
+            if not verdicts[key] and not keyword_for_tag(tag).startswith(_OF_A_STUDY):
+                verdicts[key] = meets([study, *_series(client, study_uid, key).values()], key, wanted)
+            if filters.get("fuzzymatching") == "true" and keyword_for_tag(tag).endswith("Name"):
+                verdicts[key] = verdicts[key] or None  # only the archive knows what it takes to sound alike
+        if False not in verdicts.values():
+            patient = digest(*(values_of([study], keyword) for keyword in FILED_UNDER))
+            unconfirmed = tuple(key for key, verdict in verdicts.items() if not verdict)
+            yield RemoteStudy(client.base_url, study_uid, series, patient, unconfirmed)
+
+
+def _series(client: _Client, study_uid: str, *fields: str) -> dict[str, Match]:
+    included = ",".join(("SeriesNumber", "Modality", "StudyInstanceUID", *(key.partition(".")[0] for key in fields)))
+    search = partial(client.search_for_series, study_uid, additional_params={"includefield": included})
+    found = _all_pages(client, search, "SeriesInstanceUID")
+    return {key: match for key, match in found if _value(match, "StudyInstanceUID") in (study_uid, "")}
+
+
+def _instances(client: _Client, study_uid: str, series_uid: str) -> set[str]:
+    found = _all_pages(client, partial(client.search_for_instances, study_uid, series_uid), "SOPInstanceUID")
+    return {key for key, match in found if _value(match, "SeriesInstanceUID") in (series_uid, "")}
 
 
 def _parse(url: str) -> tuple[str, dict[str, str]]:
@@ -168,7 +220,7 @@ def _parse(url: str) -> tuple[str, dict[str, str]]:
     for key, value in filters.items():
         # Archives ignore what they do not understand, and take an empty value to match all: either would fetch all.
         is_known = all(tag_for_keyword(name) or re.fullmatch(r"[0-9A-Fa-f]{8}", name) for name in key.split("."))
-        if not (is_known or key in ("limit", "fuzzymatching", "includefield")):
+        if not (is_known or key in _OPTIONS):
             shown = f" {key!r}" if value and key.isalnum() else ""
             raise UsageError(f"the query's key{shown} is no DICOM keyword or tag")
         if not value:
@@ -189,10 +241,11 @@ def _all_pages(client: _Client, search: Callable[..., list[Match]], key: str) ->
     seen: set[str] = set()
     offset = 0
     while page := search(offset=offset or None):
-        new = {uid: match for match in page if (uid := _value(match, key)) not in seen}
-        if not all(re.fullmatch(r"[0-9][0-9A-Za-z.]*", uid) for uid in new):
+        new = {name: match for match in page if (name := _value(match, key)) not in seen}
+        if not all(re.fullmatch(r"[0-9][0-9A-Za-z.]*", name) for name in new):
             raise ValueError("a match has no UID")
-        if len(seen) > MAX_MATCHES or (client.has_more and not new):
+        has_more = "additional results" in client.reply.headers.get("Warning", "").lower()
+        if len(seen) > MAX_MATCHES or (has_more and not new):
             raise InputError(client.base_url, "has more matches than can be listed: narrow the query")
         if not new:
             return
@@ -203,12 +256,12 @@ def _all_pages(client: _Client, search: Callable[..., list[Match]], key: str) ->
 
 def _has_ct(study: Match) -> bool:
     """Judged here and not by the archive, since Orthanc loses studies when it pages a search by modality."""
-    modalities = study.get(_MODALITIES, {}).get("Value")
-    return not modalities or "CT" in re.split(r"\W", " ".join(map(str, modalities)))
+    modalities = re.findall(r"\w+", " ".join(values_of([study], "ModalitiesInStudy")))
+    return not modalities or "CT" in modalities
 
 
-def _value(match: Match, tag: str) -> str:
-    return str((match.get(tag, {}).get("Value") or [""])[0])
+def _value(match: Match, keyword: str) -> str:
+    return next(iter(values_of([match], keyword)), "")
 
 
 def _as_stored(client: _Client, study_uid: str, series_uid: str) -> Iterator[Any]:
@@ -227,10 +280,24 @@ class _Session(requests.Session):
         return super().prepare_request(request)
 
 
-class _Client(DICOMwebClient):
-    """Also tells whether the last reply warned of further matches."""
+class _Adapter(HTTPAdapter):
+    """Every request passes here, a redirected one too. A proxy gets only tunnels, and only to other machines."""
 
-    has_more = False
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:  # type: ignore[override]
+        parts = urlsplit(str(request.url))
+        is_local = _is_loopback(parts.hostname or "")
+        if is_local or parts.scheme != "https":
+            options["proxies"] = {}
+            request.headers.pop("Proxy-Authorization", None)
+            if not is_local:
+                request.headers.pop("Authorization", None)  # requests takes it from ~/.netrc unasked
+        return super().send(request, **options)
+
+
+class _Client(DICOMwebClient):
+    """Also keeps the last reply, for its warnings and failure reasons."""
+
+    reply: requests.Response
 
     def __init__(self, service: str, session: requests.Session, **options: Any) -> None:
         super().__init__(service, session, callback=self._note, permissive_uid=True, timeout=_timeout(), **options)
@@ -238,7 +305,7 @@ class _Client(DICOMwebClient):
         self.host = urlsplit(service).netloc  # it would leave the port out of the Host header
 
     def _note(self, response: requests.Response, **_: Any) -> None:
-        self.has_more = "additional results" in response.headers.get("Warning", "").lower()
+        self.reply = response
 
 
 @contextmanager
@@ -256,7 +323,7 @@ def _connected(service: str, **options: Any) -> Iterator[_Client]:
     with _Session() as session, quiet_pydicom():
         session.auth = _credentials(service)
         for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=retry))
+            session.mount(scheme, _Adapter(max_retries=retry))
         client = _Client(service, session, **options)
         try:
             yield client
@@ -298,7 +365,7 @@ def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host.removesuffix(".") == "localhost"
 
 
 def _status(error: requests.RequestException) -> int | None:
@@ -311,6 +378,8 @@ def _describe(error: requests.RequestException) -> str:
         return f"answered HTTP {status}{hint}"
     if isinstance(error, requests.exceptions.SSLError):
         return "no trusted TLS connection; REQUESTS_CA_BUNDLE can name your certificate authority"
+    if isinstance(error, requests.exceptions.ProxyError):
+        return "the proxy does not connect to it; no_proxy can name archives to reach directly"
     if isinstance(error, requests.JSONDecodeError):
         return "its reply is not DICOMweb"
     return f"no answer in {TRIES} tries"

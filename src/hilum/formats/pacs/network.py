@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from pydicom import dcmread, uid
-from pynetdicom import AE, _config, evt
-from pynetdicom.status import code_to_category
+from pynetdicom import AE, evt
+from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from hilum.core.errors import InputError, UsageError
 from hilum.formats.dicom.derived import IMPLEMENTATION_UID
@@ -73,8 +73,13 @@ class Tls:
         return context
 
 
+def describe_status(status: int) -> str:
+    """A C-STORE status, or the Failure Reason of STOW-RS, in words and as its code."""
+    _, words = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", "Unknown reason"))
+    return f"{'Transfer syntax not supported' if status == 0xC122 else words} (0x{status:04X})"
+
+
 def new_entity(ae_title: str) -> AE:
-    _config.LOG_HANDLER_LEVEL = "none"  # pynetdicom would format every message, patient data included, for its log
     logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)  # a failure gets one line of ours instead
     entity = AE(check_ae_title(ae_title))
     entity.implementation_class_uid = IMPLEMENTATION_UID
@@ -128,6 +133,6 @@ def send_files(paths: Sequence[Path], peer: Peer, ae_title: str, tls: Tls | None
             if status is None:
                 raise InputError(str(peer), "broke off")
             if code_to_category(status) not in ("Success", "Warning"):
-                raise InputError(str(peer), f"refused the {dataset.Modality} with status 0x{status:04X}")
+                raise InputError(str(peer), f"refused the {dataset.Modality}: {describe_status(status)}")
     finally:
         association.release()
