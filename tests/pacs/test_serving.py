@@ -1,5 +1,6 @@
 """The service's bookkeeping, with a threshold in place of the network. test_round_trip.py runs the real one."""
 
+import json
 import os
 import socket
 import subprocess
@@ -150,6 +151,83 @@ def test_late_slices_redo_a_study_and_repeats_do_not(serve, job, orthanc, stores
     (earlier,) = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
     assert earlier.ReferencedSOPInstanceUID == first.SOPInstanceUID
     assert ["replaces" in seg.SeriesDescription for _, seg in orthanc.held("SEG")].count(True) == 1
+
+
+def corrected(paths, **tags):
+    """The files, changed in place under the same UIDs."""
+    for path in paths:
+        dataset = pydicom.dcmread(path)
+        for keyword, value in tags.items():
+            setattr(dataset, keyword, value)
+        dataset.save_as(path)
+    return paths
+
+
+@pytest.mark.parametrize("keep_hours", [24, 0])
+@pytest.mark.parametrize(
+    ("keyword", "value"),
+    [("PatientID", "RIGHT-ONE"), ("PatientName", "Right^One"), ("PatientBirthDate", "19600102"), ("PatientSex", "F")],
+)
+def test_a_study_resent_under_a_corrected_patient_is_redone(
+    serve, job, orthanc, storescu, tiny_study, settle, capsys, keep_hours, keyword, value
+):
+    paths = tiny_study()
+    with serve(destination=Peer.parse(orthanc.peer), keep_hours=keep_hours) as (service, port):
+        for tags in ({}, {keyword: value}, {"InstitutionName": "No part of a result"}):
+            assert storescu(port, corrected(paths, **tags)) == 0
+            settle(service)
+            service.step()
+    assert job.seen == [10, 10]
+    for modality in ("SEG", "SR"):
+        assert [result[keyword].value == value for _, result in orthanc.held(modality)].count(True) == 1
+    said = capsys.readouterr().err
+    assert said.count("its patient was corrected") == 1
+    assert keyword == "PatientSex" or value not in said
+
+
+def test_a_study_resent_with_a_corrected_pixel_size_is_redone(serve, job, storescu, tiny_study, settle):
+    paths = tiny_study()
+    with serve() as (service, port):
+        for tags in ({}, {"PixelSpacing": [0.7, 0.7]}):
+            storescu(port, corrected(paths, **tags))
+            settle(service)
+    assert job.seen == [10, 10]
+
+
+@pytest.mark.parametrize("tags", [{"PatientID": "RIGHT-ONE"}, {"PatientName": "Right^One"}])
+def test_an_unsent_result_is_held_back_once_its_patient_is_in_doubt(
+    serve, orthanc, storescu, tiny_study, settle, free_port, wait_until, tags
+):
+    paths = tiny_study()
+    with serve(destination=Peer("ORTHANC", "127.0.0.1", free_port())) as (service, port):
+        storescu(port, paths)
+        wait_until(service.step)
+    with serve(destination=Peer.parse(orthanc.peer)) as (service, port):
+        storescu(port, corrected(paths, **tags)[5:])
+        wait_until(lambda: all(map(service.receiver.quiet_seconds, service.spool.unfinished())))
+        settle(service)
+        assert orthanc.held("SEG") == []
+        storescu(port, paths[:5])
+        settle(service)
+    assert [{keyword: seg[keyword].value for keyword in tags} for _, seg in orthanc.held("SEG")] == [tags]
+
+
+def test_a_record_of_the_first_release_tells_a_repeat_from_a_correction(
+    serve, job, storescu, tiny_study, settle, tmp_path
+):
+    paths = tiny_study()
+    with serve() as (service, port):
+        storescu(port, paths)
+        settle(service)
+    (path,) = (tmp_path / "spool" / "records").iterdir()
+    keys = ("handled", "starts", "case", "sources", "series", "images", "unsent")
+    path.write_text(json.dumps({key: json.loads(path.read_text())[key] for key in keys} | {"format_version": 1}))
+    with serve() as (service, port):
+        assert service.spool.unfinished() == []
+        for tags, runs in (({"InstitutionName": "Another"}, 1), ({"PatientID": "RIGHT-ONE"}, 2)):
+            storescu(port, corrected(paths, **tags))
+            settle(service)
+            assert len(job.seen) == runs
 
 
 def test_a_slice_that_comes_during_the_work_holds_the_result_back(serve, job, orthanc, storescu, tiny_study, settle):

@@ -12,9 +12,12 @@ from threading import Event
 from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
+from pydicom import dcmread
 
 from hilum.core.errors import HilumError, InputError, RefusedError
 from hilum.core.outcome import Outcome, Status
+from hilum.formats.dicom.derived import FILED_UNDER, patient_and_study
+from hilum.formats.dicom.series import Series
 from hilum.formats.pacs.network import Peer, Tls, send_files
 from hilum.formats.pacs.receiver import Receiver
 from hilum.formats.pacs.spool import Record, Spool, flush
@@ -146,8 +149,18 @@ class Service:
         found = self._find(study, record)
         candidates = [one.series for one in (found, *found.alternatives()) if one.series]
         sources = digest(*(sorted(image.sop_uid for image in series.images) for series in candidates))
-        if sources == record.sources:
+        patients = {_patient(path) for path in {image.file.path for one in candidates[:1] for image in one.images}}
+        patient, geometry = digest(*sorted(patients)), digest(*map(_geometry, candidates[:1]))
+        is_same_patient = patient == (record.patient or self._patient_of_result(record) or patient)
+        if is_same_patient and sources == record.sources and record.geometry in ("", geometry):
             return record
+        if record.unsent and not is_same_patient:
+            record = replace(record, unsent=False, sources="")  # it may be the wrong patient's
+        if patients and not is_same_patient:
+            say(f"{record.case}: its patient was corrected; delete any earlier result from the PACS")
+            if len(patients) > 1:
+                say(f"{record.case}: only some images were corrected; send the whole study to redo it")
+                return record
         if record.case and found.verdicts and not _has_earlier_images(found, record):
             say(f"{record.case}: late images came after the others were deleted; send the whole study to redo it")
             return record
@@ -160,7 +173,12 @@ class Service:
         for path in (*self._files(result.case), result.folder, result.folder.parent):
             flush(path)
         images = len(found.series.images)
-        return Record(case=result.case, sources=sources, series=found.series_uid, images=images, unsent=True)
+        return Record("", 0, result.case, sources, found.series_uid, images, patient, geometry, unsent=True)
+
+    def _patient_of_result(self, record: Record) -> str:
+        """For a record that does not say."""
+        paths = [path for path in self._files(record.case) if record.case and path.exists()]
+        return digest(_patient(paths[0])) if paths else ""
 
     def _find(self, study: str, record: Record) -> Study:
         if record.starts >= MAX_STARTS:
@@ -171,11 +189,23 @@ class Service:
         except Exception as error:  # even a fault of ours must not stop the service
             return Study(case_name(study), study, problem=HilumError(describe_error(error)))
         if len(found) > 1:
-            return Study(case_name(study), study, problem=RefusedError("its images belong to more than one patient"))
+            problem = RefusedError("its images belong to more than one patient; after a correction, send them all")
+            return Study(case_name(study), study, problem=problem)
         return found[0]
 
     def _files(self, case: str) -> list[Path]:
         return [self.job.output_dir / case / name for name in result_files(rtstruct=self.job.rtstruct)]
+
+
+def _patient(path: str | Path) -> str:
+    """Whom a file is filed under; the same for an image and for a result made from it."""
+    copied = patient_and_study(dcmread(path, stop_before_pixels=True, specific_tags=list(FILED_UNDER)))
+    return repr([str(copied.get(keyword, "")) for keyword in FILED_UNDER])
+
+
+def _geometry(series: Series) -> str:
+    images = sorted((image.sop_uid, image.position, image.slope, image.intercept) for image in series.images)
+    return digest(images, series.tags.orientation, series.tags.pixel_spacing, series.tags.frame_of_reference_uid)
 
 
 def _has_earlier_images(found: Study, record: Record) -> bool:

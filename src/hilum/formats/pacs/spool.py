@@ -28,6 +28,8 @@ class Record:
         case: The folder of its result, if it has one.
         sources: A digest of the instances that the result could have been made from.
         series: The UID of the result's series, and `images` how many images that had.
+        patient: A digest of whom that series was filed under, and `geometry` one of where its pixels lay and what
+            they meant. Release 0.2.0 left both empty.
         unsent: The archive has yet to take the result.
     """
 
@@ -37,6 +39,8 @@ class Record:
     sources: str = ""
     series: str = ""
     images: int = 0
+    patient: str = ""
+    geometry: str = ""
     unsent: bool = False
     format_version: int = FORMAT_VERSION
 
