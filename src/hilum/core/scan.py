@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -42,10 +43,15 @@ class Gap:
     between_mm: tuple[float, float]
     planes: range
 
-    def __str__(self) -> str:
-        low, high = sorted(self.between_mm)
-        count = "1 slice is" if self.missing == 1 else f"{self.missing} slices are"
-        return f"{count} missing between {self.axis} = {low:.1f} and {high:.1f} mm"
+
+def describe_gaps(gaps: Sequence[Gap]) -> str:
+    """The gaps of one series in one phrase; empty if there are none."""
+    if not gaps:
+        return ""
+    missing, ends = sum(gap.missing for gap in gaps), [end for gap in gaps for end in gap.between_mm]
+    count = "1 slice is" if missing == 1 else f"{missing} slices are"
+    places = f" in {len(gaps)} places" if len(gaps) > 1 else ""
+    return f"{count} missing{places} between {gaps[0].axis} = {min(ends):.1f} and {max(ends):.1f} mm"
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,7 @@ class CtScan:
         slice_step_mm: The usual distance between the source's slices.
         sharp_kernel: None when the kernel is not stated or not known.
         contrast: None when the headers do not say; anonymisers often remove the contrast tags.
+        expiration: Whether the headers say so; None when they name both breaths.
         notes: What a reader of the results should know, one sentence each, without patient data.
         gaps: Missing slices. They are interpolated in `volume`; see `refuse_gaps_in`.
         source: None for a volume file.
@@ -111,10 +118,11 @@ class CtScan:
     notes: tuple[str, ...] = ()
     gaps: tuple[Gap, ...] = ()
     source: DicomSource | None = None
+    expiration: bool | None = False
 
     def refuse_gaps_in(self, lungs: Volume) -> None:
         """Refuses a lung mask, on the scan's grid, that reaches two or more slices missing in a row."""
         planes = lungs.oriented_like(self.volume.geometry).array
         inside = [gap for gap in self.gaps if gap.missing > 1 and planes[gap.planes.start : gap.planes.stop].any()]
         if inside:
-            raise RefusedError(f"{'; '.join(map(str, inside))}, inside the lungs: export the series again")
+            raise RefusedError(f"{describe_gaps(inside)}, inside the lungs: export the series again")

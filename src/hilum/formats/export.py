@@ -29,7 +29,7 @@ class ExportFile(NamedTuple):
     """A file on disk, or a member of a zip file.
 
     Attributes:
-        relative: Its path within the input. Folder names often hold patient names: print `name` instead.
+        relative: Its path within the input. File and folder names often spell the patient: never store it.
         stamp: Changes with the content: the time of the last change, or a zip member's checksum.
         problem: Why it cannot be opened, if that is known already.
     """
@@ -115,19 +115,21 @@ def _walk(root: Path, exclude: Path | None) -> Iterator[ExportFile]:
 
 
 def _expand(path: str, relative: str) -> Iterator[ExportFile]:
+    stamp = 0
     try:
         status = os.stat(path)
+        stamp = status.st_mtime_ns
         if not os.path.isfile(path):  # opening a pipe would wait for ever
             return
         if path.lower().endswith(".zip"):
-            yield from _list_members(path, relative)
+            yield from _list_members(path, relative, stamp)
         else:
-            yield ExportFile(path, None, relative, status.st_size, status.st_mtime_ns)
+            yield ExportFile(path, None, relative, status.st_size, stamp)
     except READ_ERRORS as error:
-        yield ExportFile(path, None, relative, 0, 0, describe_damage(error))
+        yield ExportFile(path, None, relative, 0, stamp, describe_damage(error))
 
 
-def _list_members(path: str, relative: str) -> Iterator[ExportFile]:
+def _list_members(path: str, relative: str, stamp: int) -> Iterator[ExportFile]:
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
     sizes = [member.file_size for member in members]
@@ -137,7 +139,7 @@ def _list_members(path: str, relative: str) -> Iterator[ExportFile]:
     elif any(member.flag_bits & 1 for member in members):
         problem = "is protected by a password: unzip it first"
     if problem:
-        yield ExportFile(path, None, relative, 0, 0, problem)
+        yield ExportFile(path, None, relative, 0, stamp, problem)
         return
     for member in members:
         name = member.filename.replace("\\", "/")

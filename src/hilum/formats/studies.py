@@ -4,33 +4,34 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from isal import isal_zlib
-from toolz import groupby
+from toolz import groupby, unique
 
 from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
-from hilum.core.scan import AIR_HU, CtScan
+from hilum.core.scan import AIR_HU, CtScan, describe_gaps
 from hilum.core.text import first_few, one_line
 from hilum.core.volume import Geometry
 from hilum.formats import volumes
 from hilum.formats.damage import describe_damage
 from hilum.formats.dicom import choosing
 from hilum.formats.dicom.choosing import Verdict
-from hilum.formats.dicom.headers import Image, read_images
-from hilum.formats.dicom.privacy import MASK, impersonal, redact
+from hilum.formats.dicom.headers import Image, Patient, read_images
+from hilum.formats.dicom.privacy import MASK, describe_files, impersonal
 from hilum.formats.dicom.reading import quiet_pydicom, read_series
 from hilum.formats.dicom.series import Series, group_series
 from hilum.formats.export import READ_ERRORS, ExportFile, Opener, list_files
 
-_HOW_TO_FIND = "; `hilum inspect --paths` shows the full name"
+_SUBJECT = re.compile(r"(?<![a-z])(sub-[a-z0-9]+|(sub|subj|subject|pat|patient|pt)[-_ ]?\d+)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +43,11 @@ class Study:
         series: The chosen series.
         verdicts: Every series of the study, the chosen one first.
         file: The volume file, and `geometry` its grid.
+        path: That file's path within the input, less the names of zip files and of a patient's DICOM folders.
+        other_cases: The names that the study gets in other exports: alone, or beside a patient with its UID.
+        namesakes: The patients who have its UID in this export.
         problem: Why there is nothing to read; `read_scan` raises it.
-        unreadable: The files in its folders whose headers cannot be read; `notes` or `problem` names them.
+        unreadable: The files in its folders whose headers cannot be read; `notes` or `problem` tells of them.
     """
 
     case: str
@@ -55,15 +59,22 @@ class Study:
     problem: HilumError | None = None
     notes: tuple[str, ...] = ()
     unreadable: tuple[ExportFile, ...] = field(default=(), repr=False)
+    path: str = ""
+    other_cases: tuple[str, ...] = field(default=(), repr=False)
+    namesakes: tuple[Patient, ...] = field(default=(), repr=False)
 
     @property
     def series_uid(self) -> str:
         return self.series.tags.series_uid if self.series else ""
 
     @property
-    def path(self) -> str:
-        """A volume file's path within the input."""
-        return self.file.relative if self.file else ""
+    def patient(self) -> str:
+        """What the studies of one patient share, as far as the input says. It may be an ID: never store it."""
+        if self.series:
+            patient = self.series.tags.patient
+            return patient.id or (patient.name and patient.name + patient.birth_date) or self.case
+        named = _SUBJECT.search(self.file.relative.lower()) if self.file else None
+        return named[0] if named else self.case
 
     @property
     def fingerprint(self) -> str:
@@ -129,19 +140,22 @@ def find_studies(
     """
     images: list[Image] = []
     unreadable: list[ExportFile] = []
-    volume_studies = []
+    volume_files = []
     with Opener() as opener, quiet_pydicom():
         for file in track(list_files(Path(source), Path(exclude) if exclude else None)):
             if file.problem:
                 unreadable.append(file)
             elif volumes.is_volume_file(file.name):
-                volume_studies.append(_volume_study(file))
+                volume_files.append(file)
             else:
                 try:
                     images += read_images(file, opener)
                 except InputError as error:
                     unreadable.append(file._replace(problem=error.cause))
-        studies = _dicom_studies(images, unreadable, opener) + sorted(volume_studies, key=lambda study: study.path)
+        studies = _dicom_studies(images, unreadable, opener)
+    private = _patients_folders(images if volume_files else [])
+    for file in sorted(volume_files, key=lambda file: file.relative):
+        studies.append(_volume_study(file, _shown_path(file, private)))
     if not studies:
         raise InputError(source, "no DICOM, NIfTI, NRRD or MetaImage file found")
     return _with_series(studies, wanted) if (wanted := series_names(series)) else studies
@@ -164,7 +178,7 @@ def read_scan(study: Study) -> CtScan:
     if study.series:
         return read_series(study.series, study.notes)
     assert study.file
-    with _on_disk(study.file) as path:
+    with _on_disk(study.file, study.path) as path:
         volume = volumes.read_volume(path)
     highest = np.iinfo(np.int16).max
     array = np.empty(volume.array.shape, np.int16)
@@ -205,45 +219,53 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
     def name_of(file: ExportFile) -> str:
         """A slice is its neighbours' patient's. A zip file, or a file that lies alone, may be anybody's."""
         is_slice = file.folder in patterns and not file.name.lower().endswith(".zip")
-        return redact(file.name, patterns[file.folder]) if is_slice else redact(impersonal(file.name), everyone)
+        return impersonal(file.name, patterns[file.folder] if is_slice else everyone, is_slice=is_slice)
 
     def describe(files: list[ExportFile]) -> str:
-        names = (name_of(file) for file in files)
-        return first_few(tuple(f"{name} {file.problem}" for name, file in zip(names, files, strict=True)))
+        return describe_files((name_of(file), file.problem) for file in files)
 
     claimed = set()
-    studies = []
-    for key, members in groupby(lambda image: image.tags.study_uid or _stand_in_uid(image), images).items():
+    studies: dict[str, Study] = {}
+    for key, members in groupby(_study_key, images).items():
         patients = _by_patient(members)
+        namesakes = tuple(own[0].tags.patient for own in patients)
         for own in patients:
-            case = case_name(key) if len(patients) == 1 else case_name(key, min(image.sop_uid for image in own))
+            names = case_name(key), case_name(key, min(image.sop_uid for image in own))
+            case = names[len(patients) > 1 or key == own[0].file.folder]  # A folder's hash alone could be guessed.
+            while case in studies:
+                case = case_name(case)
             folders = {image.file.folder for image in own} & by_folder.keys()
             strays = [file for folder in sorted(folders) for file in by_folder[folder]]
             study = _choose(case, own[0].tags.study_uid, group_series(own, opener), describe(strays))
-            studies.append(replace(study, unreadable=tuple(strays)))
+            studies[case] = replace(study, unreadable=tuple(strays), other_cases=names, namesakes=namesakes)
             if study.series:
                 claimed |= {image.file.folder for image in study.series.images}
     for folder in sorted(by_folder.keys() - claimed):
         strays = by_folder[folder]
-        cause = describe(strays)
-        problem = InputError("unreadable", cause + _HOW_TO_FIND if MASK in cause else cause)
-        studies.append(
-            Study(case_name(*sorted(file.relative for file in strays)), problem=problem, unreadable=tuple(strays))
-        )
-    return studies
+        # With the stamps in it, the hash cannot be used to test a guess at the names.
+        case = case_name(*sorted((file.relative, file.stamp) for file in strays))
+        studies[case] = Study(case, problem=InputError("unreadable", describe(strays)), unreadable=tuple(strays))
+    return list(studies.values())
 
 
-def _by_patient(images: list[Image]) -> list[list[Image]]:
-    """Keeps apart the patients to whom an anonymiser gave one study UID. A stray ID on a few images is no patient."""
-    counts = Counter(image.tags.patient_id for image in images)
-    patients = {patient for patient, count in counts.items() if patient and count >= choosing.MIN_SLICES}
-    if len(patients) < 2:
+def _by_patient(images: list[Image], marks: Sequence[str] = Patient._fields) -> list[list[Image]]:
+    """Keeps apart the patients to whom an anonymiser gave one study UID, and perhaps one ID as well.
+
+    A stray value on a few images is no patient, and nor is a name, birth date or sex that one series leaves out.
+    """
+    if not marks:
         return [images]
-    return list(groupby(lambda image: image.tags.patient_id in patients and image.tags.patient_id, images).values())
+    values = [getattr(image.tags.patient, marks[0]) for image in images]
+    counts = Counter(value for value, image in zip(values, images, strict=True) if image.tags.modality in ("CT", ""))
+    told = {value for value, count in counts.items() if count >= choosing.MIN_SLICES and (value or marks[0] == "id")}
+    groups: dict[str | None, list[Image]] = {}
+    for value, image in zip(values, images, strict=True):
+        groups.setdefault(value if len(told) > 1 and value in told else None, []).append(image)
+    return [own for group in groups.values() for own in _by_patient(group, marks[1:])]
 
 
-def _stand_in_uid(image: Image) -> str:
-    return image.tags.series_uid or image.file.folder
+def _study_key(image: Image) -> str:
+    return image.tags.study_uid or image.tags.series_uid or image.file.folder
 
 
 def _choose(case: str, study_uid: str, found: list[Series], strays: str) -> Study:
@@ -251,18 +273,19 @@ def _choose(case: str, study_uid: str, found: list[Series], strays: str) -> Stud
     notes = [f"Left out, as unreadable: {strays}."] if strays else []
     best = verdicts[0]
     if not best.usable:
-        damaged = tuple(problem for series in found if series.tags.modality == "CT" for problem in series.damaged)
-        reasons = first_few(tuple(dict.fromkeys(verdict.reason for verdict in verdicts)))
-        problem = InputError("unreadable", first_few(damaged)) if damaged else None
-        return Study(
-            case, study_uid, None, verdicts, problem=problem or RefusedError(f"no usable CT series: {reasons}")
-        )
+        damaged = Series(tuple(image for one in found if one.tags.modality == "CT" for image in one.images)).damaged
+        kinds = unique((verdict.reason for verdict in verdicts), key=lambda reason: re.sub(r"[\d.]+", "", reason))
+        refusal = RefusedError(f"no usable CT series: {first_few(tuple(kinds))}")
+        return Study(case, study_uid, None, verdicts, problem=InputError("unreadable", damaged) if damaged else refusal)
+    incomplete = []
     for series, _, reason in verdicts[1:]:
-        if series.tags.modality == "CT" and series.is_placed and choosing.is_incomplete(series):
-            details = (*series.damaged, *map(str, series.layout.gaps if series.layout else ()))
-            notes.append(f"Series {series.name} was passed over ({reason}): {first_few(details)}.")
+        if series.tags.modality == "CT" and series.positions >= choosing.MIN_SLICES and choosing.is_incomplete(series):
+            details = series.damaged or describe_gaps(series.layout.gaps if series.layout else ())
+            incomplete.append(f"Series {series.name} was passed over ({reason}): {details}")
         elif not series.is_placed and series.tags.series_uid == best.series.tags.series_uid:
-            notes.append(f"Left out, with {reason}: {first_few(tuple(image.file_name for image in series.images))}.")
+            notes.append(f"Left out: {describe_files((image.file_name, f'has {reason}') for image in series.images)}.")
+    if incomplete:
+        notes.append(f"{first_few(incomplete, 1)}{' series' if incomplete[1:] else ''}.")
     if not choosing.is_axial(best.series):
         notes.append("The study has no usable axial series, so one in another plane was taken.")
     if best.series.part:
@@ -301,24 +324,43 @@ def _with_series(studies: list[Study], wanted: list[str]) -> list[Study]:
     return selected
 
 
-def _volume_study(file: ExportFile) -> Study:
+def _patients_folders(images: list[Image]) -> dict[PurePosixPath, tuple[str, ...]]:
+    """The folders within the input that hold, at any depth, one patient's DICOM files alone; with the patterns."""
+    patients: dict[PurePosixPath, dict[str, tuple[str, ...]]] = {}
+    for folder, tags in {(image.file.folder, image.tags) for image in images}:
+        for parent in PurePosixPath(folder, "file").parents[:-1]:
+            patients.setdefault(parent, {})[tags.patient.id] = tags.patient_patterns
+    return {folder: own.popitem()[1] for folder, own in patients.items() if len(own) == 1}
+
+
+def _shown_path(file: ExportFile, private: dict[PurePosixPath, tuple[str, ...]]) -> str:
+    """The user named a volume file, and needs that to know its results by. But an archive named what it exported."""
+    if folder := next(filter(private.__contains__, PurePosixPath(file.relative).parents), None):
+        return f"{MASK}/{impersonal(file.name, private[folder])}"
+    if file.member:
+        return impersonal(Path(file.path).name) + file.relative[-len(file.member) - 1 :]
+    return file.relative
+
+
+def _volume_study(file: ExportFile, shown: str) -> Study:
     try:
-        with _on_disk(file) as path:
+        with _on_disk(file, shown) as path:
             geometry = volumes.read_geometry(path)
     except InputError as error:
-        return Study(case_name(file.relative), file=file, problem=error)
+        case = case_name(file.relative) if shown == file.relative else case_name(file.relative, file.stamp)
+        return Study(case, file=file, path=shown, problem=error)
     # With the grid in it, two patients' `ct.nii.gz` from separate runs do not share a result folder.
     case = case_name(file.relative, geometry.shape, (geometry.affine.round(2) + 0.0).tolist())
     problem = None
     if min(geometry.shape) < choosing.MIN_SLICES:
         problem = RefusedError(choosing.too_few(min(geometry.shape)))
-    return Study(case, file=file, geometry=geometry, problem=problem)
+    return Study(case, file=file, path=shown, geometry=geometry, problem=problem)
 
 
 @contextmanager
-def _on_disk(file: ExportFile) -> Iterator[Path]:
-    """A path to a volume file, unpacked if need be. Errors name the file without its folders."""
-    name = one_line(file.name)
+def _on_disk(file: ExportFile, shown: str) -> Iterator[Path]:
+    """A path to a volume file, unpacked if need be. Errors name it by the end of its `shown` path."""
+    name = one_line(PurePosixPath(shown).name)
     try:
         if file.member is None:
             yield Path(file.path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from hilum.core.scan import describe_gaps
 from hilum.formats.dicom import protocol
 from hilum.formats.dicom.choosing import Verdict
 from hilum.formats.studies import Study
@@ -13,29 +14,34 @@ FORMAT_VERSION = 1
 
 
 def describe_studies(studies: Sequence[Study], *, with_paths: bool = False) -> dict[str, Any]:
-    """Every series with its verdict, as JSON. Folders may be named after patients, so they show only if asked for."""
+    """Every series with its verdict, as JSON. Files and folders may spell a patient, so they show only if asked for."""
     return {"format_version": FORMAT_VERSION, "studies": [_study(study, with_paths) for study in studies]}
 
 
 def _study(study: Study, with_paths: bool) -> dict[str, Any]:
+    reason = str(study.problem or (study.series.damaged if study.series else ""))
     facts: dict[str, Any] = {
         "case": study.case,
         "study_uid": study.study_uid or None,
-        "path": (study.path if with_paths else study.file.name) if study.file else None,
-        "usable": study.problem is None,
-        "reason": str(study.problem or ""),
+        "path": (study.file.relative if with_paths else study.path.rpartition("/")[2]) if study.file else None,
+        "usable": not reason,
+        "reason": reason,
         "notes": list(study.notes),
         "series": [_series(verdict, verdict.series is study.series, with_paths) for verdict in study.verdicts],
     }
     if study.geometry:
         facts |= {"shape": study.geometry.shape[::-1], "spacing_mm": study.geometry.spacing[::-1].round(4).tolist()}
     if with_paths:
-        facts["unreadable"] = [file.relative for file in study.unreadable]
+        damaged = (image.file for verdict in study.verdicts for image in verdict.series.images if image.damage)
+        facts["unreadable"] = [file.relative for file in dict.fromkeys((*study.unreadable, *damaged))]
     return facts
 
 
 def _series(verdict: Verdict, chosen: bool, with_paths: bool) -> dict[str, Any]:
     series, tags, layout = verdict.series, verdict.series.tags, verdict.series.layout
+    notes = ((*layout.notes, describe_gaps(layout.gaps)) if layout and verdict.usable else ()) + (
+        () if chosen else (series.damaged,)
+    )
     facts = {
         "series": series.name,
         "series_uid": tags.series_uid,
@@ -51,10 +57,11 @@ def _series(verdict: Verdict, chosen: bool, with_paths: bool) -> dict[str, Any]:
         "contrast": protocol.has_contrast(tags),
         "chosen": chosen,
         "reason": verdict.reason,
-        "notes": [*series.damaged, *((*layout.notes, *map(str, layout.gaps)) if layout else ())],
+        "notes": [note for note in notes if note],
     }
     if with_paths:
         facts["folders"] = sorted({image.file.folder or "." for image in series.images})
+        facts["image_numbers"] = {image.file.relative: image.instance for image in series.images}
     return facts
 
 

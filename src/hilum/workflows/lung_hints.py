@@ -107,4 +107,5 @@ def _entries(nodule: Any) -> list[Any]:
 
 
 def _names(study: Named) -> list[str]:
-    return list(dict.fromkeys((_ONLY_STUDY, study.case, study.study_uid, study.series_uid, study.path)))
+    path = file.relative if (file := getattr(study, "file", None)) else study.path  # `path` may be masked.
+    return list(dict.fromkeys((_ONLY_STUDY, study.case, study.study_uid, study.series_uid, path)))

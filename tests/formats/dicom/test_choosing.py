@@ -26,7 +26,7 @@ THINNER = CHEST | {"depths": range(0, 300, 10)}
         (CHEST | {"depths": [*range(0, 100, 10), *range(130, 300, 10)]}, "has missing or damaged slices"),
         (THINNER | {"SliceThickness": 15}, "thicker slices"),
         (CHEST | {"ConvolutionKernel": "B70f"}, "sharper or unknown kernel"),
-        (CHEST | {"SeriesDescription": "Expiration"}, "expiration"),
+        (THINNER | {"SeriesDescription": "Expiration", "ConvolutionKernel": "B30f"}, "expiration"),
         (CHEST | {"ContrastBolusAgent": "Omnipaque"}, "with contrast"),
         (CHEST | {"depths": range(0, 300, 30)}, "slices 30 mm apart (at most 12 mm are accepted)"),
     ],
@@ -91,6 +91,30 @@ def test_kernels():
 )
 def test_contrast(make, tags, expected):
     assert make.scan_of(make.series(**tags)).contrast is expected
+
+
+@pytest.mark.parametrize(
+    ("description", "protocol_name", "expected"),
+    [
+        ("ChestExp1.0", "", True),
+        ("Thorax Exspiration", "", True),
+        ("TC espirazione", "", True),
+        ("HRCT INSP/EXP  EXP 1 mm", "", True),
+        ("1.0 B30f", "COPD_EXP", True),
+        ("Insp 1.0", "Expiration", False),
+        ("Export, expanded", "", False),
+        ("1.0 B30f", "Insp + Exp", None),
+    ],
+)
+def test_expiration(make, description, protocol_name, expected):
+    assert make.scan_of(make.series(SeriesDescription=description, ProtocolName=protocol_name)).expiration is expected
+
+
+def test_real_overlapping_acquisitions(data_dir):
+    (study,) = find_studies(data_dir / "ct/odd/overlapping-acquisitions")
+    assert [len(verdict.series.images) for verdict in study.verdicts] == [59, 37, 3]
+    assert {image.acquisition for image in study.series.images} == {2}
+    assert (study.series.layout.step_mm, study.series.layout.gaps, len(study.notes)) == (5, (), 1)
 
 
 def test_real_studies(data_dir):

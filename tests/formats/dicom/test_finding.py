@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -73,7 +74,7 @@ def test_zip_files_are_read_in_place(make, tmp_path):
     dicom, escaped, volume = find_studies(tmp_path)
     assert dicom.case == case
     assert make.error(read_scan(dicom).volume) == make.error(read_scan(volume).volume) == 0
-    assert str(escaped.problem) == "escaped.nii: is truncated or corrupt"
+    assert str(escaped.problem).endswith(".nii: is truncated or corrupt")
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -90,11 +91,11 @@ def test_a_changed_byte_in_a_zip_member_is_noticed(make, tmp_path):
 
 def test_bad_zip_files_are_named(make, tmp_path, monkeypatch):
     make.save(make.series())
-    path = zipped(make.root, tmp_path / "whole.zip")
-    (tmp_path / "half.zip").write_bytes(path.read_bytes()[:2000])
-    assert "half.zip is truncated or corrupt" in str(find_studies(tmp_path / "half.zip")[0].problem)
+    path = zipped(make.root, tmp_path / "export.zip")
+    (tmp_path / "export2.zip").write_bytes(path.read_bytes()[:2000])
+    assert "export2.zip is truncated or corrupt" in str(find_studies(tmp_path / "export2.zip")[0].problem)
     monkeypatch.setattr(export, "MAX_UNZIPPED_BYTES", 1000)
-    assert "whole.zip unzips to more than" in str(find_studies(path)[0].problem)
+    assert "export.zip unzips to more than" in str(find_studies(path)[0].problem)
 
 
 def test_limits(make, monkeypatch):
@@ -184,9 +185,47 @@ def test_inspect_prints_no_patient_data(make, hilum, options):
     status, output = hilum("inspect", make.root, *options)
     assert status == 0
     assert not any(word.lower() in output.lower() for word in (*PATIENT, "\x1b"))
-    for expected in ("***_***_17.dcm is not a DICOM file", "the only usable CT series", "a single slice", "thin"):
+    for expected in ("***.dcm is not a DICOM file", "the only usable CT series", "a single slice", "thin"):
         assert expected in output
     assert "Quimby_Zelda/Zelda_Quimby_17.dcm" in hilum("inspect", make.root, "--paths", *options)[1]
+
+
+@pytest.mark.parametrize(
+    "stem", ["NUNEZ_JOSE_4", "nunez", "Nunjez.Jose", "NG004", "нуньес", "19540312", "4711", "CT7731"]
+)
+def test_no_spelling_of_a_patient_in_a_file_name_is_shown(make, hilum, stem):
+    paths = make.save(make.series(PatientName="Núñez^José", PatientID="7731"), folder=stem)
+    cut = paths[4].rename(paths[4].with_name(f"{stem}.dcm"))
+    cut.write_bytes(cut.read_bytes()[:-20])
+    for bad in (cut.with_suffix(".ima"), cut.with_suffix(".nii"), make.root / f"{stem}.zip"):
+        bad.write_bytes(b"torn")
+    studies = find_studies(make.root)
+    with pytest.raises(InputError, match=r"\*\*\*.dcm \(image 5\) is truncated; `hilum inspect --paths`") as raised:
+        read_scan(studies[0])
+    told = repr([(study.path, study.notes, str(study.problem)) for study in studies]) + str(raised.value)
+    assert stem not in re.sub(r"case-\w+|1\.2\.826[\d.]+", "", told + hilum("inspect", make.root)[1])
+    listed = json.loads(hilum("inspect", make.root, "--paths", "--json")[1])["studies"]
+    assert [study["usable"] for study in listed] == [False, False, False]
+    assert listed[0]["unreadable"] == [f"{stem}/{stem}.ima", f"{stem}/{stem}.dcm"]
+    assert (listed[1]["unreadable"], listed[2]["path"]) == ([f"{stem}.zip"], f"{stem}/{stem}.nii")
+
+
+def test_a_volume_file_keeps_its_own_path_but_not_that_of_a_zip_file(make, tmp_path):
+    write_nifti(make.scan_of(make.series()).volume, tmp_path / "in/site 1/a.nii")
+    zipped(tmp_path / "in/site 1", tmp_path / "in/Quimby.zip")
+    assert [study.path for study in find_studies(tmp_path / "in")] == ["***.zip/a.nii", "site 1/a.nii"]
+
+
+def test_header_text_loses_the_name_as_a_keyboard_spells_it(make):
+    tags = {"PatientName": "O'Müller^José-Łukasz", "SeriesDescription": "OMUELLER omuller JOSE Lukasz thin"}
+    assert make.study_of(make.series(**tags)).series.tags.description == "*** *** *** *** thin"
+
+
+def test_a_cause_is_given_once_however_many_files_have_it(make):
+    for path in make.save(make.series()):
+        path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match=r": IM\d+ is truncated \(also IM\d+, IM\d+, and 9 more\)$"):
+        make.scan_of()
 
 
 def test_inspect_loads_nothing_slow(make):

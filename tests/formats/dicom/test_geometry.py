@@ -95,7 +95,8 @@ def test_missing_slices_are_counted_and_bridged(make, lost, expected):
     assert [gap.missing for gap in scan.gaps] == expected
     assert scan.volume.geometry.shape[0] == 20
     assert make.error(scan.volume) == 0
-    assert "missing between z =" in scan.notes[0]
+    assert scan.notes[0].startswith(f"{sum(expected)} slice")
+    assert scan.notes[0].count("missing") == 1
 
 
 def test_a_slice_missing_from_an_uneven_series(make):
@@ -119,6 +120,25 @@ def test_enhanced_multiframe(make):
     assert [one.frame_number for one in scan.source.slices] == list(range(12, 0, -1))
 
 
-def test_too_many_voxels_are_refused_before_reading(make):
+@pytest.mark.parametrize("axis", [0, 2])
+@pytest.mark.parametrize(("mm", "cause"), [(1e5, "limit of 2500 mm"), (1e300, "limit of 2500 mm"), (900, "is missing")])
+def test_a_slice_far_away_is_named_from_the_headers(make, axis, mm, cause):
+    slices = make.series()
+    slices[4].ImagePositionPatient[axis] = mm
+    paths = make.save(slices)
+    problem = make.study_of().problem
+    assert isinstance(problem, RefusedError)
+    assert f"{paths[4].name} lies " in str(problem)
+    assert cause in str(problem)
+
+
+def test_too_many_voxels_are_refused_before_reading(make, monkeypatch):
+    monkeypatch.setattr("hilum.core.scan.MAX_VOXELS", 600)
     with pytest.raises(RefusedError, match="more than the limit"):
-        make.scan_of(make.series([*range(10), 1e8]))
+        make.scan_of(make.series())
+
+
+def test_many_gaps_make_one_phrase(make):
+    scan = make.scan_of(make.series([depth for depth in range(100) if depth % 10 not in (4, 5)]))
+    with pytest.raises(RefusedError, match=r"^20 slices are missing in 10 places between z = -27.0 and 66.0 mm, in"):
+        scan.refuse_gaps_in(scan.volume)

@@ -83,6 +83,30 @@ def test_each_slice_has_its_own_rescale(make):
     assert make.error(make.scan_of(slices).volume) == 0
 
 
+@pytest.mark.parametrize("index", [0, 5])
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [
+        ({"RescaleIntercept": None}, " has no Rescale Intercept"),
+        ({"RescaleSlope": None}, " has no Rescale Slope"),
+        ({"RescaleIntercept": 0}, ": its rescale puts it 10.. HU off"),
+        ({"ModalityLUTSequence": [pydicom.Dataset()]}, " has a Modality LUT"),
+    ],
+)
+def test_a_slice_with_an_odd_rescale_is_named(make, index, odd, cause):
+    slices = make.series(RescaleIntercept=-1040, RescaleSlope=0.5)
+    slices[index].update(odd)
+    paths = make.save(slices)
+    with pytest.raises(InputError, match=paths[index].name + cause):
+        make.scan_of()
+
+
+def test_a_rescale_that_changes_nothing_may_be_absent(make):
+    slices = make.series()
+    del slices[5].RescaleIntercept, slices[5].RescaleSlope
+    assert make.error(make.scan_of(slices).volume) == 0
+
+
 def test_unused_bits_are_dropped_and_the_sign_extended(make):
     slices = make.series(offset=-2500, BitsStored=12, HighBit=11)
     for dataset in slices:
@@ -106,8 +130,15 @@ def test_padding_becomes_air_and_equal_tissue_does_not(make, padding):
 def test_a_truncated_file_is_named(make, syntax):
     path = make.save(compress(make.series(), syntax) if syntax else make.series())[5]
     path.write_bytes(path.read_bytes()[:-30])
-    with pytest.raises(InputError, match=f"{path.name}:? is truncated"):
+    assert make.study_of().series.damaged == f"{path.name} is truncated"
+    with pytest.raises(InputError, match=f"{path.name} is truncated"):
         make.scan_of()
+
+
+def test_padding_after_compressed_pixels_is_no_damage(make):
+    slices = compress(make.series(), uid.JPEG2000Lossless)
+    slices[5].DataSetTrailingPadding = bytes(64)
+    assert make.error(make.scan_of(slices).volume) == 0
 
 
 def test_a_file_that_changes_between_finding_and_reading_is_named(make):

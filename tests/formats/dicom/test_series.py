@@ -43,6 +43,35 @@ def test_overlapping_acquisitions_at_other_positions_are_split(make):
     assert phases(make, make.study_of(lower, upper)) == [(15, 500), (19, 0)]
 
 
+@pytest.mark.parametrize("mark", ["AcquisitionNumber", "InstanceNumber"])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_chest_is_cut_out_of_any_acquisitions_that_overlap_it_in_part(make, mark, seed):
+    random = np.random.default_rng(seed)
+    others = []
+    for _ in range(random.integers(1, 6)):  # on or off the chest's grid, whole or with most slices lost
+        depths = 5 * (random.integers(3, 20) - np.arange(22)) + random.choice([0, 0.75, 2.5])
+        others.append(depths if random.random() < 0.6 else depths[[0, 3, 14]])
+    chest = random.integers(len(others) + 1)
+    for number, depths in enumerate([*others[:chest], np.arange(250, -1, -5), *others[chest:]]):
+        tags = {"InstanceNumber": lambda index, first=100 * number: first + index, "AcquisitionNumber": number}
+        tags |= {"AcquisitionNumber": None} if mark == "InstanceNumber" else {}
+        make.save(make.series(depths, **SERIES, **tags, offset=0 if number == chest else 100 + number))
+    scan = make.scan_of()
+    assert (scan.volume.geometry.shape[0], scan.gaps, make.error(scan.volume)) == (51, (), 0)
+
+
+def test_a_slice_that_fills_a_gap_is_no_acquisition(make):
+    slices = make.series(np.delete(np.arange(30) * 2, 9), AcquisitionNumber=lambda index: 1 + (index == 20))
+    assert len(make.study_of(slices).series.images) == 29
+
+
+def test_two_scans_that_share_every_uid_and_name_are_not_mixed(make):
+    uids = SERIES | {"SOPInstanceUID": lambda index: f"1.2.{index}"}
+    make.save(make.series(**uids), folder="a")
+    make.save(make.series(range(0, 30, 2), **uids, offset=500), folder="b")
+    assert phases(make, make.study_of()) == [(12, 0), (15, 500)]
+
+
 def test_phases_that_nothing_tells_apart_are_refused(make):
     with pytest.raises(RefusedError, match="several images at one position"):
         make.scan_of(make.series(**SERIES), make.series(**SERIES, offset=500))

@@ -15,7 +15,7 @@ def inspect(
     export: Annotated[Path, typer.Argument(help="A folder, zip file, DICOMDIR or volume file.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     series: Annotated[list[str] | None, typer.Option(help="Choose this series UID or number. Repeatable.")] = None,
-    paths: Annotated[bool, typer.Option("--paths", help="Show folder names, which may hold patient names.")] = False,
+    paths: Annotated[bool, typer.Option("--paths", help="Show paths, which may hold patient names.")] = False,
 ) -> None:
     """List every series of an export, and which one `hilum lung` would take and why."""
     from hilum.formats.studies import find_studies

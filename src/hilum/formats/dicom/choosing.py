@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hilum.formats.dicom import protocol
-from hilum.formats.dicom.geometry import MAX_STEP_MM, slice_axes
-from hilum.formats.dicom.series import Series
+from hilum.formats.dicom.geometry import MAX_SPAN_MM, MAX_STEP_MM, slice_axes
+from hilum.formats.dicom.series import MIN_SLICES, Series
 
-MIN_SLICES = 8
 MAX_AXIAL_DEGREES = 40
 CHEST_WIDTH_MM = 280
 CHEST_LENGTH_MM = 250
 LONGEST_CHEST_MM = 400
+MOST_VOXELS_PER_PIXEL = 6
+"""Gaps, uneven steps and tilt make the grid larger than its slices, but a real scan's not by more than this."""
 
 _OTHER_UNITS = ("MGML", "Z_EFF", "ED", "EDW", "PCT", "OD")
 _REFORMATS = {"REFORMATTED", "MPR", "CSA MPR", "CSA MPR THICK", "AVERAGE"}
@@ -29,12 +31,12 @@ class Rank(NamedTuple):
     narrow: bool
     body_part: int
     short: bool
+    expiration: int
     derived: bool
     incomplete: bool
     thickness: float
     step: float
     kernel: int
-    expiration: bool
     contrast: bool
 
 
@@ -44,12 +46,12 @@ _LOSES_BY = (
     "narrower field of view",
     "less likely to show the chest",
     "covers less of the body",
+    "expiration",
     "derived, not original",
     "has missing or damaged slices",
     "thicker slices",
     "longer slice step",
     "sharper or unknown kernel",
-    "expiration",
     "with contrast",
 )
 
@@ -91,11 +93,21 @@ def obstacle(series: Series) -> str:
         return "no valid position, orientation or pixel spacing (a screenshot or report?)"
     if series.positions < MIN_SLICES:
         return too_few(series.positions)
+    if series.span_mm > MAX_SPAN_MM:
+        return f"{_outermost(series)}, so that it spans more than the limit of {MAX_SPAN_MM} mm"
     if series.layout is None:
         return "several images at one position, which their headers do not tell apart"
     if series.layout.step_mm > MAX_STEP_MM:
         return f"slices {series.layout.step_mm:g} mm apart (at most {MAX_STEP_MM:g} mm are accepted)"
+    if math.prod(series.layout.geometry.shape) > MOST_VOXELS_PER_PIXEL * len(series.images) * math.prod(tags.shape):
+        return f"{_outermost(series)}, and most of the space between is missing"
     return ""
+
+
+def _outermost(series: Series) -> str:
+    positions = np.array([image.position for image in series.images])
+    distances = np.abs(positions - np.median(positions, axis=0)).max(axis=1)
+    return f"{series.images[distances.argmax()].file_name} lies {distances.max():.6g} mm from the middle of its series"
 
 
 def too_few(count: int) -> str:
@@ -150,12 +162,12 @@ def _rank(usable: Sequence[Series]) -> dict[Series, Rank]:
         ranks[series] = Rank(
             *classes[series],
             short=lengths[series] < (0.85 * longest if longest <= LONGEST_CHEST_MM else CHEST_LENGTH_MM),
+            expiration={False: 0, None: 1, True: 2}[protocol.is_expiration(tags)],
             derived="DERIVED" in tags.image_type or not _REFORMATS.isdisjoint(tags.image_type),
             incomplete=is_incomplete(series),
             thickness=round(max(tags.thickness or 0, step), 2),
             step=round(step, 2),
             kernel={False: 0, None: 1, True: 2}[protocol.is_sharp(tags.kernel)],
-            expiration=protocol.is_expiration(tags),
             contrast=bool(protocol.has_contrast(tags)),
         )
     return ranks

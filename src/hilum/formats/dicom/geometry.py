@@ -17,6 +17,7 @@ JITTER_MM = 0.11
 
 GAP_RATIO = 1.5
 MAX_STEP_MM = 12.0
+MAX_SPAN_MM = 2500
 _SHORTEST_RUN = 3  # fewer long steps in a row than this are gaps, not a change of spacing
 
 

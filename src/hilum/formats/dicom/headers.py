@@ -7,6 +7,7 @@ are then converted once, and an odd value that an anonymiser left stops nothing.
 from __future__ import annotations
 
 import math
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -21,11 +22,12 @@ from pydicom.valuerep import TEXT_VR_DELIMS
 from hilum.core.errors import InputError
 from hilum.core.text import one_line
 from hilum.formats.damage import describe_damage
-from hilum.formats.dicom.privacy import identifiers, redact
+from hilum.formats.dicom.privacy import MASK, identifiers, impersonal, redact
 from hilum.formats.export import MAX_MEMBER_BYTES, ExportFile, Opener
 
 MAX_FRAMES = 50_000
 UNDEFINED_LENGTH = 0xFFFFFFFF
+END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 
 _SHARED = (
     *("SpecificCharacterSet", "PatientName", "PatientID", "PatientBirthDate", "StudyInstanceUID", "SOPClassUID"),
@@ -33,7 +35,7 @@ _SHARED = (
     *("FrameType", "BodyPartExamined", "ConvolutionKernel", "ContrastBolusAgent", "ContrastBolusVolume"),
     *("ContrastBolusAgentAdministered", "SliceThickness", "ImageOrientationPatient", "PixelSpacing", "Rows"),
     *("Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation", "PixelPaddingValue"),
-    *("PixelPaddingRangeLimit", "RescaleType", "NumberOfFrames"),
+    *("PixelPaddingRangeLimit", "RescaleType", "NumberOfFrames", "PatientSex", "ProtocolName"),
 )
 _PHASE = (
     *("TemporalPositionIdentifier", "TemporalPositionIndex", "NominalPercentageOfCardiacPhase"),
@@ -45,16 +47,26 @@ _OWN = (
 )
 _KEYWORDS: dict[Any, str] = {tag_for_keyword(keyword): keyword for keyword in (*_SHARED, *_PHASE, *_OWN)}
 _SHARED_GROUPS, _FRAME_GROUPS, _PIXEL_DATA = 0x52009229, 0x52009230, 0x7FE00010
-_WANTED = [*_KEYWORDS, _SHARED_GROUPS, _FRAME_GROUPS]
+_MODALITY_LUT = 0x00283000
+_WANTED = [*_KEYWORDS, _SHARED_GROUPS, _FRAME_GROUPS, _MODALITY_LUT]
 _OTHER_IMAGES = ("PT", "NM", "MR", "US", "CR", "DX", "XA", "MG", "SR", "SEG", "RTDOSE", "RTIMAGE")
 _ROWS, _AFTER_IMAGE_TAGS, _SEGMENTS = 0x00280010, 0x00290000, 0x00620002
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 
 
+class Patient(NamedTuple):
+    """Whose an image is, without the differences of spelling that archives make. Never to be printed or stored."""
+
+    id: str
+    name: str
+    birth_date: str
+    sex: str
+
+
 class Tags(NamedTuple):
     """What the slices of a series usually share. Text that gets printed has the patient masked out."""
 
-    patient_id: str
+    patient: Patient
     patient_patterns: tuple[str, ...]
     study_uid: str
     series_uid: str
@@ -63,6 +75,7 @@ class Tags(NamedTuple):
     modality: str
     number: int | None
     description: str
+    protocol: str
     image_type: tuple[str, ...]
     body_part: str
     kernel: str
@@ -90,6 +103,7 @@ class Image(NamedTuple):
     Attributes:
         frame: From 0.
         position: Empty if not stated.
+        unstated: The parts of the rescale that the file lacks; `slope` is then 1, or `intercept` 0.
         pixel_offset: Where the value of Pixel Data starts in the file.
         damage: Why the pixels cannot be read, if the header shows that already.
     """
@@ -105,13 +119,15 @@ class Image(NamedTuple):
     phase: tuple[bytes, ...]
     slope: float
     intercept: float
+    unstated: tuple[str, ...]
     pixel_offset: int
     damage: str
 
     @property
     def file_name(self) -> str:
-        """The file's name, fit to print."""
-        return redact(self.file.name, self.tags.patient_patterns)
+        """The file's name if that is fit to print; else masked, with the instance number."""
+        name = impersonal(self.file.name, self.tags.patient_patterns, is_slice=True)
+        return f"{name} (image {self.instance:.0f})" if MASK in name and self.instance is not None else name
 
 
 def read_images(file: ExportFile, opener: Opener) -> list[Image]:
@@ -172,6 +188,10 @@ def _parse(file: ExportFile, stream: BinaryIO, *, deflated: bool) -> list[Image]
         damage = "is truncated or has no pixel data"
     elif offset and length != UNDEFINED_LENGTH and (length < needed or (not deflated and file.size < offset + needed)):
         damage = "is truncated"
+    elif length == UNDEFINED_LENGTH and tags.modality == "CT" and not (file.member or _has_end(file, stream, offset)):
+        damage = "is truncated"  # A zip member would have to be unpacked to see its end.
+    elif tags.modality in ("CT", "") and _MODALITY_LUT in dataset and dataset[_MODALITY_LUT].value:
+        damage = "has a Modality LUT, whose values are never negative and so not Hounsfield units"
     if tags.modality != "CT" or _FRAME_GROUPS not in dataset:
         return [_image(file, tags, values, 0, offset, damage)]
     if tags.frames > MAX_FRAMES:
@@ -180,6 +200,15 @@ def _parse(file: ExportFile, stream: BinaryIO, *, deflated: bool) -> list[Image]
         _image(file, _tags(syntax, *map(frame.get, _SHARED)), frame, index, offset, damage)
         for index, frame in enumerate(_frames(dataset, values))
     ]
+
+
+def _has_end(file: ExportFile, stream: BinaryIO, offset: int) -> bool:
+    """Whether compressed pixels are closed. Usually that is the end of the file, but padding may follow."""
+    for start in (file.size - len(END_OF_FRAGMENTS), offset):
+        stream.seek(start)
+        if END_OF_FRAGMENTS in stream.read():
+            return True
+    return False
 
 
 def _check_inflated_size(file: ExportFile, stream: BinaryIO) -> None:
@@ -233,6 +262,7 @@ def _image(file: ExportFile, tags: Tags, values: Mapping[str, Any], frame: int, 
         phase=tuple(values.get(keyword) or b"" for keyword in _PHASE),
         slope=slope or 1.0,
         intercept=intercept or 0.0,
+        unstated=tuple(part for part, value in (("intercept", intercept), ("slope", slope)) if value is None),
         pixel_offset=offset,
         damage=damage,
     )
@@ -267,7 +297,12 @@ def _convert_tags(syntax: str, *raw: Any) -> Tags:
     was_given = _number(values["ContrastBolusVolume"]) or _text(values["ContrastBolusAgentAdministered"]) == "YES"
     padding = [keyword for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit") if values[keyword]]
     return Tags(
-        patient_id=words("PatientID"),
+        patient=Patient(
+            id=words("PatientID"),
+            name=re.sub(r"[\W_]", "", words("PatientName").strip("=").partition("=")[0]).casefold(),
+            birth_date=re.sub(r"\D", "", words("PatientBirthDate")),
+            sex=words("PatientSex").upper()[:1].strip("OU"),
+        ),
         patient_patterns=patterns,
         study_uid=_text(values["StudyInstanceUID"]),
         series_uid=_text(values["SeriesInstanceUID"]),
@@ -276,6 +311,7 @@ def _convert_tags(syntax: str, *raw: Any) -> Tags:
         modality="CT" if sop_class in CT_CLASSES and modality not in _OTHER_IMAGES else modality,
         number=None if number is None else int(number),
         description=printable("SeriesDescription"),
+        protocol=printable("ProtocolName"),
         image_type=tuple(map(str.strip, _text(values["FrameType"] or values["ImageType"]).upper().split("\\"))),
         body_part=printable("BodyPartExamined"),
         kernel=printable("ConvolutionKernel"),

@@ -12,7 +12,7 @@ from pydicom.pixels.utils import get_j2k_parameters
 
 from hilum.core.errors import InputError
 from hilum.core.scan import AIR_HU
-from hilum.formats.dicom.headers import Image, Tags
+from hilum.formats.dicom.headers import END_OF_FRAGMENTS, Image, Tags
 
 _NATIVE = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian)
 _COMPRESSED = "1.2.840.10008.1.2.4."
@@ -26,7 +26,6 @@ _CODECS = {
 SYNTAXES = (*_NATIVE, uid.DeflatedExplicitVRLittleEndian, *_CODECS)
 """The transfer syntaxes that can be read."""
 
-_END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _END_OF_IMAGE = b"\xff\xd9"
 _HIGHEST_HU = np.iinfo(np.int16).max
 
@@ -51,7 +50,7 @@ def read_frames(image: Image, stream: BinaryIO) -> Iterator[bytes]:
     if tags.syntax in _NATIVE:
         return (stream.read(size) for _ in range(tags.frames))
     data = stream.read()
-    if data.rfind(_END_OF_FRAGMENTS) < 0:  # JPEG decoders would fill in the rest with grey
+    if data.rfind(END_OF_FRAGMENTS) < 0:  # JPEG decoders would fill in the rest with grey
         raise EOFError
     return generate_frames(data, number_of_frames=tags.frames)
 

@@ -16,6 +16,8 @@ _NO_AGENT = re.compile(r"NONE?|NO|NIL|N/?A|KEIN\w*|0|NO CONTRAST")
 _ERASED = re.compile(r"ANONYM|REMOVED|UNKNOWN|\*\*\*")
 _WITHOUT_CONTRAST = re.compile(r"\b(NON? ?CON\w*|W O|WO|WITHOUT|UNENHANCED|NATIVE?|PLAIN|PRE ?CON\w*)\b")
 _WITH_CONTRAST = re.compile(r"\b(CONTRAST|CTA|CTPA|ANGIO\w*|ARTERIAL|VENOUS|PORTAL|POST ?CON\w*|KM|CE)\b")
+_BREATH_OUT = re.compile(r"\b(EXS?PI?|E(X|S|XS|KS)PIR\w*|EXHAL\w*|AUSATM\w*|UITADEM\w*|BREATHE? OUT|FRC)\b|呼[気气氣]")
+_BREATH_IN = re.compile(r"\b(INSP?I?|INSPIR\w*|INHAL\w*|EINATM\w*|INADEM\w*|BREATHE? IN|TLC)\b|吸[気气氣]")
 _CHEST = re.compile(r"CHEST|THORA[XC]|TORA[XC]|LUNG|PULMO|POUMON|\b(HRCT|CTPA|CAP|TAP)\b")
 _ELSEWHERE = re.compile(r"HEAD|BRAIN|SKULL|NECK|ABD|PELVI|LIVER|KIDNEY|SPINE|EXTREM|\b(LEG|HIP|KNEE)\b")
 _PROJECTION = re.compile(r"\b(MIP|MINIP|MIN IP|MAX IP|(MAX|MIN)IMUM INTENSITY|VRT|PJN|PROJECTION)\b|\bMIP(?=\d)")
@@ -41,8 +43,14 @@ def has_contrast(tags: Tags) -> bool | None:
     return True if _WITH_CONTRAST.search(description) else None
 
 
-def is_expiration(tags: Tags) -> bool:
-    return bool(re.search(r"\b(EXP|EXS?PIR\w*)\b", _words(tags.description)))
+def is_expiration(tags: Tags) -> bool | None:
+    """None if the series names both breaths alike, as when it only repeats the name of a paired protocol."""
+    for text in (tags.description, tags.protocol):
+        words = _words(re.sub(r"(?<=[a-z])(?=[A-Z])|\d", " ", text))
+        breaths_out, breaths_in = len(_BREATH_OUT.findall(words)), len(_BREATH_IN.findall(words))
+        if breaths_out or breaths_in:
+            return None if breaths_out == breaths_in else breaths_out > breaths_in
+    return False
 
 
 def names_chest(tags: Tags) -> bool | None:

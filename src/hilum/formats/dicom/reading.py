@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
@@ -14,17 +14,18 @@ from pydicom import dcmread, uid
 from toolz import groupby, partition_all
 
 from hilum.core.errors import InputError
-from hilum.core.scan import AIR_HU, CtScan, DicomSource, SourceSlice, check_size
-from hilum.core.text import first_few
+from hilum.core.scan import AIR_HU, CtScan, DicomSource, SourceSlice, check_size, describe_gaps
 from hilum.core.volume import Volume
 from hilum.formats.damage import blaming
 from hilum.formats.dicom import protocol
 from hilum.formats.dicom.geometry import Layout
+from hilum.formats.dicom.headers import Image
 from hilum.formats.dicom.pixels import check_decodable, decode_into, read_frames
 from hilum.formats.dicom.series import Series
 from hilum.formats.export import Opener
 
 _THREADS = min(os.cpu_count() or 1, 8)
+_LARGEST_JUMP_HU = 300  # The means of neighbouring slices differ by tens.
 
 
 def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
@@ -32,10 +33,12 @@ def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
     layout, tags = series.layout, series.tags
     assert layout, "only a series without an obstacle is read"
     if series.damaged:
-        raise InputError(f"series {series.name}", first_few(series.damaged))
+        raise InputError(f"series {series.name}", series.damaged)
     check_size(layout.geometry.shape)
     with Opener() as opener:
-        array = _onto_grid(_read_slices(series, opener), layout)
+        array = read_slices(series.images, opener)
+        _check_rescales(series.images, array)
+        array = _onto_grid(array, layout)
         with blaming(series.images[0].file_name), opener.open(series.images[0].file) as stream, quiet_pydicom():
             header = dcmread(stream, force=True, stop_before_pixels=True)
     slices = tuple(
@@ -50,9 +53,11 @@ def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
     )
     notes += layout.notes
     if layout.gaps:
-        notes += (f"{first_few(tuple(map(str, layout.gaps)))}; bridged by interpolation.",)
+        notes += (f"{describe_gaps(layout.gaps)}; bridged by interpolation.",)
     if tags.thickness and layout.step_mm > 1.5 * tags.thickness:
         notes += (f"The slices are {tags.thickness:g} mm thick but {layout.step_mm:g} mm apart.",)
+    if expiration := protocol.is_expiration(tags):
+        notes += ("The series was taken in expiration, so the lungs are smaller and denser than at a full breath.",)
     return CtScan(
         volume=Volume(array, layout.geometry),
         slice_step_mm=layout.step_mm,
@@ -60,6 +65,7 @@ def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
         kernel=tags.kernel,
         sharp_kernel=protocol.is_sharp(tags.kernel),
         contrast=protocol.has_contrast(tags),
+        expiration=expiration,
         notes=notes,
         gaps=layout.gaps,
         source=DicomSource(header, slices, tags.orientation, tags.pixel_spacing, tags.shape),
@@ -74,9 +80,9 @@ def quiet_pydicom() -> Iterator[None]:
         yield
 
 
-def _read_slices(series: Series, opener: Opener) -> np.ndarray:
-    images = series.images
-    slices = np.empty((len(images), *series.tags.shape), np.int16)
+def read_slices(images: Sequence[Image], opener: Opener) -> np.ndarray:
+    """The Hounsfield units of images of one size."""
+    slices = np.empty((len(images), *images[0].tags.shape), np.int16)
 
     def decode(index: int, frame: bytes) -> None:
         with blaming(images[index].file_name):
@@ -107,6 +113,17 @@ def _read_slices(series: Series, opener: Opener) -> np.ndarray:
         else:
             list(pool.map(read_and_decode, partition_all(16, files)))
     return slices
+
+
+def _check_rescales(images: Sequence[Image], slices: np.ndarray) -> None:
+    """Slices may each have their own rescale, but must then come out alike."""
+    rescales = [(image.slope, image.intercept) for image in images]
+    for below, above in pairwise(range(len(images))):
+        if rescales[below] != rescales[above]:
+            jump = abs(slices[above, ::4, ::4].mean() - slices[below, ::4, ::4].mean())
+            if jump > _LARGEST_JUMP_HU:
+                odd = images[min(below, above, key=lambda index: rescales.count(rescales[index]))]
+                raise InputError(odd.file_name, f"its rescale puts it {jump:.0f} HU off the next slice")
 
 
 def _onto_grid(slices: np.ndarray, layout: Layout) -> np.ndarray:

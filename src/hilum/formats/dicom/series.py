@@ -10,13 +10,17 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from pydicom.uid import UncompressedTransferSyntaxes
 from toolz import groupby
 
-from hilum.formats.dicom.geometry import JITTER_MM, Layout, is_orientation, is_regular, lay_out, slice_axes
+from hilum.formats.dicom.geometry import JITTER_MM, MAX_SPAN_MM, Layout, is_orientation, is_regular, lay_out, slice_axes
 from hilum.formats.dicom.headers import Image, Tags
+from hilum.formats.dicom.privacy import describe_files
 from hilum.formats.export import READ_ERRORS, Opener
 
+MIN_SLICES = 8
 SAME_POSITION_MM = 0.02
+_LONGEST_SLAB_MM = 160  # what the widest detectors take in one turn
 _SAME_PLANE_TOLERANCE = 1e-3  # on direction cosines, and on pixel spacing in millimetres
 
 
@@ -39,12 +43,10 @@ class Series:
     Attributes:
         images: Sorted along the normal, if they have positions.
         part: From 1; None if the series was not split.
-        damaged: Files of the series that cannot be read, each with its cause.
     """
 
     images: tuple[Image, ...]
     part: int | None = None
-    damaged: tuple[str, ...] = ()
 
     @property
     def tags(self) -> Tags:
@@ -64,10 +66,21 @@ class Series:
         """At how many different positions its images lie."""
         return _count_positions(_depths(self.images)) if self.is_placed else 0
 
+    @property
+    def damaged(self) -> str:
+        """Its files that cannot be read, and why; empty if there are none."""
+        files = {image.file: image for image in self.images if image.damage}
+        return describe_files((image.file_name, image.damage) for image in files.values())
+
+    @property
+    def span_mm(self) -> float:
+        """How far apart its placed images lie, along any axis of the patient."""
+        return float(np.ptp([image.position for image in self.images], axis=0).max())
+
     @cached_property
     def layout(self) -> Layout | None:
         """None unless the images form a stack."""
-        if len(self.images) < 2 or not self.is_placed or _repeats(_depths(self.images)):
+        if len(self.images) < 2 or not self.is_placed or self.span_mm > MAX_SPAN_MM or _repeats(_depths(self.images)):
             return None
         positions = [image.position for image in self.images]
         return lay_out(positions, self.tags.orientation, self.tags.pixel_spacing, self.tags.shape)
@@ -90,9 +103,19 @@ def group_series(images: Iterable[Image], opener: Opener) -> list[Series]:
         stacks = [stack for alike in _by_plane(members) for stack in _by_acquisition(alike, opener)]
         stacks.sort(key=lambda stack: not _is_placed(stack[0]))
         for part, stack in enumerate(stacks, start=1):
-            damaged = dict.fromkeys(f"{image.file_name} {image.damage}" for image in stack if image.damage)
-            found.append(Series(tuple(stack), part if len(stacks) > 1 else None, tuple(damaged)))
+            found.append(Series(_with_rescale_checked(stack), part if len(stacks) > 1 else None))
     return sorted(found, key=lambda series: (series.tags.number or 0, series.tags.series_uid, series.part or 0))
+
+
+def _with_rescale_checked(images: list[Image]) -> tuple[Image, ...]:
+    """Marks the slices that lack a part of the rescale which their neighbours need."""
+    needed = {"intercept": any(image.intercept for image in images), "slope": any(image.slope != 1 for image in images)}
+
+    def checked(image: Image) -> Image:
+        lacking = " or ".join(f"Rescale {part.title()}" for part in image.unstated if needed[part])
+        return image._replace(damage=image.damage or f"has no {lacking}, unlike other slices") if lacking else image
+
+    return tuple(map(checked, images)) if images[0].tags.modality in ("CT", "") else tuple(images)
 
 
 def _is_placed(image: Image) -> bool:
@@ -117,9 +140,21 @@ def _repeats(depths: np.ndarray) -> bool:
 
 
 def _without_copies(images: list[Image]) -> list[Image]:
-    """One of each instance: an intact one, and then the largest, which is the least compressed."""
-    copies = groupby(lambda image: (image.sop_uid or image.file, image.frame, image.position), images)
-    return [min(same, key=lambda image: (bool(image.damage), -image.file.size)) for same in copies.values()]
+    """One of each instance: an intact one, and then the largest, which is the least compressed.
+
+    Uncompressed slices all stay, for their pixels to be compared: an anonymiser may give two scans the same UIDs.
+    """
+
+    def is_plain_slice(image: Image) -> bool:
+        tags = image.tags
+        is_slice = tags.modality == "CT" and tags.frames == 1 and _is_placed(image)
+        return is_slice and tags.syntax in UncompressedTransferSyntaxes and not image.damage
+
+    kept = []
+    for same in groupby(lambda image: (image.sop_uid or image.file, image.frame, image.position), images).values():
+        best, *others = sorted(same, key=lambda image: (bool(image.damage), -image.file.size))
+        kept += [best, *(image for image in others if image.tags == best.tags and is_plain_slice(image))]
+    return kept
 
 
 def _by_plane(images: list[Image]) -> list[list[Image]]:
@@ -173,17 +208,25 @@ def _split(images: list[Image], marks: Sequence[Callable[[Image], Any]]) -> list
     for index, mark in enumerate(marks):
         pieces = groupby(lambda at, mark=mark: mark(images[at]), range(len(images)))
         sweeps = _sweeps([pieces[key] for key in sorted(pieces)], depths)
-        # Shuffled numbers or scattered files make many short sweeps, or sweeps with holes.
-        if 1 < len(sweeps) <= 2 * len(images) / positions + 1 and (repeats or _are_interleaved(sweeps, depths)):
+        overlapped = [np.ptp(depths[sweep]) for sweep in sweeps if _is_overlapped(sweep, depths)]
+        # Shuffled numbers, scattered files and the slabs of one scan make many short sweeps, or sweeps with holes.
+        are_few = 1 < len(sweeps) <= 2 * len(images) / positions + 1
+        if (are_few and (repeats or overlapped)) or max(overlapped, default=0) > _LONGEST_SLAB_MM:
             return [stack for sweep in sweeps for stack in _split([images[at] for at in sweep], marks[index + 1 :])]
     return _by_turn(images, depths) if repeats else [images]
 
 
-def _are_interleaved(sweeps: list[list[int]], depths: np.ndarray) -> bool:
-    """Whether the sweeps overlap, and each keeps mostly to one step."""
-    steps = [np.diff(depths[sweep]) for sweep in sweeps]
-    are_even = all(len(own) > 1 and np.mean(np.abs(own - np.median(own)) < 2 * JITTER_MM) >= 0.8 for own in steps)
-    return are_even and any(sweep[-1] - sweep[0] >= len(sweep) for sweep in sweeps)
+def _is_overlapped(sweep: list[int], depths: np.ndarray) -> bool:
+    """Whether a sweep keeps mostly to one step, and other images lie on or between its slices, not just in its gaps."""
+    if len(sweep) < MIN_SLICES:
+        return False
+    own, others = depths[sweep], np.delete(depths, sweep)
+    steps = np.diff(own)
+    step = np.median(steps)
+    others = others[(others > own[0]) & (others < own[-1])]
+    above = np.searchsorted(own, others)
+    nearest = np.minimum(own[above] - others, others - own[above - 1])
+    return bool(np.mean(np.abs(steps - step) < 2 * JITTER_MM) >= 0.8 and (nearest < 0.75 * step).any())
 
 
 def _set_aside_retakes(images: list[Image]) -> list[list[Image]]:
