@@ -4,7 +4,7 @@ import hashlib
 import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cc3d
@@ -27,7 +27,7 @@ from hilum.workflows.console import progress_bar, say
 
 FORMAT_VERSION = 1
 SUFFIX = ".prepared.npz"
-MIN_SCANS_TO_VALIDATE = 4
+MIN_PATIENTS_TO_VALIDATE = 4
 MAX_LABEL_HU = -200
 """A quarter of the voxels of any real lung label are darker than this."""
 
@@ -39,12 +39,14 @@ class PreparedScan:
     Attributes:
         lung: The share of each voxel that is lung, 0 to 255.
         by_rule: Whether rules made the label.
+        patient: The case name of the patient's first study.
     """
 
     hounsfield: np.ndarray
     lung: np.ndarray
     spacing_mm: float
     by_rule: bool
+    patient: str = ""
 
     @classmethod
     def from_volume(cls, ct: Volume, lung: np.ndarray, spacing_mm: float, by_rule: bool) -> "PreparedScan":
@@ -59,7 +61,8 @@ class PreparedScan:
         try:
             with np.load(path) as stored:
                 refuse_newer(path, stored["format_version"], FORMAT_VERSION)
-                return cls(stored["hounsfield"], stored["lung"], float(stored["spacing_mm"]), bool(stored["by_rule"]))
+                scan = cls(stored["hounsfield"], stored["lung"], float(stored["spacing_mm"]), bool(stored["by_rule"]))
+                return replace(scan, patient=str(stored.get("patient", "")) or path.name)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(path, "not a prepared scan, or damaged; delete it") from error
 
@@ -84,7 +87,7 @@ class LungTrainingData:
 
     Args:
         rule_labels: Labels other unlabelled scans by rule too. Rules leave out disease at the lung's edge.
-        validation_share: Of the scans with their own labels, to choose the best weights by; none below four scans.
+        validation_share: Of the patients with their own labels, to choose the best weights by; none below four.
         labels_dir, structures, exclude: See `find_labelled_scans`.
         lung_values: Those that mean lung in a label volume.
 
@@ -115,12 +118,15 @@ class LungTrainingData:
         scans = [PreparedScan.load(path) for path in paths]
         if any(scan.spacing_mm != spacing_mm for scan in scans):
             raise InputError(dataset_dir, f"its scans were prepared at another spacing than {spacing_mm} mm")
-        drawn = [index for index, scan in enumerate(scans) if not scan.by_rule]
-        held_out = drawn[: round(validation_share * len(drawn))] if len(drawn) >= MIN_SCANS_TO_VALIDATE else []
-        self.validation = [scans[index].as_batch() for index in held_out]
+        drawn = [scan for scan in scans if not scan.by_rule]
+        patients = list(dict.fromkeys(scan.patient for scan in drawn))
+        count = round(validation_share * len(patients)) if len(patients) >= MIN_PATIENTS_TO_VALIDATE else 0
+        held_out = set(patients[:count])
+        self.validation = [scan.as_batch() for scan in drawn if scan.patient in held_out]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            self.chests = list(pool.map(PreparedScan.survey, (s for i, s in enumerate(scans) if i not in held_out)))
-        say(f"{counted(len(scans), 'scan')}: {len(scans) - len(drawn)} labelled by rule, {len(held_out)} held out.")
+            self.chests = list(pool.map(PreparedScan.survey, (scan for scan in scans if scan.patient not in held_out)))
+        whose = f"{counted(len(scans), 'scan')} of {counted(len({scan.patient for scan in scans}), 'patient')}"
+        say(f"{whose}: {len(scans) - len(drawn)} labelled by rule, {len(scans) - len(self.chests)} held out.")
 
     def _prepare_all(self, found: list[LabelledScan], rule_labels: bool) -> list[Path]:
         public = {scan["study_uid"]: scan["corrections"] for scan in load_spec("datasets/lung_ct")["public_scans"]}
@@ -131,19 +137,21 @@ class LungTrainingData:
                 cause = "has no lung labels; add them, or set rule_labels=true if its lungs are healthy"
                 raise InputError(scan.study.path or scan.study.case, cause)
         paths = []
+        first_cases = {scan.study.patient: scan.study.case for scan in reversed(found)}
         with progress_bar("Preparing scans", len(found)) as bar:
             for scan in found:
+                corrections = Corrections(**public.get(scan.study.study_uid, {}))
                 try:
-                    paths.append(self._prepare(scan, Corrections(**public.get(scan.study.study_uid, {}))))
+                    paths.append(self._prepare(scan, corrections, first_cases[scan.study.patient]))
                 except RefusedError as error:
                     raise InputError(scan.study.path or scan.study.case, str(error)) from error
                 bar.advance()
         return paths
 
-    def _prepare(self, scan: LabelledScan, corrections: Corrections) -> Path:
+    def _prepare(self, scan: LabelledScan, corrections: Corrections, patient: str) -> Path:
         files = [hashlib.sha256(path.read_bytes()).digest() for path in (scan.label_file, scan.tumour_file) if path]
         recipe = (scan.study.fingerprint, files, scan.structures, self.lung_values, corrections, self.spacing_mm)
-        digest = hashlib.sha256(repr((hilum.__version__, recipe)).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(repr((hilum.__version__, recipe, patient)).encode()).hexdigest()[:8]
         path = self.cache_dir / f"{scan.study.case}-{digest}{SUFFIX}"
         if not path.exists():
             ct = read_scan(scan.study)
@@ -154,7 +162,8 @@ class LungTrainingData:
                     raise InputError(scan.label_file.name, "its labels do not lie on the lungs")
             else:
                 lung = label_lungs(ct.volume, corrections).array > 0
-            PreparedScan.from_volume(ct.volume, lung, self.spacing_mm, by_rule=not scan.label_file).save(path)
+            prepared = PreparedScan.from_volume(ct.volume, lung, self.spacing_mm, by_rule=not scan.label_file)
+            replace(prepared, patient=patient).save(path)
             for stale in set(self.cache_dir.glob(f"{scan.study.case}-*{SUFFIX}")) - {path}:
                 stale.unlink(missing_ok=True)
         return path
