@@ -2,13 +2,19 @@
 
 from collections.abc import Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy.spatial import ConvexHull
+from scipy.spatial.distance import pdist
+
+from hilum.chest.densitometry import measure_regions
 from hilum.core.anatomy import Anatomy
 from hilum.core.lung_mask import LungMask
 from hilum.core.scan import CtScan
-from hilum.core.specs import load_labels
+from hilum.core.specs import Label, load_labels
 from hilum.core.volume import Volume, label_volumes_ml
 from hilum.formats.dicom.measurements import write_measurements
 from hilum.formats.dicom.revision import Revision
@@ -47,7 +53,7 @@ def write_outputs(
         ]
         if scan.source is not None:
             chosen = {name: labels for name, labels in layers.items() if name in in_dicom}
-            tasks.append(background.submit(_write_dicom, folder, facts, scan, chosen, earlier, rtstruct))
+            tasks.append(background.submit(_write_dicom, folder, facts, scan, anatomy, chosen, earlier, rtstruct))
         slices = background.submit(pack_slices, scan.volume, shapes)
         surfaces = {name: extract_surfaces(layers[name], load_labels(name), shapes[name]) for name in layers}
         tasks.append(background.submit(write_meshes, folder, surfaces, _SCENE_OPACITIES if len(layers) > 1 else {}))
@@ -57,34 +63,71 @@ def write_outputs(
 
 
 def _write_dicom(
-    folder: Path, facts: dict[str, Any], scan: CtScan, layers: Mapping[str, Volume], earlier: Path, rtstruct: bool
+    folder: Path,
+    facts: dict[str, Any],
+    scan: CtScan,
+    anatomy: Anatomy | None,
+    layers: Mapping[str, Volume],
+    earlier: Path,
+    rtstruct: bool,
 ) -> None:
-    maps = [(labels, load_labels(name)) for name, labels in layers.items()]
+    maps = [(volume, _labels(name, anatomy)) for name, volume in layers.items()]
     revision = Revision.after(earlier / "measurements.dcm")
     segmentation = write_segmentation(scan, maps, folder / "segmentation.dcm", revision=revision)
-    measurements = _measurements(facts)
-    for name in layers.keys() & {"airways", "vessels"}:
-        for value, volume_ml in label_volumes_ml(layers[name]).items():
-            measurements[load_labels(name)[value].name] = {"volume_ml": round(volume_ml, 3)}
+    measurements = _measurements(facts, scan, anatomy, layers)
     write_measurements(scan, segmentation, measurements, folder / "measurements.dcm", notes=facts["notes"])
     if rtstruct:
         write_rtstruct(scan, maps, folder / "rtstruct.dcm", revision=revision)
 
 
-def _measurements(facts: dict[str, Any]) -> dict[str, dict[str, float | None]]:
-    anatomy = facts.get("anatomy") or {}
-    lungs = [
-        {"name": f"{side} lung", "emphysema_percent": lung["band_percent"]["below -950 HU"], **lung}
+def _labels(name: str, anatomy: Anatomy | None) -> list[Label]:
+    """A map's labels, with what is known of them in this patient."""
+    labels = load_labels(name)
+    if anatomy is None or name == "lungs":
+        return list(labels)
+    if name != "nodules":
+        return [replace(one, properties=one.properties | {"origin": anatomy.maps[name].origin}) for one in labels]
+    described = []
+    for nodule in anatomy.findings.nodules:
+        site = load_labels("lobes")[nodule.lobe] if nodule.lobe else load_labels("lungs")[nodule.lung]
+        label, known = labels[nodule.value], {"origin": nodule.origin, "site": site, "texture": nodule.texture}
+        described.append(replace(label, properties=label.properties | known))
+    return described
+
+
+def _measurements(
+    facts: dict[str, Any], scan: CtScan, anatomy: Anatomy | None, layers: Mapping[str, Volume]
+) -> dict[str, dict[str, Any]]:
+    """By label name. Of the keys, the report takes those that it knows."""
+    parts = {
+        f"{side} lung": lung | {"below_950_percent": lung["band_percent"]["below -950 HU"]}
         for side, lung in facts["lungs"].items()
-    ]
-    # A PACS would show this share without our caveat beside it.
-    is_comparable = facts["emphysema_index"]["comparable"]
-    return {
-        part["name"]: {
-            "volume_ml": part["volume_ml"],
-            "mean_hu": part["mean_hu"],
-            "below_950_percent": part.get("emphysema_percent") if is_comparable else None,
-            "long_axis_mm": part.get("diameter_mm"),
-        }
-        for part in (*lungs, *(part for kind in ("lobes", "segments", "nodules") for part in anatomy.get(kind, ())))
     }
+    for name in layers.keys() & {"lobes", "segments"}:
+        parts |= {one["name"]: one | {"below_950_percent": one["emphysema_percent"]} for one in facts["anatomy"][name]}
+    for name in layers.keys() & {"airways", "vessels"}:
+        for value, volume_ml in label_volumes_ml(layers[name]).items():
+            parts[load_labels(name)[value].name] = {"volume_ml": volume_ml}
+    if anatomy and "nodules" in layers:
+        # For a nodule's diameter to get a column in a viewer, the lungs need a length and the nodule a share.
+        densities = measure_regions(scan.volume, layers["nodules"])
+        for one in facts["anatomy"]["nodules"]:
+            share = densities[one["value"]].band_percent["below -950 HU"]
+            parts[one["name"]] = one | {"below_950_percent": share, "long_axis_mm": one["diameter_mm"]}
+        for label in load_labels("lungs"):
+            if label.name in parts:
+                parts[label.name]["long_axis_mm"] = _long_axis_mm(anatomy.lungs, label.value)
+    if not facts["emphysema_index"]["comparable"]:  # A PACS would show this share without our caveat beside it.
+        return {name: part | {"below_950_percent": None} for name, part in parts.items()}
+    return parts
+
+
+def _long_axis_mm(labels: Volume, value: int) -> float | None:
+    """The longest chord, whose ends are among the first and last voxels of the rows."""
+    mask = labels.array == value
+    rows = np.argwhere(mask.any(axis=2))
+    if len(rows) < 4:
+        return None
+    ends = mask.argmax(axis=2), mask.shape[2] - 1 - mask[..., ::-1].argmax(axis=2)
+    points = labels.geometry.to_patient(np.vstack([np.column_stack([rows, end[tuple(rows.T)]]) for end in ends]))
+    return round(float(pdist(points[ConvexHull(points, qhull_options="QJ").vertices]).max()), 1)

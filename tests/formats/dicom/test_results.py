@@ -1,11 +1,14 @@
 """SEG, SR and RTSTRUCT, read back by highdicom and checked by dciodvfy."""
 
+import json
 import subprocess
 
 import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
+from scipy.spatial import ConvexHull
+from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 from skimage.measure import points_in_poly
 
@@ -14,14 +17,15 @@ from hilum.core.scan import CtScan
 from hilum.core.specs import Label, load_labels
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.dicom.ct_series import write_ct_series
-from hilum.formats.dicom.measurements import write_measurements
+from hilum.formats.dicom.measurements import QUANTITIES, write_measurements
 from hilum.formats.dicom.revision import Revision
 from hilum.formats.dicom.rtstruct import write_rtstruct
 from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.dicom.structures import read_structures, referenced_series, structure_names
 from hilum.formats.studies import read_only_scan
-from hilum.formats.volumes import read_volume
-from hilum.workflows.lung_dicom import STRUCTURES
+from hilum.formats.volumes import read_volume, write_nifti
+from hilum.synthetic.phantom import NODULE_CENTRE, make_phantom
+from hilum.workflows.lung_dicom import STRUCTURES, result_files
 
 LUNGS = load_labels("lungs")
 EXTRA = [Label(1, "absent", (0, 0, 0), None, {}), Label(2, "spot \\ é", (255, 0, 0), None, {})]
@@ -145,6 +149,7 @@ def test_segments_and_measurements_say_what_they_are(make, tmp_path):
 
     report = hd.sr.srread(tmp_path / "sr.dcm")
     assert report.VerificationFlag == "UNVERIFIED"
+    assert {one.value for one in report.iterall() if one.keyword == "ContinuityOfContent"} == {"SEPARATE"}
     groups = report.content.get_volumetric_roi_measurement_groups()
     assert [[(one.value, one.unit.value) for one in group.get_measurements()] for group in groups] == [
         [(2100.123, "ml"), (-812, "[hnsf'U]")],
@@ -152,6 +157,91 @@ def test_segments_and_measurements_say_what_they_are(make, tmp_path):
     ]
     assert groups[1].referenced_segment.referenced_sop_instance_uid == seg.SOPInstanceUID
     assert groups[1].referenced_segment.referenced_segment_numbers == [2]
+
+
+def table_in_slicer(path):
+    """As 3D Slicer fills it: headings from the first group, and each group's own numbers by position."""
+    (container,) = [one for one in pydicom.dcmread(path).ContentSequence if name_of(one) == "Imaging Measurements"]
+    rows = {
+        group.ContentSequence[0].TextValue: [one for one in group.ContentSequence if one.ValueType == "NUM"]
+        for group in container.ContentSequence
+    }
+    headings = list(map(name_of, next(iter(rows.values()))))
+    for row in rows.values():
+        assert list(map(name_of, row)) == headings[: len(row)]
+    return {
+        title: {name_of(one): one.MeasuredValueSequence[0].NumericValue for one in row} for title, row in rows.items()
+    }
+
+
+def name_of(item):
+    return item.ConceptNameCodeSequence[0].CodeMeaning
+
+
+def dcmtk_dump(path, program):
+    result = subprocess.run([program("dsrdump"), "+Pl", path], capture_output=True, text=True)
+    assert result.returncode == 0
+    assert [line for line in result.stderr.splitlines() if "does not support" not in line] == []
+    return result.stdout
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_value_lands_under_another_heading_or_is_lost(make, tmp_path, program, seed):
+    scan, chance, lobes = make.scan_of(make.series()), np.random.default_rng(seed), load_labels("lobes")
+    labels = scan.volume.with_array(np.resize(np.arange(6, dtype=np.uint8), scan.volume.geometry.shape))
+    seg = write_segmentation(scan, [(labels, lobes)], tmp_path / "seg.dcm")
+    numbers = iter(range(101, 200))
+    values = {
+        lobe.name: {
+            key: chance.choice([next(numbers), None, np.nan], p=[0.6, 0.2, 0.2])
+            for key in chance.permutation(list(QUANTITIES))
+        }
+        | {"volume_ml": next(numbers)}
+        for lobe in lobes
+    }
+    write_measurements(scan, seg, values, tmp_path / "sr.dcm")
+    assert list(table_in_slicer(tmp_path / "sr.dcm")) == [lobe.title for lobe in lobes]
+    dump = dcmtk_dump(tmp_path / "sr.dcm", program)
+    for key, value in (pair for own in values.values() for pair in own.items()):
+        assert value is None or np.isnan(value) or f'"{QUANTITIES[key][0].meaning}")="{float(value)}"' in dump
+    assert len(hd.sr.srread(tmp_path / "sr.dcm").content.get_volumetric_roi_measurement_groups()) == 5
+    assert errors_in(tmp_path / "sr.dcm", program) == []
+
+
+def test_a_nodule_has_its_lobe_its_own_column_and_its_origin(tmp_path, program, hilum):
+    phantom = make_phantom((3.0, 1.5, 1.5))
+    write_ct_series(phantom.ct, tmp_path / "ct")
+    write_nifti(phantom.lobes, tmp_path / "lobes.nii.gz")
+    point = ",".join(map(str, NODULE_CENTRE))
+    options = ("--rtstruct", f"--nodule={point}", "--lobes", tmp_path / "lobes.nii.gz")
+    status, output = hilum("lung", tmp_path / "ct", "-o", tmp_path / "out", *options)
+    assert status == 0, output
+    (folder,) = (tmp_path / "out").glob("case-*")
+    (nodule,) = json.loads((folder / "report.json").read_text())["anatomy"]["nodules"]
+    seg, report, rtstruct = (folder / name for name in result_files(rtstruct=True))
+    assert [errors_in(path, program) for path in (seg, report, rtstruct)] == [[], [], []]
+    assert "solid pulmonary nodule" in dcmtk_dump(report, program)
+
+    table, segments = table_in_slicer(report), pydicom.dcmread(seg).SegmentSequence
+    assert list(table) == [segment.SegmentLabel for segment in segments]
+    assert table["Nodule 1"]["Long Axis"] == nodule["diameter_mm"]
+    right = read_volume(folder / "lungs.nii.gz")
+    points = right.geometry.to_patient(np.argwhere(right.array == 1))
+    assert table["Right lung"]["Long Axis"] == pytest.approx(pdist(points[ConvexHull(points).vertices]).max(), abs=4)
+
+    lobe = load_labels("lobes")[nodule["lobe"]]
+    where = (lobe.code.value, lobe.properties["laterality"].title())
+    group = hd.sr.srread(report).content.get_volumetric_roi_measurement_groups()[-1]
+    assert group.finding_type.meaning == "Nodule"
+    assert [(site.value.value, site.laterality.meaning) for site in group.finding_sites] == [where]
+    (region,) = segments[-1].AnatomicRegionSequence
+    assert (region.CodeValue, region.AnatomicRegionModifierSequence[0].CodeMeaning) == where
+
+    expected = {"Right lung": "AUTOMATIC", "Left upper lobe": "MANUAL", "Nodule 1": "SEMIAUTOMATIC"}
+    assert expected.items() <= {one.SegmentLabel: one.SegmentAlgorithmType for one in segments}.items()
+    regions = pydicom.dcmread(rtstruct).StructureSetROISequence
+    assert expected.items() <= {one.ROIName: one.ROIGenerationAlgorithm for one in regions}.items()
+    assert all(("SegmentAlgorithmName" in one) == (one.SegmentAlgorithmType != "MANUAL") for one in segments)
 
 
 def test_a_second_result_says_that_it_replaces_the_first(make, tmp_path, program):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from highdicom import sr
@@ -17,7 +18,7 @@ from hilum.core.specs import Code, Label
 from hilum.formats.atomic import atomic_file
 from hilum.formats.dicom import derived
 from hilum.formats.dicom.reading import quiet_pydicom
-from hilum.formats.dicom.segmentation import SIDES, TISSUE, Segmentation
+from hilum.formats.dicom.segmentation import TISSUE, Segmentation, category_of, site_of
 
 Group = sr.VolumetricROIMeasurementsAndQualitativeEvaluations
 
@@ -30,8 +31,15 @@ QUANTITIES = {
         Concept("%", "UCUM", "percent"),
     ),
     "long_axis_mm": (Concept("103339001", "SCT", "Long Axis"), _MILLIMETRE),
+    "solid_diameter_mm": (Concept("SOLIDPART", "99HILUM", "Diameter of solid part"), _MILLIMETRE),
 }
-"""What can be reported of a segment: the concept and its unit."""
+"""What can be reported of a segment, in this order: the concept and its unit."""
+
+_TEXTURES = {
+    "solid": Concept("RID50151", "RADLEX", "solid pulmonary nodule"),
+    "part-solid": Concept("RID50152", "RADLEX", "part-solid pulmonary nodule"),
+    "ground glass": Concept("RID50153", "RADLEX", "non-solid pulmonary nodule"),
+}
 
 
 def write_measurements(
@@ -44,10 +52,14 @@ def write_measurements(
 ) -> None:
     """Writes an unverified, preliminary report with one group for each measured segment.
 
+    3D Slicer takes its table's headings from the first group, and fills each row by position. So a group lists the
+    first group's quantities for as long as it has them, and any others as properties of the last of those. An item
+    without a value would hold a place too, but highdicom cannot read one.
+
     Args:
         scan: Read from DICOM.
         segmentation: What `write_segmentation` returned.
-        measurements: By label name, then by a key of `QUANTITIES`. None is left out.
+        measurements: By label name, then by a key of `QUANTITIES`. Each has a volume; None is left out.
         path: The file, which appears whole or not at all.
         notes: Cautions for the reader.
     """
@@ -66,15 +78,17 @@ def write_measurements(
     images[0].update(derived.patient_and_study(source.header))
     with config.disable_value_validation(), quiet_pydicom():  # the source's UIDs are referenced as they are
         series = sr.SourceSeriesForSegmentation(series_uid)
-        groups = [
-            _group(
-                label,
-                sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, number, source_series=series),
-                measurements[label.name],
-            )
-            for number, label in enumerate(segmentation.labels, start=1)
-            if label.name in measurements
-        ]
+        groups: list[Group] = []
+        columns: list[str] = []
+        for number, label in enumerate(segmentation.labels, start=1):
+            given = measurements.get(label.name, {})
+            values = {
+                key: value for key in QUANTITIES if (value := given.get(key)) is not None and math.isfinite(value)
+            }
+            if values:
+                columns = columns or list(values)
+                segment = sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, number, source_series=series)
+                groups.append(_group(label, segment, _numbers(values, columns)))
         report = sr.ComprehensiveSR(
             evidence=[*images, seg],
             content=_content(groups[:1], ()),  # it copies and searches this, for a second if given all groups
@@ -97,6 +111,9 @@ def _content(groups: Sequence[Group], notes: Sequence[str]) -> sr.MeasurementRep
     observer = sr.ObserverContext(Concept("121007", "DCM", "Device"), device)
     context = sr.ObservationContext(observer_device_context=observer)
     content = sr.MeasurementReport(context, Concept("24627-2", "LN", "CT Chest"), groups)
+    measured = content[0].ContentSequence[-1]
+    for container in (content[0], measured, *measured.ContentSequence):
+        container.ContinuityOfContent = "SEPARATE"  # else viewers run the items together as a sentence
     if notes:
         heading, comment = Concept("C0034375", "UMLS", "Qualitative Evaluations"), Concept("121106", "DCM", "Comment")
         container = sr.ContainerContentItem(heading, is_content_continuous=False, relationship_type="CONTAINS")
@@ -105,22 +122,32 @@ def _content(groups: Sequence[Group], notes: Sequence[str]) -> sr.MeasurementRep
     return content
 
 
-def _group(label: Label, segment: sr.ReferencedSegment, values: Mapping[str, float | None]) -> Group:
-    side = SIDES.get(label.properties.get("laterality", ""))
+def _group(label: Label, segment: sr.ReferencedSegment, numbers: list[sr.Measurement]) -> Group:
+    site, side = site_of(label)
+    texture = _TEXTURES.get(label.properties.get("texture", ""))
     return Group(
         sr.TrackingIdentifier(derived.new_uid(), label.title),
         referenced_segment=segment,
-        finding_sites=[sr.FindingSite(_concept(label.code or TISSUE), _concept(side) if side else None)],
-        measurements=[
-            _number(key, value) for key, value in values.items() if value is not None and math.isfinite(value)
-        ],
+        finding_category=_concept(category_of(label)),
+        finding_type=_concept(label.code or TISSUE),
+        finding_sites=[sr.FindingSite(_concept(site), _concept(side) if side else None)],
+        measurements=numbers,
+        qualitative_evaluations=[sr.QualitativeEvaluation(Concept("C41144", "NCIt", "Texture"), texture)]
+        if texture
+        else None,
     )
 
 
-def _number(key: str, value: float) -> sr.Measurement:
-    name, unit = QUANTITIES[key]
-    derivation = Concept("373098007", "SCT", "Mean") if key == "mean_hu" else None
-    return sr.Measurement(name, round(float(value), 3), unit, derivation=derivation)
+def _numbers(values: Mapping[str, float], columns: Sequence[str]) -> list[sr.Measurement]:
+    numbers = {}
+    for key, value in values.items():
+        (name, unit), derivation = QUANTITIES[key], Concept("373098007", "SCT", "Mean") if key == "mean_hu" else None
+        numbers[key] = sr.Measurement(name, round(float(value), 3), unit, derivation=derivation)
+    row = [numbers.pop(key) for key in takewhile(values.__contains__, columns)]
+    for (number,) in numbers.values():
+        number.RelationshipType = "HAS PROPERTIES"
+        row[-1][0].ContentSequence = [*row[-1][0].get("ContentSequence", ()), number]
+    return row
 
 
 def _concept(code: Code) -> Concept:

@@ -19,7 +19,7 @@ from hilum.formats.dicom import derived
 from hilum.formats.dicom.derived import item
 from hilum.formats.dicom.geometry import slice_axes
 from hilum.formats.dicom.revision import FIRST, Revision
-from hilum.formats.dicom.segmentation import LabelMaps, is_nodule, source_masks
+from hilum.formats.dicom.segmentation import LabelMaps, algorithm_type, is_nodule, source_masks
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, but what planning systems expect in a study reference
 
@@ -67,7 +67,7 @@ def write_rtstruct(scan: CtScan, label_maps: LabelMaps, path: str | Path, *, rev
                     ROINumber=number,
                     ReferencedFrameOfReferenceUID=frame_uid,
                     ROIName=_name(label),
-                    ROIGenerationAlgorithm="AUTOMATIC",
+                    ROIGenerationAlgorithm=algorithm_type(label),
                 )
                 for number, (label, _) in numbered
             ],

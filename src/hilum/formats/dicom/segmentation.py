@@ -28,6 +28,7 @@ from hilum.formats.dicom.derived import coded, decimals, item, short_text
 from hilum.formats.dicom.revision import FIRST, Revision
 
 LabelMaps = Sequence[tuple[Volume, Iterable[Label]]]
+"""A label's properties may hold its `origin`, the `site` (a label) that it lies in, and a nodule's `texture`."""
 
 SIDES = {"right": Code("24028007", "Right"), "left": Code("7771000", "Left")}
 TISSUE = Code("85756007", "Tissue")
@@ -37,6 +38,7 @@ _ANATOMY = Code("91723000", "Anatomical Structure")
 _ABNORMAL = Code("49755003", "Morphologically Abnormal Structure")
 _PURPOSE = Code("121322", "Source image for image processing operation", "DCM")
 _DERIVATION = Code("113076", "Segmentation", "DCM")
+_ALGORITHM_TYPES = {"found": "AUTOMATIC", "outlined": "SEMIAUTOMATIC", "given": "MANUAL"}
 _MAX_PIXEL_BYTES = 2**32 - 2
 
 
@@ -110,6 +112,20 @@ def is_nodule(label: Label) -> bool:
     return label.code is not None and label.code.value == NODULE.value
 
 
+def category_of(label: Label) -> Code:
+    return TISSUE if label.code is None else _ABNORMAL if is_nodule(label) else _ANATOMY
+
+
+def site_of(label: Label) -> tuple[Code, Code | None]:
+    """Where a structure lies, and on which side. A part of the anatomy is its own site."""
+    site: Label = label.properties.get("site", label)
+    return site.code or TISSUE, SIDES.get(site.properties.get("laterality", ""))
+
+
+def algorithm_type(label: Label) -> str:
+    return _ALGORITHM_TYPES[label.properties.get("origin", "found")]
+
+
 def _header(scan: CtScan, labels: Sequence[Label], revision: Revision) -> Dataset:
     source = derived.source_of(scan)
     dataset = derived.new_instance(source, uid.SegmentationStorage, "SEG", revision)
@@ -137,7 +153,7 @@ def _header(scan: CtScan, labels: Sequence[Label], revision: Revision) -> Datase
             ContentDate=dataset.SeriesDate,
             ContentTime=dataset.SeriesTime,
             ContentLabel="HILUM",
-            ContentDescription="Automatic segmentation; for research, not for diagnosis",
+            ContentDescription="For research, not for diagnosis",
             ContentCreatorName="",
             FrameOfReferenceUID=derived.source_uid(source, "FrameOfReferenceUID"),
             PositionReferenceIndicator="",
@@ -171,19 +187,24 @@ def _header(scan: CtScan, labels: Sequence[Label], revision: Revision) -> Datase
 
 
 def _segment(number: int, label: Label) -> Dataset:
-    kind = coded(label.code or TISSUE)
-    if side := SIDES.get(label.properties.get("laterality", "")):
-        kind.SegmentedPropertyTypeModifierCodeSequence = [coded(side)]
-    category = TISSUE if label.code is None else _ABNORMAL if is_nodule(label) else _ANATOMY
-    return item(
+    segment = item(
         SegmentNumber=number,
         SegmentLabel=short_text(label.title),
-        SegmentAlgorithmType="AUTOMATIC",
-        SegmentAlgorithmName=f"Hilum {hilum.__version__}",
-        SegmentedPropertyCategoryCodeSequence=[coded(category)],
-        SegmentedPropertyTypeCodeSequence=[kind],
+        SegmentAlgorithmType=algorithm_type(label),
+        SegmentedPropertyCategoryCodeSequence=[coded(category_of(label))],
+        SegmentedPropertyTypeCodeSequence=[kind := coded(label.code or TISSUE)],
         RecommendedDisplayCIELabValue=_cielab(label.colour),
     )
+    if segment.SegmentAlgorithmType != "MANUAL":
+        segment.SegmentAlgorithmName = f"Hilum {hilum.__version__}"
+    site, side = site_of(label)
+    if "site" in label.properties:
+        segment.AnatomicRegionSequence = [region := coded(site)]
+        if side:
+            region.AnatomicRegionModifierSequence = [coded(side)]
+    elif side:
+        kind.SegmentedPropertyTypeModifierCodeSequence = [coded(side)]
+    return segment
 
 
 def _cielab(colour: tuple[int, int, int]) -> list[int]:
