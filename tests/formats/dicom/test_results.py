@@ -307,6 +307,19 @@ def test_reads_a_flipped_and_cropped_seg_from_highdicom(tmp_path, kind):
     assert np.array_equal(read_structures(tmp_path / "seg.dcm", scan, ["Lung"])["Lung"].array, truth)
 
 
+@pytest.mark.parametrize(
+    "keyword", ["FrameOfReferenceUID", "ReferencedSeriesSequence", "DimensionIndexSequence", "DerivationImageSequence"]
+)
+def test_reads_a_seg_that_an_anonymiser_thinned(make, tmp_path, keyword):
+    scan = make.scan_of(make.series())
+    lungs = write_all(scan, tmp_path)
+    dataset = pydicom.dcmread(tmp_path / "seg.dcm")
+    for holder in (dataset, *dataset.PerFrameFunctionalGroupsSequence):
+        holder.pop(keyword, None)
+    dataset.save_as(tmp_path / "seg.dcm")
+    assert np.array_equal(read_structures(tmp_path / "seg.dcm", scan)["Left lung"].array, lungs.array == 2)
+
+
 def test_structures_of_another_scan_are_refused(make, tmp_path):
     write_all(make.scan_of(make.series()), tmp_path)
     make.save(make.series(range(23)), folder="thin")

@@ -6,18 +6,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydicom import Dataset, dcmread, uid
-from pydicom.pixels import iter_pixels
 from scipy import ndimage
 
 from hilum.core.errors import RefusedError
 from hilum.core.scan import CtScan
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.damage import blaming
-from hilum.formats.dicom.geometry import slice_axes
 from hilum.formats.dicom.reading import quiet_pydicom
 from hilum.formats.dicom.segmentation import SIDES
 
@@ -114,24 +111,24 @@ def _plane_of(indices: np.ndarray, geometry: Geometry) -> int:
 
 
 def _segment_planes(dataset: Dataset, wanted: dict[int, str], geometry: Geometry) -> Iterator[Plane]:
-    shared = (dataset.get("SharedFunctionalGroupsSequence") or [Dataset()])[0]
-    threshold = dataset.get("MaximumFractionalValue", 1) / 2
-    for groups, frame in zip(dataset.PerFrameFunctionalGroupsSequence, _frames(dataset), strict=True):
+    from highdicom import Image, spatial  # slow to import
 
-        def group(keyword: str, groups: Dataset = groups) -> Any:
-            return (groups.get(keyword) or shared.get(keyword))[0]
-
-        if dataset.SegmentationType == "LABELMAP":
+    # Frame by frame, since highdicom makes no volume of tilted or unevenly spaced slices.
+    dataset.FrameOfReferenceUID = dataset.get("FrameOfReferenceUID") or uid.generate_uid()  # it insists on one
+    image = Image.from_dataset(dataset, copy=False)
+    threshold = image.get("MaximumFractionalValue", 1) / 2
+    for frame_number, groups in enumerate(image.PerFrameFunctionalGroupsSequence, start=1):
+        frame = image.get_stored_frame(frame_number)
+        if image.SegmentationType == "LABELMAP":
             masks = {number: frame == number for number in wanted}
         else:
-            masks = {group("SegmentIdentificationSequence").ReferencedSegmentNumber: frame >= threshold}
+            own = groups if "SegmentIdentificationSequence" in groups else image.SharedFunctionalGroupsSequence[0]
+            masks = {own.SegmentIdentificationSequence[0].ReferencedSegmentNumber: frame >= threshold}
         masks = {number: mask for number, mask in masks.items() if number in wanted and mask.any()}
         if not masks:
             continue
-        steps = slice_axes(group("PlaneOrientationSequence").ImageOrientationPatient)[1:]
-        steps *= np.array(group("PixelMeasuresSequence").PixelSpacing, float)[:, None]
-        origin = np.array(group("PlanePositionSequence").ImagePositionPatient, float)
-        corners = geometry.to_index(origin + np.diag(frame.shape, k=-1)[:, :2] @ steps)
+        to_patient = spatial.PixelToReferenceTransformer.for_image(image, frame_number)
+        corners = geometry.to_index(to_patient(np.array([[0, 0], [0, image.Rows], [image.Columns, 0]])))
         plane = _plane_of(corners, geometry)
         to_frame = np.linalg.inv(((corners[1:, 1:] - corners[0, 1:]) / np.array(frame.shape)[:, None]).T)
         offset = -to_frame @ corners[0, 1:]
@@ -142,18 +139,6 @@ def _segment_planes(dataset: Dataset, wanted: dict[int, str], geometry: Geometry
                     mask, to_frame, offset, geometry.shape[1:], order=0, mode="grid-constant"
                 )
             yield wanted[number], plane, mask
-
-
-def _frames(dataset: Dataset) -> Iterator[np.ndarray]:
-    if dataset.BitsAllocated != 1 or dataset.file_meta.TransferSyntaxUID.is_compressed:
-        yield from iter_pixels(dataset)
-        return
-    # pydicom misplaces one-bit frames that do not end on a whole byte.
-    data, pixels = np.frombuffer(dataset.PixelData, np.uint8), dataset.Rows * dataset.Columns
-    for index in range(int(dataset.get("NumberOfFrames", 1))):
-        start, skip = divmod(index * pixels, 8)
-        bits = np.unpackbits(data[start : start + pixels // 8 + 2], bitorder="little")
-        yield bits[skip : skip + pixels].reshape(dataset.Rows, dataset.Columns)
 
 
 def _contour_planes(dataset: Dataset, wanted: dict[int, str], geometry: Geometry) -> Iterator[Plane]:
