@@ -80,6 +80,16 @@ def compare_answers(measure: str, groups: dict[str, Sequence[str]], *, paired: b
     return replace(_with_result(untested, result, result.dof), other_test=other_test, other_p=other_p, note=note)
 
 
+def is_statistic_of(value: float, scores: np.ndarray) -> bool:
+    """Whether a value could be the scores' mean, median, spread, sum or an extreme, as rounded."""
+    if len(scores := scores[np.isfinite(scores)]) < 2:
+        return False
+    spreads = [scores.std(), scores.std(ddof=1), stats.sem(scores)]
+    figures = np.array([scores.mean(), np.median(scores), scores.sum(), scores.min(), scores.max(), *spreads])
+    decimals = len(np.format_float_positional(value, 6, trim="-").partition(".")[2])
+    return bool((abs(figures - value) <= 0.5 * 10.0**-decimals + 1e-9).any())
+
+
 def _digits(value: float, count: int) -> str:
     return np.format_float_positional(value, count, fractional=False, trim="-")
 

@@ -70,9 +70,9 @@ class _Quantities:
 
     def _clock_times(self, column: int) -> np.ndarray:
         seconds = []
-        for row in self.table.rows:
-            if (match := _CLOCK_TIME.search(row.cells[column])) is None:
-                raise InputError(self.table.source, f"line {row.line}: {row.cells[column][:40]!r} is not a time of day")
+        for line, cell in zip(self.table.lines, self.table.texts(column), strict=True):
+            if (match := _CLOCK_TIME.search(cell)) is None:
+                raise InputError(self.table.source, f"line {line}: {cell[:40]!r} is not a time of day")
             seconds.append(3600 * int(match[1]) + 60 * int(match[2]) + float(match[3].replace(",", ".")))
         return _EPOCH_S + 86400 + np.unwrap(seconds, period=43200)  # Both 12- and 24-hour clocks wrap at a multiple.
 
@@ -83,7 +83,7 @@ class _Quantities:
             rows = rows[::-1]
         behind = np.maximum.accumulate(time_s[rows]) - time_s[rows]
         if behind.max() > _MOST_DISORDER_S:
-            line = self.table.rows[rows[np.argmax(behind > _MOST_DISORDER_S)]].line
+            line = self.table.lines[rows[np.argmax(behind > _MOST_DISORDER_S)]]
             raise InputError(self.table.source, f"line {line}: time goes back; keep one recording to a file, in order")
         return rows[np.argsort(time_s[rows], kind="stable")]
 
@@ -126,7 +126,7 @@ def read_force(
 
 def _guess_columns(source: _Quantities, allowed: bool) -> None:
     example = "time:s,force:N or depth:mm,force:N"
-    width = len(source.table.rows[0].cells)
+    width = source.table.cells.width
     if width != 2:
         raise source.refuse(f"has {width} columns and no header, so what they hold is unknown", "time=1:s,force=2:N")
     if not allowed:
@@ -141,7 +141,7 @@ def _guess_columns(source: _Quantities, allowed: bool) -> None:
 def _against_time(source: _Quantities) -> ForceRecording:
     time_s = source.read("time")
     rows = source.order_in_time(time_s)
-    source.table = replace(source.table, rows=[source.table.rows[row] for row in rows])
+    source.table = source.table.take(rows)
     time_s, force_n = time_s[rows], source.read_rising("force")
     steps = np.diff(np.unique(time_s[np.isfinite(force_n)]))
     if len(steps) < _LEAST_SAMPLES - 1:

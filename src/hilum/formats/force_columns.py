@@ -67,11 +67,11 @@ def find_columns(table: Table, request: str | Sequence[str] | None, option: str)
 
 def _heading_texts(table: Table) -> list[str]:
     if table.header is None:
-        return [""] * (len(table.rows[0].cells) if table.rows else 0)
+        return [""] * table.cells.width
     is_row_of_units = any(_unit_key(cell) in units for cell in table.header for units in UNITS.values())
-    if is_row_of_units and table.above and any(_read_heading(cell).role for cell in table.above[-1].cells):
+    if is_row_of_units and any(_read_heading(cell).role for cell in table.above):
         units = [cell.strip("()[] ") for cell in table.header]
-        return [f"{name} ({unit})" if unit else name for name, unit in zip(table.above[-1].cells, units, strict=True)]
+        return [f"{name} ({unit})" if unit else name for name, unit in zip(table.above, units, strict=True)]
     return table.header
 
 

@@ -67,10 +67,10 @@ def write_cohort_page(
 
 
 def number(row: Row, column: str) -> float:
-    """NaN where a row has no such figure. Rows of earlier runs hold text."""
+    """NaN where a row has no such figure. A person may have typed it with a decimal comma."""
     try:
-        return float(row[column])
-    except (KeyError, TypeError, ValueError):
+        return float(str(row[column]).replace(",", "."))
+    except (KeyError, ValueError):
         return np.nan
 
 

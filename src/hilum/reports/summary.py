@@ -1,21 +1,51 @@
-"""summary.csv: a row for each case that any run has put into one output folder."""
+"""summary.csv: a row for each case that any run has put into one output folder. What a person typed in it stays."""
 
+import csv
+import io
+import json
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hilum.core.errors import InputError, UsageError
-from hilum.core.outcome import Outcome
+from hilum.core.errors import UsageError
+from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.text import match_key
-from hilum.formats.table import is_number, read_table, without_guard, write_csv
+from hilum.formats.atomic import locked, write_text
+from hilum.formats.numbers import is_number
+from hilum.formats.table import SEPARATORS, harmless, write_cells
 
 Row = dict[str, Any]
 SUMMARY = "summary.csv"
+WRITTEN = ".summary.json"
+"""Each cell's latest results, by case and column. A cell that holds none of them is a person's."""
+NEWER = "newer_results"
+"""The column for results that changed while a person's text was in their cell."""
+FORMAT_VERSION = 1
+_RESULTS_KEPT = 5  # A spreadsheet that was open during a run saves earlier ones again.
+
+_Results = dict[str, list[str]]
 
 
-def read_summary(folder: Path, columns: Iterable[str] = ()) -> dict[str, Row]:
-    """Earlier runs' rows by case, as text, even if a spreadsheet has saved the file since.
+@dataclass
+class Sheet:
+    """Every cell of a summary.csv, as typed. A row is by position, since a user's columns may lack or share a name."""
+
+    titles: list[list[str]]
+    header: list[str]
+    rows: list[dict[int, str]]
+
+    def column(self, name: str) -> int:
+        """Is added, if there is none."""
+        if name not in self.header:
+            self.header.append(name)
+        return self.header.index(name)
+
+
+def read_summary(folder: Path, columns: Iterable[str] = ()) -> Sheet:
+    """What earlier runs wrote, even if a spreadsheet has saved the file since.
 
     Args:
         columns: Are known again in any letter case, and with spaces for underscores.
@@ -23,35 +53,114 @@ def read_summary(folder: Path, columns: Iterable[str] = ()) -> dict[str, Row]:
     Raises:
         UsageError: The file is not one that can be added to, so writing would lose it.
     """
-    if not (folder / SUMMARY).exists():
-        return {}
-    try:
-        table = read_table(folder / SUMMARY, header_has=("case",))
-        case, _ = table.column("case"), table.column("status")
-    except InputError as error:
-        raise UsageError(f"{error}; move it, or choose another output folder") from error
+    path, cause = folder / SUMMARY, "no column is named 'case', or none 'status'"
     spellings = {match_key(name): name for name in ("case", "status", "reason", *columns)}
-    header = [spellings.get(match_key(name), name) for name in table.header or ()]
-    rows: dict[str, Row] = {}
-    for line, cells in table.rows:
-        plain = [without_guard(cell) for cell in cells]
-        if table.has_decimal_commas:
-            plain = [cell.replace(",", ".") if is_number(cell) else cell for cell in plain]
-        name = without_guard(cells[case])
-        # A user's remarks, and copies of a row, stay too.
-        rows[f"{name}/{line}" if name in rows else name] = dict(zip(header, plain, strict=True)) | {header[case]: name}
-    return rows
+    try:
+        text = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
+        if not text.strip():
+            return Sheet([], ["case", "status", "reason"], [])
+        for separator in SEPARATORS.strip(" "):
+            rows = [
+                row for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator) if row[:1] != ["sep="]
+            ]
+            at = next((at for at, row in enumerate(rows) if {"case", "status"} <= set(map(match_key, row))), None)
+            if at is not None:
+                header = [
+                    name if name in spellings.values() else spellings.get(match_key(name), name) for name in rows[at]
+                ]
+                header += [""] * (max(map(len, rows)) - len(header))
+                return Sheet(rows[:at], header, [dict(enumerate(row)) for row in rows[at + 1 :]])
+    except UnicodeDecodeError:
+        cause = "not UTF-8 text; save it as 'CSV UTF-8'"
+    except (OSError, csv.Error) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+    raise UsageError(f"{path}: {cause}; move it, or choose another output folder")
 
 
 def add_to_summary(folder: Path, outcome: Outcome) -> list[Row]:
-    """Updates the rows of the outcome's cases, and returns those of all cases.
+    """Updates the rows of the outcome's cases, and returns those of all cases, as text.
 
     A row keeps what the outcome says nothing about: a user's own columns, and the figures of a folder that stays.
     """
-    rows = read_summary(folder, {column for result in outcome.cases for column in result.facts})
-    for result in outcome.cases:
-        row = rows.setdefault(unicodedata.normalize("NFC", result.case), {})  # As tables are read.
-        row |= {"case": result.case, "status": result.status, "reason": result.reason, **result.facts}
-    if rows:
-        write_csv(folder / SUMMARY, rows.values())
-    return [row for row in rows.values() if row.get("status")]
+    ours = {name for result in outcome.cases for name in result.facts}
+    with locked(folder / SUMMARY):
+        sheet, written = read_summary(folder, ours), _read_written(folder)
+        by_case = {_key(row.get(sheet.column("case"), "")): row for row in reversed(sheet.rows)}
+        for case in written.keys() - by_case.keys():
+            if case.isdigit() and (short := case.lstrip("0")) in by_case and short not in written:
+                by_case[case] = by_case.pop(short)  # A spreadsheet has made 7 of 007.
+        written = {case: results for case, results in written.items() if case in by_case}
+        for case, row in by_case.items():
+            _undo_spreadsheet(sheet, row, written.get(case), ours)
+        for result in outcome.cases:
+            if (case := _key(result.case)) not in by_case:
+                sheet.rows.append(by_case.setdefault(case, {}))
+            written[case] = _update(sheet, by_case[case], result, written.get(case))
+        rows = [[row.get(at, "") for at in range(len(sheet.header))] for row in sheet.rows]
+        if outcome.cases:
+            # In this order, a kill in between makes no result look like a person's.
+            write_text(folder / WRITTEN, json.dumps({"format_version": FORMAT_VERSION, "cases": written}))
+            write_cells(folder / SUMMARY, [*sheet.titles, sheet.header, *rows])
+    named = (dict(zip(reversed(sheet.header), map(_unguarded, reversed(row)), strict=True)) for row in rows)
+    return [row for row in named if row["case"] and row["status"]]
+
+
+def _read_written(folder: Path) -> dict[str, _Results]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return dict(json.loads((folder / WRITTEN).read_bytes())["cases"])
+    return {}
+
+
+def _undo_spreadsheet(sheet: Sheet, row: dict[int, str], results: _Results | None, ours: set[str]) -> None:
+    """Gives Hilum's cells back their decimal points and apostrophes, as the file is written with commas."""
+    for at, cell in row.items():
+        if results is not None:
+            row[at] = next((old for old in results.get(sheet.header[at], ()) if _is_same(cell, old)), cell)
+        elif sheet.header[at] in ours:
+            row[at] = cell.replace(",", ".") if is_number(cell) else harmless(cell)
+
+
+def _update(sheet: Sheet, row: dict[int, str], result: CaseResult, record: _Results | None) -> _Results:
+    """Puts a result into each cell of its row that is not a person's, and returns the row's new record."""
+    results = dict(record or {})
+    is_unchanged = result.skipped and row.get(sheet.column("status")) == Status.DONE
+
+    def put(name: str, new: str) -> bool:
+        earlier, cell = results.get(name, []), row.get(at := sheet.column(name), "")
+        # A spreadsheet saves a figure with as many decimals as it showed.
+        is_outdated = bool(earlier) and _is_rounded(cell, earlier[-1]) and not _is_rounded(cell, new)
+        is_ours = is_outdated or not cell.strip() or any(_is_same(cell, old) for old in (*earlier, new))
+        if record is None and not is_ours:  # Only a figure that was not worked out again is known to be a person's.
+            is_ours = not (is_unchanged and is_number(cell))
+            earlier = [] if is_ours else [""]
+        results[name] = [*(old for old in earlier if old != new), new][-_RESULTS_KEPT:]
+        row[at] = new if is_ours else cell
+        return is_ours
+
+    facts = {"case": result.case, "status": result.status, "reason": result.reason, **result.facts}
+    kept = [name for name, value in facts.items() if not put(name, harmless(value))]
+    newer = [f"{name}: {results[name][-1] or 'none'}" for name in kept if len(results[name]) > 1]
+    if newer or NEWER in sheet.header:
+        put(NEWER, "; ".join(newer))
+    return results
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if harmless(cell[1:]) == cell else cell
+
+
+def _key(cell: str) -> str:
+    return unicodedata.normalize("NFC", _unguarded(cell).encode(errors="backslashreplace").decode()).strip()
+
+
+def _is_same(cell: str, result: str) -> bool:
+    if is_number(cell) and is_number(result):
+        return float(cell.replace(",", ".")) == float(result.replace(",", "."))
+    return _key(cell) == _key(result) or (result in ("True", "False") and cell == result.upper())
+
+
+def _is_rounded(cell: str, result: str) -> bool:
+    if not (is_number(cell) and is_number(result)):
+        return False
+    shown, exact = cell.replace(",", "."), float(result.replace(",", "."))
+    return abs(float(shown) - exact) <= 0.5 * 10.0 ** -len(shown.partition(".")[2]) + 1e-9

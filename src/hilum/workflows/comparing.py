@@ -1,34 +1,43 @@
 """Tables of scores and answers to tests between two groups, or between a model and readers."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
-from toolz import groupby
+import numpy as np
 
-from hilum.core.comparison import Comparison, compare_answers, compare_scores
+from hilum.core.comparison import Comparison, compare_answers, compare_scores, is_statistic_of
 from hilum.core.errors import InputError, UsageError
 from hilum.core.outcome import Status
-from hilum.formats.table import Table, column_key, is_number, read_table, write_csv
+from hilum.core.text import first_few
+from hilum.formats.atomic import make_output_folder
+from hilum.formats.case_folder import CaseFolder
+from hilum.formats.numbers import is_number
+from hilum.formats.table import STATISTIC, Table, column_key, read_table, write_csv
 from hilum.reports.page import versions, write_json, write_page
 from hilum.workflows.console import say
 
 FORMAT_VERSION = 1
 _GROUP_NAMES = ("group", "arm", "cohort", "condition")
 # Columns that say who or what a row is, rather than how it did.
-_IDENTIFIERS = {
-    *("", "id", "no", "number", "name", "case", "frame", "patient", "date", "studyuid", "seriesuid"),
-    *("mrn", "patientid", "accession", "accessionnumber"),
-    *(f"{person}{part}" for person in ("resident", "student", "subject", "participant") for part in ("", "id", "name")),
-}
-_BOOKKEEPING = {"status", "reason", "path", "source", "task", "leftout", "weightssha256"}
+_IDENTIFIER = re.compile(
+    "(resident|student|subject|participant|patient|case|accession)?(id|no|nr|number|name|initials)?"
+    "|frame|date|studyuid|seriesuid|mrn"
+)
+_LONGEST_INITIALS = 3
+_MOST_ODD_ROWS = 100
+_BOOKKEEPING = {"status", "reason", "path", "source", "task", "leftout", "weightssha256", "newerresults"}
 """The columns of a summary.csv that are no results."""
 _ANSWER_SPELLINGS = {
     **dict.fromkeys(("1", "1.0", "y", "true", "correct"), "yes"),
     **dict.fromkeys(("0", "0.0", "n", "false", "incorrect", "wrong"), "no"),
     **dict.fromkeys(("na", "n/a", "#n/a", "nan"), ""),
 }
+
+_Group = tuple[Table, np.ndarray | slice]
+"""A table, and which of its rows."""
 
 
 def compare_tables(
@@ -51,82 +60,148 @@ def compare_tables(
         output_dir: Gets comparison.csv, report.json and report.html.
     """
     group_names = (group,) if group else _GROUP_NAMES
-    table = _with_header(first, (*group_names, "case"))
+    table = _read_people(first, group_names)
     if second is None:
-        comparisons = _compare_groups(_split_by_group(table, group_names), answers, measures, group_names)
+        comparisons = _compare_groups(
+            _split_by_group(table, table.column(*group_names)), answers, measures, group_names
+        )
     elif table.find("model") is not None and table.find("case") is not None:
-        comparisons = _compare_readers(table, _with_header(second, ("case",)))
+        comparisons = _compare_readers(table, _read_people(second, group_names))
     else:
         names = (Path(first).stem, Path(second).stem) if Path(first).stem != Path(second).stem else (first, second)
         if names[0] == names[1]:
             raise UsageError("give two different tables")
-        tables = {str(names[0]): table, str(names[1]): _with_header(second, ("case",))}
-        comparisons = _compare_groups(tables, answers, measures, group_names)
+        tables = (table, _read_people(second, group_names))
+        groups: dict[str, _Group] = {str(name): (each, slice(None)) for name, each in zip(names, tables, strict=True)}
+        comparisons = _compare_groups(groups, answers, measures, group_names)
     if not comparisons:
         raise InputError(second or first, "has no column of scores or answers to compare")
     if output_dir is not None:
-        folder = Path(output_dir)
-        write_csv(folder / "comparison.csv", map(asdict, comparisons))
-        write_json(folder / "report.json", {**versions(FORMAT_VERSION), "comparisons": comparisons})
-        write_page(folder / "report.html", "comparison.html", title="Comparison", comparisons=comparisons)
+        _write(CaseFolder(Path(output_dir)), comparisons)
     return comparisons
 
 
-def _with_header(path: str | Path, header_has: Sequence[str]) -> Table:
-    table = read_table(path, header_has=header_has)
+def _write(folder: CaseFolder, comparisons: list[Comparison]) -> None:
+    make_output_folder(folder.path)
+    if folder.parts:
+        raise UsageError(f"{folder.path} holds a case's results; choose another output folder")
+    with folder.writing() as draft:
+        write_csv(draft / "comparison.csv", map(asdict, comparisons))
+        write_json(draft / "report.json", {**versions(FORMAT_VERSION), "comparisons": comparisons})
+        write_page(draft / "report.html", "comparison.html", title="Comparison", comparisons=comparisons)
+    for note in folder.notes:
+        say(note)
+
+
+def _read_people(path: str | Path, group_names: Sequence[str]) -> Table:
+    """The rows that each stand for a person or a case with a result."""
+    table = read_table(path, header_has=(*group_names, "case"))
     if table.header is None:
         raise InputError(path, "has no header row that names its columns")
-    if not _is_summary(table):
-        return table
-    status = table.column("status")
-    done = [row for row in table.rows if row.cells[status] == Status.DONE]
-    if len(done) < len(table.rows):
-        say(f"{path}: {len(table.rows) - len(done)} cases without a result were left out.")
-    return replace(table, rows=done)
+    if _is_summary(table):
+        done = np.flatnonzero(_words(table, table.column("status")) == Status.DONE)
+        if len(done) < len(table.lines):
+            say(f"{path}: {len(table.lines) - len(done)} rows without a result were left out.")
+        return table.take(done)
+    is_statistic = _statistic_rows(table, table.find(*group_names))
+    if lines := sorted([*table.statistics, *table.lines[is_statistic]]):
+        say(f"{path}: left out as sums or means of other rows: line {first_few(list(map(str, lines)), 10, ', ')}.")
+    return table.take(np.flatnonzero(~is_statistic))
 
 
 def _is_summary(table: Table) -> bool:
     status = table.find("status")
-    return status is not None and table.find("case") is not None and set(table.texts(status)) <= set(Status)
+    return status is not None and table.find("case") is not None and Status.DONE in table.texts(status)
 
 
-def _split_by_group(table: Table, group_names: Sequence[str]) -> dict[str, Table]:
-    column = table.column(*group_names)
-    by_key = groupby(lambda row: " ".join(row.cells[column].casefold().split()), table.rows)
-    if "" in by_key:
-        raise InputError(table.source, f"line {by_key[''][0].line} has no group")
-    groups = {rows[0].cells[column]: replace(table, rows=rows) for rows in by_key.values()}
-    if len(groups) != 2:
-        raise InputError(table.source, f"expected two groups, found {len(groups)}: {', '.join(list(groups)[:5])}")
-    return groups
+def _statistic_rows(table: Table, group: int | None) -> np.ndarray:
+    """Rows such as Mean and SD. Raises InputError for one that could be a person as well."""
+    groups = _words(table, group) if group is not None else np.full(len(table.lines), "")
+    is_statistic, is_odd = np.zeros((2, len(groups)), bool)
+    if group is not None:  # "Total" can be a group, but not a small third one.
+        is_named = table.texts(group).str.contains(STATISTIC).to_numpy()
+        is_small = np.isin(groups, [name for name, count in Counter(groups).items() if count <= 2])
+        is_statistic |= is_named & is_small & (len(set(groups[~(is_named & is_small)])) >= 2)
+    for column, name in enumerate(table.header or ()):
+        ids = table.texts(column)
+        is_named, has_digit, is_unique = map(
+            np.array, (ids.str.contains(STATISTIC), ids.str.contains(r"\d"), ids.is_unique())
+        )
+        is_numbered, is_distinct = (2 * each[~is_named].sum() > (~is_named).sum() for each in (has_digit, is_unique))
+        if column != group and (_is_identifier(name) or (column == 0 and is_distinct and not is_numbered)):
+            is_short = (ids.str.len_chars() <= _LONGEST_INITIALS).to_numpy()
+            is_statistic |= is_named & (is_numbered | ~is_short)
+            is_odd |= is_named | (~has_digit & (is_numbered | (is_distinct & ~is_unique)))
+    people = ~(is_odd | is_statistic)
+    scores = [
+        table.texts(at).str.replace(",", ".").cast(float, strict=False).to_numpy() for at in _measures(table, group)
+    ]
+    for row in np.flatnonzero(is_odd & ~is_statistic)[-_MOST_ODD_ROWS:]:
+        peers = people & (groups == groups[row]) if groups[row] else people
+        given = [column for column in scores if np.isfinite(column[row])]
+        fits = bool(given) and all(is_statistic_of(column[row], column[peers]) for column in given)
+        follows_one = row > 0 and is_statistic[row - 1] and groups[row] in ("", groups[row - 1])
+        if fits != follows_one:
+            raise InputError(
+                table.source,
+                f"line {table.lines[row]} could be a person, or a sum or mean of other rows; "
+                "delete it, or give it an ID with a number",
+            )
+        is_statistic[row], people[row] = fits, not fits
+    return is_statistic
 
 
-def _answers(table: Table, column: int) -> list[str]:
-    return [_ANSWER_SPELLINGS.get(text, text) for text in (" ".join(t.casefold().split()) for t in table.texts(column))]
+def _is_identifier(name: str) -> bool:
+    return _IDENTIFIER.fullmatch(column_key(name)) is not None
+
+
+def _measures(table: Table, group: int | None) -> list[int]:
+    skipped = _BOOKKEEPING if _is_summary(table) else set()
+    names = enumerate(table.header or ())
+    return [at for at, name in names if at != group and not _is_identifier(name) and column_key(name) not in skipped]
+
+
+def _split_by_group(table: Table, column: int) -> dict[str, _Group]:
+    keys = _words(table, column)
+    if "" in keys:
+        raise InputError(table.source, f"line {table.lines[keys == ''][0]} has no group")
+    names = {key: table.texts(column)[int(row)] for key, row in zip(*np.unique(keys, return_index=True), strict=True)}
+    if len(names) != 2:
+        raise InputError(
+            table.source, f"expected two groups, found {len(names)}: {first_few([*names.values()], 5, ', ')}"
+        )
+    return {names[key]: (table, keys == key) for key in dict.fromkeys(keys)}
+
+
+def _words(table: Table, column: int) -> np.ndarray:
+    return table.texts(column).str.to_lowercase().str.replace_all(r"\s+", " ").to_numpy()
+
+
+def _answers(table: Table, column: int) -> np.ndarray:
+    return np.array([_ANSWER_SPELLINGS.get(text, text) for text in _words(table, column)], object)
 
 
 def _compare_groups(
-    groups: dict[str, Table], answers: Sequence[str], measures: Sequence[str], group_names: Sequence[str]
+    groups: dict[str, _Group], answers: Sequence[str], measures: Sequence[str], group_names: Sequence[str]
 ) -> list[Comparison]:
-    first, second = groups.values()
+    (first, _), (second, _) = groups.values()
     as_answers = {first.column(name) for name in answers}
-    skipped = {*_IDENTIFIERS, *map(column_key, group_names), *(_BOOKKEEPING if _is_summary(first) else ())}
     header = first.header or []
-    others = [index for index, name in enumerate(header) if column_key(name) not in skipped]
     comparisons = []
-    for index in [first.column(name) for name in measures] or others:
+    for index in [first.column(name) for name in measures] or _measures(first, first.find(*group_names)):
         measure = header[index]
         other = index if second.header == header else second.find(measure)
         if other is None:
             continue
-        columns = dict(zip(groups, ((first, index), (second, other)), strict=True))
-        given = {name: _answers(*column) for name, column in columns.items()}
+        sides = list(zip(groups.items(), (index, other), (second.texts(other), first.texts(index)), strict=True))
+        given = {name: list(_answers(table, at)[rows]) for (name, (table, rows)), at, _ in sides}
         filled = [answer for group in given.values() for answer in group if answer]
-        is_score = any(map(is_number, filled)) or any(answer[0].isdigit() for answer in filled)
-        if is_score and index not in as_answers:
-            comparisons.append(compare_scores(measure, {name: t.numbers(at) for name, (t, at) in columns.items()}))
-        elif index in as_answers:
-            comparisons.append(compare_answers(measure, {name: t.texts(at) for name, (t, at) in columns.items()}))
+        if index in as_answers:
+            typed = {name: table.texts(at).to_numpy()[rows].tolist() for (name, (table, rows)), at, _ in sides}
+            comparisons.append(compare_answers(measure, typed))
+        elif any(is_number(answer) or answer[0].isdigit() for answer in filled):
+            scores = {name: table.numbers(at, beside)[rows] for (name, (table, rows)), at, beside in sides}
+            comparisons.append(compare_scores(measure, scores))
         elif len(set(filled)) < len(filled):  # Words that never repeat are names or remarks.
             comparisons.append(compare_answers(measure, dict(given)))
         elif filled:
@@ -148,7 +223,7 @@ def _compare_readers(model_table: Table, readers: Table) -> list[Comparison]:
     model = _correctness_by_case(model_table, model_table.column("model"))
     comparisons = []
     for column, name in enumerate(readers.header or ()):
-        if column_key(name) in _IDENTIFIERS | {"truth"}:
+        if _is_identifier(name) or column_key(name) == "truth":
             continue
         reader = _correctness_by_case(readers, column)
         if unknown := [case for case in reader if case not in model]:
