@@ -251,6 +251,18 @@ def test_an_rtstruct_is_stored_with_explicit_vr(orthanc, tiny_study, tmp_path):
     assert stored.ROIContourSequence == pydicom.dcmread(tmp_path / "rt").ROIContourSequence
 
 
+def test_a_contour_too_long_for_explicit_vr_is_stored_whole(orthanc, tiny_study):
+    (path, *_), contour = tiny_study(StudyInstanceUID="1.2", Modality="RTSTRUCT"), pydicom.Dataset()
+    contour.ContourData = [f"{number / 8}" for number in range(30_000)]
+    dataset = pydicom.dcmread(path)
+    dataset.ContourSequence, dataset.file_meta.TransferSyntaxUID = [contour], pydicom.uid.ImplicitVRLittleEndian
+    dataset.save_as(path)
+    RemoteStudy(f"{orthanc.url}/dicom-web", "1.2").store([path])
+    ((_, stored),) = orthanc.held("RTSTRUCT")
+    element = stored.ContourSequence[0]["ContourData"]
+    assert (element.VR, list(map(float, element.value.split(b"\\")))) == ("UN", list(contour.ContourData))
+
+
 def test_a_series_number_is_asked_for(archive):
     def answer(path, query):
         if path.endswith("/instances"):

@@ -298,7 +298,7 @@ def test_an_oversized_object_ends_its_connection_only(serve, storescu, tiny_stud
 
 
 def test_a_study_that_keeps_stopping_the_service_goes_last_and_fails_alone(
-    serve, job, storescu, tiny_study, settle, wait_until, tmp_path
+    serve, job, storescu, tiny_study, settle, wait_until
 ):
     with serve() as (service, port):
         storescu(port, paths := tiny_study())
@@ -308,8 +308,7 @@ def test_a_study_that_keeps_stopping_the_service_goes_last_and_fails_alone(
         wait_until(lambda: all(map(service.receiver.quiet_seconds, service.spool.unfinished())))
         settle(service)
         assert job.seen == [10, "the service stopped 10 times on it; it may need more memory"]
-        (tmp_path / "spool" / "records" / f"{study}.json").unlink()
-        storescu(port, paths)
+        storescu(port, paths)  # one without a result is tried again
         settle(service)
     assert job.seen[2:] == [10]
 

@@ -105,6 +105,8 @@ class Spool:
             self._finished.pop(study, None)
             earlier = path.read_bytes() if path.exists() else b""
             if earlier == content:  # sent again, as after a lost reply: not news
+                if (record := self.record(study)).handled and not record.case:
+                    path.touch()  # unless it had no result, and so is to be tried again
                 flush(path.parent)
                 return
             self._make_room(len(content) - len(earlier))
