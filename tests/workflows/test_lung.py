@@ -194,14 +194,25 @@ def test_two_patients_files_of_one_name_and_grid_are_two_cases(hilum, small_phan
     assert cases_after("second") == cases_after("first, moved") == both
 
 
+def test_two_patients_with_one_study_and_series_uid_are_two_cases(hilum, small_phantom, tmp_path):
+    ct, uids = small_phantom.ct, {"StudyInstanceUID": "2.25.1", "SeriesInstanceUID": "2.25.2"}
+    write_ct_series(ct, tmp_path / "first", PatientID="1", **uids)
+    write_ct_series(ct.with_array(ct.array + 40), tmp_path / "second", PatientID="2", **uids)
+    for folder in ("first", "second", "first"):
+        status, output = hilum("lung", tmp_path / folder, "-o", tmp_path / "out", "--mask-only")
+    assert (status, "already done" in output) == (0, True)
+    first, second = (float(row["mean_hu"]) for row in summary(tmp_path / "out"))
+    assert second - first == pytest.approx(40, abs=10)
+
+
 def test_a_broken_zip_named_after_a_patient_does_not_give_her_away(hilum, export, tmp_path):
-    for name in ("Dupont Amelie 1962-05-17.zip", "lone/Dupont.dcm", "other/broken.zip"):
+    for name in ("Dupont Amelie 1962-05-17.zip", "lone/Dupont.dcm", "other/export.zip"):
         (export / name).parent.mkdir(exist_ok=True)
         (export / name).write_bytes(b"PK")
     (export / "Dupont.nii").write_bytes(b"torn")
     status, output = hilum("lung", export, "-o", tmp_path / "out", "--mask-only")
     assert status == 1
-    assert "broken.zip is truncated" in output
+    assert "export.zip is truncated" in output
     assert "1 done, 3 failed -> " in output
     assert "Dupont" not in (output + (tmp_path / "out" / "summary.csv").read_text()).replace("Dupont.nii", "")
     assert "Dupont" not in (tmp_path / "out" / "cohort.html").read_text()
@@ -222,7 +233,7 @@ def test_a_full_disk_leaves_no_case_folder(hilum, export, tmp_path, monkeypatch)
     status, output = hilum("lung", export, "-o", tmp_path / "out", "--mask-only")
     assert status == 1
     assert "No space left" in output
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["summary.csv"]
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"summary.csv", ".summary.json"}
 
 
 def test_the_chest_is_found_when_the_headers_favour_an_abdomen(hilum, small_phantom, tmp_path):

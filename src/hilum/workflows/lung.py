@@ -6,17 +6,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
+from uuid import uuid4
 
 import numpy as np
 
 import hilum
 from hilum.core.anatomy import Anatomy
-from hilum.core.errors import HilumError, InputError, UsageError
+from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
 from hilum.core.lung_mask import LungMask
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.scan import CtScan
 from hilum.core.volume import Volume
 from hilum.formats.case_folder import REPORT, CaseFolder, file_names
+from hilum.formats.namesakes import is_from
 from hilum.formats.studies import Study, digest
 from hilum.formats.volumes import is_nifti, read_volume, write_nifti
 from hilum.reports.cohort import number
@@ -131,6 +133,8 @@ class LungJob(CohortJob[Case]):
             return case_result(earlier, folder, skipped=True)
         with progress_bar("Segmenting", total=None) as bar:
             with on_disk(item, folder.path) as local:
+                if local is not item and earlier and not is_from(local, earlier, folder.path):
+                    raise RefusedError("its folder holds another scan with this study UID: use another output folder")
                 study, scan, mask = segment_best_series(local, self.segmenter)
             if self.mask_only and "report.html" in earlier.get("files", ()):  # Asking for less keeps the rest.
                 file = folder.path / "lungs.nii.gz"
@@ -188,7 +192,8 @@ class LungJob(CohortJob[Case]):
         """What this run asks for, each with a hash of all that shapes it. A result with more parts serves as well."""
 
         def config(*ignoring: str) -> str:
-            return self.recipe.fingerprint((*_KEYS_OUTSIDE_A_RESULT, *ignoring)) if self.recipe else ""
+            # A job that a host built by itself cannot tell its options, so it never takes a result for its own.
+            return self.recipe.fingerprint((*_KEYS_OUTSIDE_A_RESULT, *ignoring)) if self.recipe else uuid4().hex
 
         parts = {"lungs": digest(hilum.__version__, study.fingerprint, self.card.sha256, config(*_ANATOMY_KEYS))}
         if not self.mask_only:

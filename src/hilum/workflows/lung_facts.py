@@ -10,6 +10,7 @@ from hilum.core.outcome import CaseResult
 from hilum.core.scan import CtScan
 from hilum.core.specs import load_labels, read_json
 from hilum.formats.case_folder import CaseFolder
+from hilum.formats.namesakes import describe_source
 from hilum.formats.studies import Study
 from hilum.reports.page import plain, versions
 from hilum.runtime.weights import Card
@@ -54,9 +55,7 @@ def describe_lungs(study: Study, scan: CtScan, mask: LungMask, card: Card) -> di
         "notes": [*mask.notes, *scan.notes],
         "weights": {"sha256": card.sha256, "terms": card.terms},
     }
-    if study.file:
-        facts["source"] = {"place": study.place_digest, "content": study.content_digest()}
-    return dict(plain(facts))
+    return dict(plain(facts | describe_source(study)))
 
 
 def earlier_facts(folder: Path) -> dict[str, Any]:
