@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from hilum.core.errors import UsageError
 from hilum.guidance.cutting_cost import CostFactors
-from hilum.guidance.cutting_path import CurveStatus, CuttingPlanner
+from hilum.guidance.cutting_path import CurveStatus, CuttingPlanner, choose_wariness
 from hilum.guidance.path_search import FrogLeaping, ShortestPath
 from hilum.guidance.polylines import band, densify
 from hilum.guidance.tissue_roles import TissueRoles
@@ -45,7 +45,15 @@ def test_the_curve_never_enters_protected_tissue_or_its_margin():
         margin = random.uniform(0, 0.04)
         search = FrogLeaping(40, 4, 4) if seed % 3 == 0 else ShortestPath()
         # With no penalty and no regard for likely tissue, only the guarantee itself keeps the curve off.
-        result = plan(mask, line, margin=margin, search=search, factors=CostFactors(penalty=0), risk_threshold=2)
+        result = plan(
+            mask,
+            line,
+            margin=margin,
+            search=search,
+            factors=CostFactors(penalty=0),
+            risk_threshold=2,
+            doubt_threshold=2,
+        )
         assert (result.curve is not None) == (result.status == CurveStatus.DRAWN)
         if result.curve is not None:
             assert clearance(result.curve, mask) > margin * height, seed
@@ -66,6 +74,26 @@ def test_it_goes_round_a_vessel_on_the_rough_curve(mask):
 def test_it_stops_short_of_a_vessel_at_its_end(mask):
     mask[:, 300:] = VESSEL
     assert 280 < plan(mask).curve[:, 0].max() < 296
+
+
+def test_it_stops_short_of_tissue_that_only_may_be_protected_and_sooner_when_warier(mask):
+    probabilities = np.zeros((4, *mask.shape), np.float32)
+    probabilities[VESSEL, :, 300:] = 0.03
+    probabilities[0] = 1 - probabilities[VESSEL]
+    evidence = band([LINE], mask.shape, 2).astype(np.float32)
+    ends = [
+        CuttingPlanner().plan(mask, probabilities, evidence, ROLES, wariness=level).curve[:, 0].max()
+        for level in (0, 2)
+    ]
+    assert 260 < ends[1] < ends[0] - 5 < 290
+
+
+@pytest.mark.parametrize(
+    ("curves", "touching", "level"),
+    [([50, 9], [1, 0], 0), ([49, 9], [1, 0], 1), ([9, 5], [2, 1], None), ([9, 0], [2, 0], None), ([0, 0], [0, 0], 0)],
+)
+def test_validation_picks_the_first_wariness_that_keeps_to_one_curve_in_fifty(curves, touching, level):
+    assert choose_wariness(curves, touching) == level
 
 
 def test_a_wall_of_protected_tissue_leaves_no_curve(mask):

@@ -9,6 +9,7 @@ import pytest
 from hilum.core.errors import UsageError
 from hilum.core.frame import Detection
 from hilum.core.puncture import Advice, Sight
+from hilum.core.recall import Recall
 from hilum.formats.plan import parse_plan
 from hilum.guidance.fusion import PunctureFusion
 from hilum.synthetic.needle_force import Specimen
@@ -19,6 +20,7 @@ PLAN = BARE | {"target": "tumour", "layers": [{"tissue": name, "depth_mm": depth
 TIME = np.arange(0, 7, 0.01)
 DEPTH = np.minimum(5 * TIME, 30)
 VESSEL = Detection("Vessel", 0.9, (15, -2, 19, 2))
+RELIABLE = {"Vessel": Recall(45, 50)}
 
 
 def force_of(layers=LAYERS, depth=DEPTH):
@@ -34,9 +36,9 @@ def blind(time_s, depth_mm):
     return None
 
 
-def run(plan=PLAN, look=seen, force=None, depth=DEPTH, has_depth=False, pattern=None):
+def run(plan=PLAN, look=seen, force=None, depth=DEPTH, has_depth=False, pattern=None, recall=RELIABLE):
     """States by time, at 25 frames a second."""
-    fusion, states = PunctureFusion(plan and parse_plan(plan), 1.0), {}
+    fusion, states = PunctureFusion(plan and parse_plan(plan), 1.0, recall=recall), {}
     for index, sample in enumerate(zip(TIME, force_of(depth=depth) if force is None else force, depth, strict=True)):
         fusion.add_force(*sample[: 2 + has_depth])
         if index % 4 == 0:
@@ -61,7 +63,7 @@ NO_FORCE = np.full(len(TIME), np.nan)
         {},
         {"plan": BARE},
         {"plan": BARE, "force": NO_FORCE},
-        {"look": blind, "has_depth": True},
+        {"plan": PLAN | {"protected": []}, "look": blind, "has_depth": True},
         {"look": lambda time_s, depth_mm: None if 2 < time_s < 3.5 else seen(time_s, depth_mm)},
         {"force": np.where((TIME > 2) & (TIME < 3.5), np.nan, force_of())},
     ],
@@ -83,7 +85,7 @@ def test_the_state_names_tissue_phase_and_sources():
 
 
 def test_force_and_a_clock_alone_find_the_target_after_an_idle_start():
-    states = run(PLAN | {"speed_mm_s": 5}, blind, depth=(5 * (TIME - 0.6)).clip(0, 30))
+    states = run(PLAN | {"speed_mm_s": 5, "protected": []}, blind, depth=(5 * (TIME - 0.6)).clip(0, 30))
     time_s, state = first(states, "target reached")
     assert 5 * (time_s - 0.6) == pytest.approx(28.7, abs=0.5)
     assert state.depth_from == "clock"
@@ -105,7 +107,8 @@ def test_without_a_plan_a_place_or_a_working_source_it_only_stops(options):
 
 
 def test_a_sensor_that_feels_no_tissue_is_not_believed_for_long():
-    states = run(look=blind, force=np.random.default_rng(0).normal(0, 0.01, len(TIME)), has_depth=True)
+    force = np.random.default_rng(0).normal(0, 0.01, len(TIME))
+    states = run(PLAN | {"protected": []}, blind, force, has_depth=True)
     time_s, state = first(states, "stop")
     assert (time_s, state.force) == (pytest.approx(1.84, abs=0.05), "feels nothing")
     assert story(states) == ["continue", "stop"]
@@ -153,7 +156,7 @@ def test_a_slow_rise_stops_at_the_force_limit():
 
 
 def test_an_alarm_clears_when_acknowledged():
-    fusion = PunctureFusion(parse_plan(PLAN), 1.0)
+    fusion = PunctureFusion(parse_plan(PLAN), 1.0, recall=RELIABLE)
     for time_s, force_n in zip(TIME[:300], force_of() + (TIME > 2), strict=False):
         fusion.add_force(time_s, force_n)
         state = fusion.update(time_s, seen(time_s, 5 * time_s))
@@ -183,6 +186,39 @@ def test_a_doubtful_or_remembered_structure_is_protected_too(look):
 def test_a_structure_that_fades_beside_the_waiting_tip_stays_protected():
     states = run(look=lambda t, depth_mm: Sight([VESSEL] * int(t < 3), (depth_mm, 0)), depth=np.minimum(DEPTH, 13.5))
     assert story(states) == ["continue", "stop"]
+
+
+@pytest.mark.parametrize(
+    ("recall", "why"),
+    [
+        (None, "recall not validated"),
+        ({"nerve": Recall(50, 50)}, "recall not validated"),
+        ({"vessel": Recall(899, 1000)}, "recall 89% (899 of 1000 found)"),
+        ({"vessel": Recall(29, 29)}, "recall not validated (29 of 29 found, too few to tell)"),
+        ({"vessel": Recall(99, 99, held_out=False)}, "recall not validated (99 of 99 found in training videos)"),
+    ],
+)
+def test_it_never_continues_on_not_seeing_what_the_weights_may_miss(recall, why):
+    states = run(recall=recall)
+    assert story(states, since_s=0) == ["stop", "target reached"]
+    assert (states[3].reason, states[3].tissue) == (f"the weights may miss protected vessel: {why}", "skin")
+
+
+def test_every_protected_class_needs_its_recall_but_no_other_does():
+    recall = RELIABLE | {"nerve": Recall(10, 50)}
+    assert story(run(recall=recall)) == ["continue", "target reached"]
+    assert "nerve" in run(PLAN | {"protected": ["vessel", "Nerve"]}, recall=recall)[3].reason
+
+
+def test_a_protected_layer_rests_on_depth_unless_the_picture_is_searched_for_it():
+    plan = PLAN | {"layers": [*PLAN["layers"], {"tissue": "vessel", "depth_mm": 40}]}
+    assert run(plan, recall=None)[3].advice == "continue"
+    assert run(plan, recall={"vessel": Recall(30, 50)})[3].advice == "stop"
+    assert "continue" not in story(run(look=blind, has_depth=True))
+    by_force = {"target_depth_mm": 30, "protected": ["vessel"]}
+    assert run(by_force | {"layers": plan["layers"]}, blind, has_depth=True)[3].advice == "continue"
+    state = run(by_force | {"layers": PLAN["layers"]}, blind, has_depth=True)[3]
+    assert state.reason == "without a picture, nothing watches for protected vessel"
 
 
 def test_a_protected_layer_stops_by_force_alone():

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from hilum.core.pose import Pose
 from hilum.core.specs import validate
 from hilum.guidance.polylines import densify
-from hilum.runtime.weights import read_card, read_tensors
+from hilum.runtime.weights import read_card, read_recall, read_tensors
 from hilum.synthetic.catheter_clip import render_tube
 from hilum.synthetic.gallbladder_clip import write_demo_clip
 from hilum.workflows.launch import load_job, load_recipe
@@ -59,6 +59,7 @@ def test_a_sites_lines_train_the_curve_head_on_the_first_stages_features(trained
     settings = read_card(weights).settings
     assert settings["curve_source"] == "drawn"
     assert settings["trained_roles"]["protected"] == ["nervous tissue"]
+    assert read_recall(weights, [64, 64])["nervous tissue"][1:] == (2, True)
     first, final = read_tensors(weights.parent / "checkpoint.pt")["average"], read_tensors(weights)
     changed = {name for name in final if final[name].is_floating_point() and not final[name].equal(first[name].half())}
     assert {name.split(".")[0] for name in changed} == {"thorax"}
@@ -149,6 +150,30 @@ def test_the_shipped_weights_on_an_unseen_operation(data_dir, tmp_path):
     )
     for value in (5, 6):
         assert np.sum((found == value) & (labelled == value)) > 0.7 * np.sum((found == value) | (labelled == value))
+
+
+def test_few_of_the_shipped_weights_curves_touch_protected_tissue(data_dir, tmp_path):
+    options = {"dataset_dir": data_dir / "video/cholecystectomy", "output_dir": tmp_path}
+    metrics = load_job("guide", "evaluate", options).run().metrics
+    assert metrics["refined crosses protected"] <= 0.02
+    assert metrics["frames with a curve"] >= 5
+
+
+def test_weights_whose_curves_run_onto_a_sites_protected_tissue_draw_none(data_dir, bundles_dir, tmp_path):
+    still = data_dir / "video/cholecystectomy/images/video083/061675.jpg"
+    everywhere = {"label": "Cystic_Duct", "shape_type": "rectangle", "points": [[0, 0], [853, 479]]}
+    for video in range(3):
+        (tmp_path / f"data/case{video}").mkdir(parents=True)
+        cv2.imwrite(str(tmp_path / f"data/case{video}/0.png"), np.roll(cv2.imread(str(still)), video, axis=1))
+        document = {"imagePath": "0.png", "imageWidth": 854, "imageHeight": 480, "shapes": [everywhere]}
+        (tmp_path / f"data/case{video}/0.json").write_text(json.dumps(document))
+    options = {"weights": bundles_dir / "cutting_guidance", "validate_only": True}
+    load_job("guide", "train", options | {"dataset_dir": tmp_path / "data", "output_dir": tmp_path / "run"}).run()
+    folder, report, records = guide(tmp_path / "data/case0", tmp_path / "out", weights=tmp_path / "run")
+    assert (records[0]["curve"], records[0]["curve_status"]) == (None, "no safe path")
+    assert "too many" in report["notices"][-1]
+    assert report["curve"]["recall"]["cystic duct"] == {"found": 0, "labelled": 1, "held_out": True}
+    assert "0 of 1 found" in (folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import pytest
 
 from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import Frame
+from hilum.core.recall import Recall
 from hilum.core.specs import load_labels, validate
 from hilum.inferers.box_finder import Finds
-from hilum.runtime.weights import read_card
+from hilum.runtime.weights import add_validation, read_card, read_recall, read_tensors
 from hilum.synthetic.needle_force import Specimen
 from hilum.synthetic.puncture_clip import ENTRY, LENGTH_MM, SPEED_MM_S, TARGET, needle_clip, write_demo_insertion
 from hilum.synthetic.ultrasound import ultrasound_phantom
@@ -20,6 +21,15 @@ from hilum.workflows.puncture_detection import open_session
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     return write_demo_insertion(tmp_path_factory.mktemp("demo"))
+
+
+@pytest.fixture(scope="module")
+def reliable(tmp_path_factory, bundles_dir):
+    """The shipped weights, under a made-up card."""
+    path = tmp_path_factory.mktemp("reliable") / "model.pt"
+    figures = {"recall": {"vessel": [48, 50]}, "size": [320, 320], "least_score": 0.25, "held_out": ["a frame"]}
+    add_validation(bundles_dir / "puncture_detection/models/model.pt", path, figures)
+    return path
 
 
 def results(folder):
@@ -33,11 +43,11 @@ def test_the_demo_needle_is_followed_to_its_target(hilum, demo, tmp_path):
     options = ("--force", demo["force_file"], "--plan", demo["plan_file"], "--mm-per-pixel", demo["mm_per_pixel"])
     assert hilum("puncture", demo["dataset_dir"], "-o", tmp_path, *options)[0] == 0
     report, records = results(tmp_path)
-    assert [change["advice"] for change in report["puncture"]["advice_changes"]] == [
-        "stop",
-        "continue",
-        "target reached",
-    ]
+    assert report["puncture"]["advice_frames"].keys() == {"stop", "target reached"}
+    assert records[40]["state"]["reason"].startswith("the weights may miss protected vessel")
+    vessel = report["puncture"]["recall"]["vessel"]
+    assert not vessel["held_out"]
+    assert f"{vessel['found']} of {vessel['labelled']} found" in next(tmp_path.glob("*/report.html")).read_text()
     patterns = report["puncture"]["force"]["patterns"]
     assert all(pattern["simulated"] for pattern in patterns)
     assert patterns[-1]["label"] == "tumour pattern"
@@ -62,9 +72,9 @@ def test_force_alone_gives_states_and_a_fit(hilum, demo, tmp_path):
     assert (records[-1]["state"]["advice"], records[-1]["state"]["image"]) == ("target reached", "none")
 
 
-def test_the_offset_puts_force_on_the_clock_of_the_video(demo, tmp_path):
+def test_the_offset_puts_force_on_the_clock_of_the_video(demo, reliable, tmp_path):
     def run(offset_s):
-        options = demo | {"output_dir": tmp_path, "seconds": 0.2, "force_offset_s": offset_s}
+        options = demo | {"output_dir": tmp_path, "seconds": 0.2, "force_offset_s": offset_s, "weights": reliable}
         return load_job("puncture", overrides=options).run().cases[0], results(tmp_path)[1][-1]["state"]
 
     _, state = run(-3)
@@ -95,12 +105,20 @@ def test_wrong_input_gets_one_line(hilum, demo, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_session_stops_before_a_vessel_and_when_the_picture_freezes(tmp_path):
+def test_a_session_stops_before_a_vessel_and_when_the_picture_freezes(reliable, tmp_path):
     (tmp_path / "plan.json").write_text(json.dumps({"path": [[0, 60], [300, 210]], "protected": ["vessel"]}))
     tissue = ultrasound_phantom((320, 320), [[190, 140, 250, 200]], np.random.default_rng(1))
     tips = np.column_stack([np.arange(100, 190, 6), 60 + np.arange(100, 190, 6) / 2])
     images = list(needle_clip(tissue, np.array([0, 60]), tips))
-    session = open_session(tmp_path / "plan.json", 0.1)
+    for config in (
+        {},
+        {"weights": reliable, "doubtful_score": 0.3, "min_score": 0.3},
+        {"weights": reliable, "size": [352, 352]},
+    ):
+        session = open_session(tmp_path / "plan.json", 0.1, **config)
+        _, state = (session.add_image(0.15 * index, images[index]) for index in range(2))
+        assert state.reason.startswith("the weights may miss protected vessel: recall not validated")
+    session = open_session(tmp_path / "plan.json", 0.1, weights=reliable)
     states = [session.add_image(0.15 * index, image[..., 0]) for index, image in enumerate(images)]
     assert [state.advice for state in states[:2]] == ["stop", "continue"]
     stop = next(state for state in states[1:] if state.advice != "continue")
@@ -122,7 +140,9 @@ def test_of_two_lines_only_one_that_alone_follows_the_plan_is_the_needle(tmp_pat
     assert tips == [None, (100, 60), None]
 
 
-@pytest.mark.parametrize(("config", "expected"), [({}, "continue"), ({"simulated_labels": []}, "stop")])
+@pytest.mark.parametrize(
+    ("config", "expected"), [({}, "without a picture"), ({"simulated_labels": []}, "force pattern")]
+)
 def test_only_a_pattern_learnt_from_real_force_drives_the_advice(tmp_path, config, expected):
     layers = [{"tissue": tissue, "depth_mm": depth_mm} for tissue, depth_mm in (("skin", 6), ("a", 16), ("b", 20))]
     (tmp_path / "plan.json").write_text(json.dumps({"target_depth_mm": 40, "protected": ["vessel"], "layers": layers}))
@@ -133,7 +153,7 @@ def test_only_a_pattern_learnt_from_real_force_drives_the_advice(tmp_path, confi
         session.add_force(*sample)
         state = session.poll(sample[0]) if index % 10 == 9 else None
     assert [pattern.label for pattern in session.patterns] == ["vessel pattern"]
-    assert state.advice == expected
+    assert state.reason.startswith(expected)
 
 
 def write_yolo_set(folder):
@@ -162,7 +182,7 @@ def test_trains_on_a_site_s_boxes_then_teaches_and_runs_with_its_names(demo, tmp
     }
     trainer = load_job("puncture", "train", tiny | {"output_dir": tmp_path / "first"})
     trainer.run()
-    assert not trainer.augment.schedule.uses_mosaic
+    assert not trainer.training.augment.schedule.uses_mosaic
     teacher = {"teacher_file": tmp_path / "first/model.pt", "attention": False}
     record = load_job("puncture", "train", tiny | teacher | {"output_dir": tmp_path / "second"}).run()
     assert record.rows[-1]["loss_features"] > 0
@@ -172,6 +192,44 @@ def test_trains_on_a_site_s_boxes_then_teaches_and_runs_with_its_names(demo, tmp
     trained = {"weights": tmp_path / "second/model.pt", "output_dir": tmp_path / "out"}
     load_job("puncture", overrides=trained | {"dataset_dir": demo["dataset_dir"], "seconds": 0.1}).run()
     assert results(tmp_path / "out")[0]["labels"] == {"background": 0, "cyst": 1}
+
+
+def test_only_videos_that_no_ancestor_learnt_from_validate_weights(tmp_path):
+    write_yolo_set(tmp_path / "data")
+    tiny = {
+        "dataset_dir": tmp_path / "data",
+        "epochs": 1,
+        "steps_per_epoch": 1,
+        "batch_size": 2,
+        "size": [64, 64],
+        "width": 4,
+    }
+
+    def cyst(run, **options):
+        load_job("puncture", "train", tiny | options | {"output_dir": tmp_path / run}).run()
+        return read_recall(tmp_path / run / "model.pt", [64, 64])["cyst"]
+
+    assert cyst("first") == Recall(0, 2, held_out=True)
+    assert cyst("tuned", weights=tmp_path / "first").held_out
+    assert not cyst("all", split="development").held_out
+    assert not cyst("child", weights=tmp_path / "all").held_out
+    assert not cyst("pupil", teacher_file=tmp_path / "all/model.pt").held_out
+    assert not cyst("checked", weights=tmp_path / "all", validate_only=True).held_out
+
+
+def test_recall_is_that_of_the_evaluation_and_leaves_the_tensors_alone(data_dir, bundles_dir, tmp_path):
+    shipped, data = bundles_dir / "puncture_detection/models/model.pt", {"dataset_dir": data_dir / "video/ultrasound"}
+    options = {"output_dir": tmp_path, "weights": shipped, "validate_only": True, "simulate": []}
+    load_job("puncture", "train", data | options).run()
+    scores = load_job("puncture", "evaluate", data | {"output_dir": tmp_path / "scores", "split": "validation"}).run()
+    recall, stored = (read_recall(path, [320, 320]) for path in (tmp_path / "model.pt", shipped))
+    for name in ("nerve", "vessel"):
+        assert recall[name].found / recall[name].labelled == pytest.approx(scores.metrics[f"recall {name}"])
+        assert recall[name].found == pytest.approx(stored[name].found, abs=1)
+        assert not recall[name].held_out
+    before, after = read_tensors(shipped), read_tensors(tmp_path / "model.pt")
+    assert all(before[name].equal(after[name]) for name in before)
+    assert read_card(tmp_path / "model.pt").scene["learnt"] == "ultrasound"
 
 
 def test_the_shipped_weights_match_their_label_spec(bundles_dir):

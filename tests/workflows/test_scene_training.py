@@ -86,6 +86,7 @@ def test_only_the_foreign_stretch_is_withheld_unless_the_check_is_off(hilum, tmp
 
 def test_force_can_stop_a_needle_on_an_unfamiliar_picture_but_not_advance_it(tmp_path):
     demo = write_demo_insertion(tmp_path)
+    demo["plan_file"].write_text(json.dumps(json.loads(demo["plan_file"].read_text()) | {"protected": []}))
     _, bars = other_pictures(2, np.random.default_rng(0))
     images = [bars] * 25
     write_video(tmp_path / "other.mp4", images)

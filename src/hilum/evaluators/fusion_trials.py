@@ -7,15 +7,17 @@ from typing import get_args
 import numpy as np
 
 from hilum.core.puncture import Advice, PunctureState
+from hilum.core.recall import Recall
 from hilum.guidance.fusion import PunctureFusion
 from hilum.synthetic.insertion import MM_PER_PIXEL, Event, Insertion, simulate_insertion
 
 _HALTS = (Advice.STOP, Advice.WITHDRAW)
+_SIMULATED_RECALL = {"vessel": Recall(90, 100)}  # `simulate_insertion` drops a tenth of the structures.
 
 
 def replay(insertion: Insertion, *, image: bool = True, force: bool = True) -> list[PunctureState]:
     """Each frame's state, from the chosen sources."""
-    fusion = PunctureFusion(insertion.plan, MM_PER_PIXEL)
+    fusion = PunctureFusion(insertion.plan, MM_PER_PIXEL, recall=_SIMULATED_RECALL)
     states, fed = [], 0
     for time_s, sight in zip(insertion.time_s.tolist(), insertion.sights, strict=True):
         due = int(np.searchsorted(insertion.force.time_s, time_s, side="right")) if force else 0

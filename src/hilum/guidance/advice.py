@@ -1,10 +1,12 @@
 """The rules that turn evidence into advice. The first rule that applies decides, and `continue` comes last."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from hilum.core.puncture import Advice, Phase
+from hilum.core.recall import Recall
 from hilum.guidance.needle_course import Fix
 from hilum.guidance.planned_layers import LayerTracker
 from hilum.guidance.structures import StructureMemory
@@ -22,6 +24,7 @@ class Evidence:
     Attributes:
         fix: None if nothing places the tip.
         alarm: What force did that the plan does not explain, until someone acknowledges it.
+        recall: For each class that the detector looks for in pictures.
     """
 
     fix: Fix | None
@@ -31,6 +34,8 @@ class Evidence:
     phase: Phase | None
     structures: StructureMemory
     layers: LayerTracker
+    recall: Mapping[str, Recall]
+    had_image: bool
 
 
 def advise(evidence: Evidence) -> Verdict:
@@ -44,7 +49,8 @@ def advise(evidence: Evidence) -> Verdict:
             Advice.STOP,
             "force alone cannot place the tip without a depth column, or layers and speed_mm_s in the plan",
         )
-    for rule in (_sources_disagree, _protected_structure, _protected_layer, _off_path, _at_target, _going_back):
+    rules = _sources_disagree, _protected_structure, _protected_layer, _off_path, _at_target, _going_back, _unwatched
+    for rule in rules:
         if verdict := rule(evidence, evidence.fix):
             return verdict
     if evidence.has_tip and evidence.has_force:
@@ -114,3 +120,17 @@ def _at_target(evidence: Evidence, fix: Fix) -> Verdict | None:
 
 def _going_back(evidence: Evidence, fix: Fix) -> Verdict | None:
     return (Advice.STOP, "the needle is being withdrawn") if evidence.phase is Phase.WITHDRAWAL else None
+
+
+def _unwatched(evidence: Evidence, fix: Fix) -> Verdict | None:
+    """Seeing no protected tissue ahead means that there is none only if it would have been seen."""
+    plan = evidence.layers.plan
+    for name in plan.protected:
+        is_looked_for = bool(plan.path) and name in evidence.recall
+        if not is_looked_for and any(layer.tissue == name for layer in plan.layers):
+            continue
+        if plan.path and not (recall := evidence.recall.get(name, Recall())).is_reliable:
+            return Advice.STOP, f"the weights may miss protected {name}: {recall.text}"
+        if not evidence.had_image:
+            return Advice.STOP, f"without a picture, nothing watches for protected {name}"
+    return None

@@ -1,5 +1,6 @@
 """From one frame's maps to a cutting curve that keeps off protected tissue, or to the reason there is none."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import ceil
@@ -21,6 +22,8 @@ GRID_ERROR = 2.0  # grid pixels added to the margin: more than rounding to the g
 LARGEST_MARGIN = 0.5
 HYSTERESIS = 0.7  # share of the evidence needed to start a curve that is enough to keep it
 SMOOTHINGS = (0.012, 0.006)  # shares of the height, tried in turn
+MOST_TOUCHING = 0.02  # share of the curves drawn that may touch protected tissue
+WARINESS_LEVELS = 4
 
 
 class CurveStatus(StrEnum):
@@ -60,6 +63,9 @@ class CuttingPlanner:
         factors: Weights of the cost.
         margin: No point of the curve comes nearer than this to protected tissue.
         risk_threshold: Tissue this likely to be protected counts as protected, even if another class is likelier.
+        doubt_threshold: Tissue this likely to be protected is doubtful. Networks miss the edges and ends of thin
+            structures, but seldom give them no chance at all.
+        doubt_margin: No point of the curve comes nearer than this to doubtful tissue.
         min_evidence: Mean evidence along the rough curve below which there is no curve.
         trace_threshold: Evidence at which the rough curve ends.
         min_length: Shortest curve worth drawing.
@@ -73,6 +79,8 @@ class CuttingPlanner:
     factors: CostFactors = field(default_factory=CostFactors)
     margin: float = 0.01
     risk_threshold: float = 0.4
+    doubt_threshold: float = 0.01
+    doubt_margin: float = 0.03
     min_evidence: float = 0.4
     trace_threshold: float = 0.2
     min_length: float = 0.06
@@ -98,6 +106,7 @@ class CuttingPlanner:
         evidence: np.ndarray,
         roles: TissueRoles,
         previous: np.ndarray | None = None,
+        wariness: int = 0,
     ) -> CuttingPlan:
         """Plan one frame.
 
@@ -107,6 +116,7 @@ class CuttingPlanner:
             evidence: The curve head's (height, width) map over the whole picture, at any size.
             roles: What each class means for a cut.
             previous: The curve of the frame before, if that showed the same scene.
+            wariness: Each level halves `doubt_threshold`, and widens `doubt_margin` by half of itself.
         """
         size = max(round(GRID_HEIGHT * mask.shape[1] / mask.shape[0]), 1), GRID_HEIGHT
         scale = np.divide(mask.shape[::-1], size)
@@ -120,10 +130,14 @@ class CuttingPlanner:
         if strength < leniency * self.min_evidence or arc_lengths(rough)[-1] < shortest:
             return CuttingPlan(CurveStatus.WEAK_EVIDENCE, strength)
 
-        corner, window = self._window(rough)
+        doubt_margin = self.doubt_margin * (1 + wariness / 2)
+        corner, window = self._window(rough, max(self.margin, doubt_margin))
         risk = cv2.resize(probabilities[list(roles.protected)].sum(axis=0), size)[window]
         protected = _covering(mask, roles.protected, size)[window] | (risk >= self.risk_threshold)
-        slack = distance_to(protected) - (self.margin * GRID_HEIGHT + GRID_ERROR)
+        slack = np.minimum(
+            distance_to(protected) - (self.margin * GRID_HEIGHT + GRID_ERROR),
+            distance_to(risk >= self.doubt_threshold / 2**wariness) - doubt_margin * GRID_HEIGHT,
+        )
         off_border = self._off_border(enlarge_labels(probabilities, size[::-1])[window], roles)
         cost = cost_map(evidence[window], off_border, risk, self.factors)
         curve = self._refine(rough - corner, cost, slack, shortest)
@@ -131,9 +145,9 @@ class CuttingPlanner:
             return CuttingPlan(CurveStatus.BLOCKED, strength, (rough + 0.5) * scale)
         return CuttingPlan(CurveStatus.DRAWN, strength, (rough + 0.5) * scale, (curve + corner + 0.5) * scale)
 
-    def _window(self, rough: np.ndarray) -> tuple[np.ndarray, tuple[slice, slice]]:
+    def _window(self, rough: np.ndarray, margin: float) -> tuple[np.ndarray, tuple[slice, slice]]:
         """The corner and slices of the part of the grid that can bear on a path in the corridor."""
-        reach = (self.corridor + max(self.margin, self.border_reach)) * GRID_HEIGHT + 4 * GRID_ERROR
+        reach = (self.corridor + max(margin, self.border_reach)) * GRID_HEIGHT + 4 * GRID_ERROR
         corner, far = np.clip([rough.min(axis=0) - reach, rough.max(axis=0) + reach], 0, None).astype(int)
         return corner, np.s_[corner[1] : far[1], corner[0] : far[0]]
 
@@ -160,6 +174,17 @@ class CuttingPlanner:
             border &= cv2.dilate(_pixels_of(labels, roles.followed), square).view(bool)
         off_border = np.minimum(distance_to(border) / (self.border_reach * GRID_HEIGHT), 1)
         return np.where(hidden, np.minimum(off_border, 0.5), off_border)
+
+
+def choose_wariness(curves: Sequence[int], touching: Sequence[int]) -> int | None:
+    """The first level at which few enough validation curves touched protected tissue, or None: draw no curve.
+
+    Once a level has failed, one that merely drew nothing is not known to be better.
+    """
+    levels = enumerate(zip(curves, touching, strict=True))
+    return next(
+        (level for level, (drawn, bad) in levels if bad <= MOST_TOUCHING * drawn and (drawn or not level)), None
+    )
 
 
 def stays_clear(curve: np.ndarray, slack: np.ndarray) -> bool:

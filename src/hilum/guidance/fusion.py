@@ -1,11 +1,14 @@
 """Fuses image and force into a state and a piece of advice. When in doubt, the advice is to stop."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from hilum.core.errors import UsageError
 from hilum.core.puncture import DEFAULT_JUMP_N, Advice, Phase, Plan, PunctureState, Sight
+from hilum.core.recall import Recall
+from hilum.core.text import match_key
 from hilum.guidance.advice import Evidence, advise
 from hilum.guidance.force_monitor import ForceMonitor
 from hilum.guidance.needle_course import Course, Fix, PlannedPath
@@ -28,6 +31,8 @@ class PunctureFusion:
         plan: Without one, the advice is always to stop.
         mm_per_pixel: The size of a source pixel: one number, or its width and height.
         least_score: From which a structure names the tissue. Weaker ones are still kept away from.
+        recall: Of each class that the detector looks for in pictures. The needle continues only if every protected
+            tissue has a reliable one, or is no such class but a layer of the plan.
     """
 
     def __init__(
@@ -35,8 +40,10 @@ class PunctureFusion:
         plan: Plan | None = None,
         mm_per_pixel: float | tuple[float, float] | None = None,
         least_score: float = 0.25,
+        recall: Mapping[str, Recall] | None = None,
     ) -> None:
         self.plan = plan
+        self.recall = {match_key(name): figures for name, figures in (recall or {}).items()}
         self.scale = None if mm_per_pixel is None else np.ones(2) * mm_per_pixel
         self.force = ForceMonitor(plan.jump_n if plan else DEFAULT_JUMP_N)
         self.structures = StructureMemory(self._to_mm((1.0, 1.0)), least_score, plan.protected if plan else ())
@@ -77,8 +84,8 @@ class PunctureFusion:
 
         advice, reason = Advice.STOP, self._alarm or "no plan"
         if self.layers is not None:
-            evidence = Evidence(fix, tip is not None, force == "ok", self._alarm, phase, self.structures, self.layers)
-            advice, reason = advise(evidence)
+            sensed = fix, tip is not None, force == "ok", self._alarm, phase
+            advice, reason = advise(Evidence(*sensed, self.structures, self.layers, self.recall, self._had_image))
         return PunctureState(
             advice=advice,
             reason=reason,

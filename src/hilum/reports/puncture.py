@@ -1,6 +1,6 @@
 """The puncture bundle's part of a video's report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from hilum.core.force import ForceFit, ForceLayer, ForceRecording
 from hilum.core.frame import Frame
 from hilum.core.puncture import Advice, Pattern, Plan, PunctureState
+from hilum.core.recall import Recall
 from hilum.core.timeline import Timeline
 from hilum.reports.charts import chart
 from hilum.reports.page import format_number, plain
@@ -80,20 +81,23 @@ class PunctureLog:
         elif len(self._patterns) < _MOST_ROWS:
             self._patterns.append(pattern)
 
-    def report(self, plan: Plan | None, recording: ForceRecording | None, fit: ForceFit | None) -> TaskReport:
+    def report(
+        self, plan: Plan | None, recording: ForceRecording | None, fit: ForceFit | None, recall: Mapping[str, Recall]
+    ) -> TaskReport:
         facts = {
             "last_advice": self._last and self._last.advice,
             "advice_frames": self.timelines["Advice"].frames,
             "advice_changes": self._changes,
             "largest_deviation_mm": self._largest_deviation_mm,
             "plan": plan and {**asdict(plan), "layers": [layer._asdict() for layer in plan.layers]},
+            "recall": {name: figures._asdict() for name, figures in recall.items()},
             "force": None if recording is None or fit is None else self._force_facts(recording, fit),
         }
         figures = {"Last advice": str(facts["last_advice"])}
         if self._largest_deviation_mm is not None:
             figures["Largest deviation"] = format_number(self._largest_deviation_mm, 1, " mm")
         notices = [] if plan else ["There is no plan, so the advice is always to stop."]
-        context = {"facts": plain(facts), "chart": None}
+        context = {"facts": plain(facts), "chart": None, "recall": recall}
         timelines = {heading: timeline for heading, timeline in self.timelines.items() if timeline.spans}
         report = TaskReport({"puncture": facts}, figures, notices, timelines, "puncture.html", context)
         if recording is not None and fit is not None:

@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 
 from hilum.core.errors import InputError
+from hilum.core.recall import Recall
 from hilum.core.specs import refuse_newer
 from hilum.formats.atomic import atomic_file
 from hilum.runtime.compute import Compute, Network
@@ -30,12 +32,20 @@ class Card:
         terms: The terms of use that come from the training data.
         sha256: Of the file.
         scene: The scene check, if there is one: its `state`, what it `learnt`, and the `network_terms` without it.
+        validation: What was measured on validation frames: each class's `recall`, the fingerprints of the frames
+            that were `held_out` from training, and a bundle's own figures. Empty if nothing was.
     """
 
     settings: dict[str, Any]
     terms: str
     sha256: str
     scene: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    validation: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def learnt(self) -> set[str]:
+        """The fingerprints of the frames that the weights may have been trained on."""
+        return set(self.settings.get("seen", ())) - set(self.validation.get("held_out", ()))
 
     @property
     def network_terms(self) -> str:
@@ -69,7 +79,21 @@ def read_card(path: str | Path) -> Card:
 def _card_of(path: str, sha256: str) -> Card:
     stored = getattr(read_tensors(path), "_metadata", {}).get(_CARD_KEY, {})
     refuse_newer(path, stored.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
-    return Card(stored.get("settings", {}), stored.get("terms", "Not stated."), sha256, stored.get("scene"))
+    settings, terms = stored.get("settings", {}), stored.get("terms", "Not stated.")
+    return Card(settings, terms, sha256, stored.get("scene"), stored.get("validation", {}))
+
+
+def read_recall(path: str | Path, size: Sequence[int], least_score: float = 0.0) -> dict[str, Recall]:
+    """Each class's recall. It holds only at the `size` that it was measured at, and no higher `least_score`."""
+    measured = read_card(path).validation
+    if measured.get("size") != list(size) or least_score > measured.get("least_score", 1):
+        return {}
+    return {name: Recall(*counts, bool(measured["held_out"])) for name, counts in measured["recall"].items()}
+
+
+def read_wariness(path: str | Path) -> int | None:
+    """How wary a cutting curve must be of protected tissue. Validation can only raise it."""
+    return read_card(path).validation.get("wariness", 0)
 
 
 def save_weights(network: nn.Module, path: str | Path, settings: dict[str, Any], terms: str) -> None:
@@ -82,7 +106,16 @@ def add_scene_check(source: str | Path, target: str | Path, check: nn.Module, le
     card = read_card(source)
     scene = {"state": _in_half_precision(check.state_dict()), "learnt": learnt, "network_terms": card.network_terms}
     all_terms = f"{card.network_terms} Scene check: {terms}".strip() if terms else card.network_terms
-    _write(read_tensors(source), target, settings=card.settings, terms=all_terms, scene=scene)
+    _write(
+        read_tensors(source), target, settings=card.settings, terms=all_terms, scene=scene, validation=card.validation
+    )
+
+
+def add_validation(source: str | Path, target: str | Path, validation: dict[str, Any]) -> None:
+    """Copies a weights file with `validation` in its card. The frames that it used count as seen from then on."""
+    card = read_card(source)
+    settings = card.settings | {"seen": sorted({*card.settings.get("seen", ()), *validation["held_out"]})}
+    _write(read_tensors(source), target, settings=settings, terms=card.terms, scene=card.scene, validation=validation)
 
 
 def _write(original: dict[str, Any], path: str | Path, **card: Any) -> None:

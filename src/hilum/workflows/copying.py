@@ -28,7 +28,7 @@ def copy_bundle(bundle: str | Path, output: str | Path, weights: str | Path | No
 
 
 def _adopt_weights(bundle: Path, weights: str | Path) -> None:
-    from hilum.runtime.weights import read_card  # A plain copy need not wait for torch.
+    from hilum.runtime.weights import read_card, read_recall  # A plain copy need not wait for torch.
     from hilum.workflows.launch import load_recipe
 
     paths = {"dataset_dir": bundle, "output_dir": bundle}
@@ -47,6 +47,8 @@ def _adopt_weights(bundle: Path, weights: str | Path) -> None:
     write_json(bundle / "configs" / "metadata.json", metadata)
     write_text(bundle / "docs" / "data_license.txt", f"{card.terms}\n")
     summary = f"Labels: {classes}. The weights' SHA-256 is {card.sha256}."
+    recall = read_recall(bundle / "models" / "model.pt", card.validation.get("size", ()))
+    summary += "".join(f"\n- {name}: {figures.text}" for name, figures in recall.items())
     write_text(bundle / "docs" / "README.md", f"# {metadata['name']}\n\n{summary}\n\n{card.terms}\n")
 
 

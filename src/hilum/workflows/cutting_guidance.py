@@ -7,9 +7,10 @@ from typing import Any
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import Detection, Frame, FrameResult
+from hilum.core.recall import Recall
 from hilum.core.timeline import Timeline
 from hilum.guidance.canvas import AMBER, BLACK, GREEN, Canvas
-from hilum.guidance.cutting_path import CurveStatus, CuttingPlan, CuttingPlanner
+from hilum.guidance.cutting_path import WARINESS_LEVELS, CurveStatus, CuttingPlan, CuttingPlanner
 from hilum.guidance.cutting_result import Guidance, Segmentation
 from hilum.guidance.instance_masks import FoundInstances
 from hilum.guidance.label_maps import enlarge_labels
@@ -31,6 +32,7 @@ NEVER_A_CURVE = {
     CurveStatus.NOT_LEARNT: "These weights were trained without cutting curves, so none is drawn.",
     CurveStatus.NOTHING_PROTECTED: "None of these weights' classes is marked as protected, so no curve is drawn. "
     "Name the classes to keep off with --protect.",
+    CurveStatus.BLOCKED: "In validation, too many of these weights' curves touched protected tissue, so none is drawn.",
 }
 
 
@@ -48,6 +50,8 @@ class CuttingGuidance(VideoTask):
         caution: Multiplies the odds of protected classes, which a network tends to find too little of.
         steady_s: Time constant over which the curve is steadied.
         hold_s: How long the curve carries on behind an instrument.
+        recall: From the weights' card. A class without one is not validated.
+        wariness: The planner's level that validation found these weights to need; None if none was enough.
     """
 
     title = "Cutting guidance"
@@ -64,6 +68,8 @@ class CuttingGuidance(VideoTask):
         caution: float = 4.0,
         steady_s: float = 0.15,
         hold_s: float = 2.0,
+        recall: Mapping[str, Recall] | None = None,
+        wariness: int | None = 0,
     ) -> None:
         if not (0 <= min_score <= 1 and 0 <= instance_weight <= 1):
             raise UsageError("min_score and instance_weight must be from 0 to 1")
@@ -71,6 +77,8 @@ class CuttingGuidance(VideoTask):
             raise UsageError(f"caution must be at least 1, got {caution}")
         if steady_s < 0 or hold_s < 0:
             raise UsageError("steady_s and hold_s cannot be negative")
+        if wariness not in (None, *range(WARINESS_LEVELS)):
+            raise UsageError(f"wariness must be a whole number from 0 to {WARINESS_LEVELS - 1}, got {wariness!r}")
         self.model = model
         self.labels = labels
         self.role_names = roles
@@ -82,6 +90,8 @@ class CuttingGuidance(VideoTask):
         self.caution = caution
         self.steady_s = steady_s
         self.hold_s = hold_s
+        self.recall = {name: (recall or {}).get(name, Recall()) for name in roles["protected"]}
+        self.wariness = wariness
         self._names = {value: name for name, value in labels.items()}
         self._statuses = Timeline()
 
@@ -90,7 +100,9 @@ class CuttingGuidance(VideoTask):
         """Why no frame at all can have a curve, if so."""
         if self.curve_source == CurveSource.NONE:
             return CurveStatus.NOT_LEARNT
-        return None if self.roles.protected else CurveStatus.NOTHING_PROTECTED
+        if not self.roles.protected:
+            return CurveStatus.NOTHING_PROTECTED
+        return CurveStatus.BLOCKED if self.wariness is None else None
 
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
         self._statuses = Timeline()
@@ -107,7 +119,7 @@ class CuttingGuidance(VideoTask):
             if self._standing_refusal is None:
                 maps = memory.update(frame.image, seen.maps, frame.time_s)
                 previous = plan.curve if memory.continued else None
-                plan = self.planner.plan(seen.mask, maps[:-1], maps[-1], self.roles, previous)
+                plan = self.planner.plan(seen.mask, maps[:-1], maps[-1], self.roles, previous, self.wariness or 0)
             self._statuses.add(frame.time_s, [plan.status.value])
             yield self._result(frame, Guidance(seen, plan, time.perf_counter() - started))
             started = time.perf_counter()
@@ -159,6 +171,8 @@ class CuttingGuidance(VideoTask):
             "protected": self.role_names["protected"],
             "margin": self.planner.margin,
             "frames": counts,
+            "wariness": self.wariness,
+            "recall": {name: figures._asdict() for name, figures in self.recall.items()},
         }
         drawn = counts.get(CurveStatus.DRAWN, 0) / max(sum(counts.values()), 1)
         return TaskReport(
@@ -167,7 +181,7 @@ class CuttingGuidance(VideoTask):
             notices=notices,
             timelines={"Cutting curve": self._statuses},
             template="cutting.html",
-            context=facts,
+            context=facts | {"recall": self.recall},
         )
 
 

@@ -59,7 +59,10 @@ DEMOS = {
     "track": Demo("Tissue tracking", "A rendered polyp, with puffs of smoke.", _clip(polyp_clip.write_demo_clip)),
     "guide": Demo("Cutting guidance", "A rendered gallbladder and tool.", _clip(gallbladder_clip.write_demo_clip)),
     "puncture": Demo(
-        "Puncture detection", "A needle painted into made-up ultrasound, with its force and plan.", write_demo_insertion
+        "Puncture detection",
+        "A needle painted into made-up ultrasound, with its force and plan. The plan protects vessels, which the "
+        "shipped weights miss too often, so the advice is to stop all the way to the target.",
+        write_demo_insertion,
     ),
 }
 

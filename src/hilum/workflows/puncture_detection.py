@@ -1,6 +1,6 @@
 """The puncture bundle's task: detection, force and fusion over one recording."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from hilum.core.errors import UsageError
 from hilum.core.force import ForceRecording
 from hilum.core.frame import Detection, Frame, FrameResult
 from hilum.core.puncture import Advice, PunctureState
+from hilum.core.recall import Recall
 from hilum.formats.plan import read_plan
 from hilum.guidance.canvas import Canvas
 from hilum.guidance.force_chart import ForceChart
@@ -35,6 +36,7 @@ class PunctureDetection(VideoTask):
         plan_file: Without a plan, the advice is always to stop.
         mm_per_pixel: The height of a source pixel.
         scene: For sessions that are fed picture by picture.
+        recall: From the weights' card.
 
     Attributes:
         force: Recorded on the video's clock.
@@ -50,10 +52,11 @@ class PunctureDetection(VideoTask):
         plan_file: str | Path | None = None,
         mm_per_pixel: float | None = None,
         scene: SceneCheck | None = None,
+        recall: Mapping[str, Recall] | None = None,
     ) -> None:
         self.finder, self.labels, self.simulated_labels = finder, finder.labels, simulated_labels
         self.plan = None if plan_file is None else read_plan(plan_file)
-        self.mm_per_pixel, self.scene = mm_per_pixel, scene
+        self.mm_per_pixel, self.scene, self.recall = mm_per_pixel, scene, recall
         self.force: ForceRecording | None = None
         self.has_video = True
         self._log = PunctureLog()
@@ -62,7 +65,7 @@ class PunctureDetection(VideoTask):
     def session(self, pixel_aspect: float = 1.0) -> PunctureSession:
         """A new insertion, to be fed sample by sample."""
         return PunctureSession(
-            self.finder, self.simulated_labels, self.plan, self.mm_per_pixel, pixel_aspect, self.scene
+            self.finder, self.simulated_labels, self.plan, self.mm_per_pixel, pixel_aspect, self.scene, self.recall
         )
 
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
@@ -107,7 +110,8 @@ class PunctureDetection(VideoTask):
         draw_scene(canvas, scene)
 
     def report(self) -> TaskReport:
-        report = self._log.report(self.plan, self.force, None if self.force is None else fit_force(self.force))
+        fit = None if self.force is None else fit_force(self.force)
+        report = self._log.report(self.plan, self.force, fit, self.session().fusion.recall)
         return replace(report, colours=ADVICE_COLOURS)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from hilum.core.errors import UsageError
 from hilum.core.frame import UNFAMILIAR, Detection, Frame, PictureArea
 from hilum.core.puncture import NEEDLE, Advice, Pattern, Plan, PunctureState, Sight
+from hilum.core.recall import Recall
 from hilum.core.text import match_key
 from hilum.guidance.force_chart import PATTERN_SUFFIX, WINDOW_S, ForceChart, is_pattern
 from hilum.guidance.fusion import PunctureFusion
@@ -34,6 +35,7 @@ class PunctureSession:
         simulated_labels: Those that the weights have never seen in real data.
         pixel_aspect: Width over height of a source pixel; `mm_per_pixel` is its height.
         scene: Checks the pictures that `add_image` is given.
+        recall: From the weights' card. A class without one is not validated.
 
     Attributes:
         patterns: Those on the force chart of the last few seconds.
@@ -47,6 +49,7 @@ class PunctureSession:
         mm_per_pixel: float | None = None,
         pixel_aspect: float = 1.0,
         scene: SceneCheck | None = None,
+        recall: Mapping[str, Recall] | None = None,
     ) -> None:
         if mm_per_pixel is not None and not (isinstance(mm_per_pixel, int | float) and 0.001 <= mm_per_pixel <= 5):
             raise UsageError(f"mm_per_pixel must be a number from 0.001 to 5, got {mm_per_pixel!r}")
@@ -54,7 +57,9 @@ class PunctureSession:
         if plan is not None:
             self._check_names(plan)
         scale = None if mm_per_pixel is None else (mm_per_pixel * pixel_aspect, mm_per_pixel)
-        self.fusion = PunctureFusion(plan, scale, finder.least_score)
+        structures = (name for name, value in finder.labels.items() if value and not is_pattern(name))
+        recall = {name: (recall or {}).get(name, Recall()) for name in structures if name.casefold() != NEEDLE}
+        self.fusion = PunctureFusion(plan, scale, finder.least_score, recall)
         self.patterns: list[Pattern] = []
         self._leading_end, self._area = LeadingEnd(), PictureArea.whole((0, 0))
         self._curve: deque[tuple[float, float]] = deque(maxlen=round(WINDOW_S / _CHART_STEP_S))

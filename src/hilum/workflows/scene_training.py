@@ -33,6 +33,8 @@ def with_scene_check(training: Any, foreign: Any, scene_only: bool, **options: A
     """`training` itself, unless there are `foreign` scenes; then a `SceneTraining`, with these `options`."""
     if scene_only and not (foreign and options["weights"]):
         raise UsageError("scene_only needs weights to add the check to, and foreign scenes")
+    if scene_only and getattr(training, "validate_only", False):
+        raise UsageError("scene_only and validate_only each need a run of their own")
     if not foreign:
         return training
     paths = foreign if isinstance(foreign, list | tuple) else [foreign]

@@ -75,7 +75,8 @@ def resume_from_checkpoint(
 ) -> TrainingRecord:
     """Restores `parts` from the folder's checkpoint, if it has one. Another run's files are never overwritten."""
     path = folder / "checkpoint.pt"
-    config = recipe.key_fingerprints(ignoring=_KEYS_OUTSIDE_A_RUN) if recipe else {}
+    # `job` only strings together the steps, which have keys of their own.
+    config = recipe.key_fingerprints(ignoring=(*_KEYS_OUTSIDE_A_RUN, "job")) if recipe else {}
     if not path.exists():
         if (folder / "model.pt").exists():
             raise UsageError(f"{folder} already holds a model.pt; choose another output folder")
