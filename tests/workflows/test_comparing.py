@@ -94,6 +94,7 @@ def rows_of(folder, text):
         "group,id,total a,1,80 a,2,85 a,3,96 a,Mittelwert,87 a,Max,96 b,1,60 b,2,65 b,3,70",
         "group,total a,80 a,85 a,96 Mean_a,87 b,60 b,65 b,70 Mean_b,65",
         "name,group,total Ann,a,80 Max,a,85 Eve,a,96 Mean,a,87 SD,a,8.19 Bob,b,65 Min,b,60 Uwe,b,70",
+        "id,name,group,total 1,Ann,a,80 2,SD,a,85 3,Eve,a,96 4,Bob,b,60 5,Max,b,65 6,Uwe,b,70",
         "group,total total,80 total,85 total,96 partial,60 partial,65 partial,70",
         "id,group,total 1,a,80 2,a,85 ,a,96 4,b,60 5,b,65 6,b,70",
     ],
@@ -108,6 +109,8 @@ def test_only_people_are_counted(tmp_path, text):
     [
         NUMBERED.format(",a,87"),
         NUMBERED.format("Gemiddelde,a,87"),
+        "group,Proband,total a,P1,80 a,P2,85 a,P3,96 a,Mean,87 b,P4,60 b,P5,65 b,P6,70",
+        "group,total,note a,80, a,85, a,96, a,87,mean b,60, b,65, b,70,",
         NAMED.replace("Min", "Tim").replace("Max", "Joe").format("Max,a,96"),
     ],
 )

@@ -65,6 +65,8 @@ class Table:
         return [Row(int(line), list(cells)) for line, cells in zip(self.lines, self.cells.rows(), strict=True)]
 
     def take(self, rows: np.ndarray) -> "Table":
+        if np.array_equal(rows, np.arange(len(self.lines))):  # Spares a long table two copies.
+            return self
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def find(self, *names: str) -> int | None:

@@ -114,24 +114,31 @@ def _is_summary(table: Table) -> bool:
     return status is not None and table.find("case") is not None and Status.DONE in table.texts(status)
 
 
+def _judge_by_labels(table: Table, group: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are called Mean or the like, and those that may be such: Max, SD, or no ID among numbered ones."""
+    is_statistic, is_odd, has_id = np.zeros((3, len(table.lines)), bool)
+    for column, name in enumerate(table.header or ()):
+        cells = table.texts(column)
+        is_named, has_digit = (cells.str.contains(pattern).to_numpy() for pattern in (STATISTIC, r"\d"))
+        is_unique = cells.is_unique().to_numpy()
+        is_numbered, is_distinct = (2 * each[~is_named].sum() > (~is_named).sum() for each in (has_digit, is_unique))
+        if column == group:  # "Total" can be a group, but not a small third one.
+            sizes = Counter(groups := _words(table, column))
+            is_extra = is_named & np.array([sizes[each] <= 2 for each in groups], bool)
+            is_statistic |= is_extra & (len(set(groups[~is_extra])) >= 2)
+        elif _is_identifier(name) or (column == 0 and is_distinct):
+            is_statistic |= is_named & (is_numbered | (cells.str.len_chars() > _LONGEST_INITIALS).to_numpy())
+            is_odd |= is_named | (~has_digit & (is_numbered | (is_distinct & ~is_unique)))
+            has_id |= has_digit & _is_identifier(name)
+        elif is_distinct or not (cells.filter(~is_named) != "").any():
+            is_odd |= is_named
+    return is_statistic, is_odd & ~has_id
+
+
 def _statistic_rows(table: Table, group: int | None) -> np.ndarray:
     """Rows such as Mean and SD. Raises InputError for one that could be a person as well."""
     groups = _words(table, group) if group is not None else np.full(len(table.lines), "")
-    is_statistic, is_odd = np.zeros((2, len(groups)), bool)
-    if group is not None:  # "Total" can be a group, but not a small third one.
-        is_named = table.texts(group).str.contains(STATISTIC).to_numpy()
-        is_small = np.isin(groups, [name for name, count in Counter(groups).items() if count <= 2])
-        is_statistic |= is_named & is_small & (len(set(groups[~(is_named & is_small)])) >= 2)
-    for column, name in enumerate(table.header or ()):
-        ids = table.texts(column)
-        is_named, has_digit, is_unique = map(
-            np.array, (ids.str.contains(STATISTIC), ids.str.contains(r"\d"), ids.is_unique())
-        )
-        is_numbered, is_distinct = (2 * each[~is_named].sum() > (~is_named).sum() for each in (has_digit, is_unique))
-        if column != group and (_is_identifier(name) or (column == 0 and is_distinct and not is_numbered)):
-            is_short = (ids.str.len_chars() <= _LONGEST_INITIALS).to_numpy()
-            is_statistic |= is_named & (is_numbered | ~is_short)
-            is_odd |= is_named | (~has_digit & (is_numbered | (is_distinct & ~is_unique)))
+    is_statistic, is_odd = _judge_by_labels(table, group)
     people = ~(is_odd | is_statistic)
     scores = [
         table.texts(at).str.replace(",", ".").cast(float, strict=False).to_numpy() for at in _measures(table, group)
