@@ -102,6 +102,42 @@ def test_a_cut_off_file_gives_its_start_and_says_where(tmp_path, make_video, rea
     assert footage.damage.startswith(f"damaged at frame {len(frames)} ({len(frames) / 10:.2f} s)")
 
 
+@pytest.mark.parametrize(("size", "matrix"), [("1280x720", "bt709"), ("720x576", "bt601")])
+@pytest.mark.parametrize("tag", ["unknown", "smpte170m", "bt709", "bt2020nc"])
+def test_colours_follow_the_tag_or_else_the_size(tmp_path, ffmpeg, read, size, matrix, tag):
+    matrix = {"smpte170m": "bt601", "bt709": "bt709", "bt2020nc": "bt2020"}.get(tag, matrix)
+    filters = f"scale=out_color_matrix={matrix},format=yuv420p,setparams=colorspace={tag}"
+    source = ("-f", "lavfi", "-i", f"color=0xC83C28:{size},format=rgb24", "-frames:v", 1)
+    ffmpeg(*source, "-vf", filters, *H264, "-colorspace", tag, tmp_path / "a.mp4")
+    (frame,), _ = read(tmp_path / "a.mp4")
+    assert frame.image[9, 9].tolist() == pytest.approx([200, 60, 40], abs=4)
+
+
+SKIPPING = [("a.wmv", "wmv2"), ("a.flv", "libx264"), ("a.ts", "libx264"), ("a.m2ts", "libx264")]
+
+
+@pytest.mark.parametrize(("name", "codec"), SKIPPING)
+def test_a_pause_is_no_hole(tmp_path, make_video, read, name, codec):
+    pause = ("-vf", "setpts='PTS+gte(N,20)*9'", "-fps_mode", "passthrough", "-pix_fmt", "yuv420p")
+    frames, footage = read(make_video(tmp_path / name, "-c:v", codec, *pause, frames=40))
+    assert (len(frames), footage.damage) == (40, None)
+    assert frames[20].time_s == pytest.approx(2.9)
+
+
+@pytest.mark.parametrize(("name", "codec"), SKIPPING)
+@pytest.mark.parametrize("filling", [b"\0", b"\x55", b""])
+def test_a_hole_that_ffmpeg_steps_over_is_found(tmp_path, make_video, read, name, codec, filling):
+    options = ("-c:v", codec, "-pix_fmt", "yuv420p", "-g", 5, "-q:v", 2)
+    path = make_video(tmp_path / name, *options, frames=60, size="160x120")
+    content = bytearray(path.read_bytes())
+    size = len(content) // 8
+    content[3 * size : 4 * size] = filling * size
+    path.write_bytes(content)
+    frames, footage = read(path)
+    assert 15 <= int(footage.damage.split()[3]) <= 25
+    assert [frame.index for frame in frames[-20:]] == list(range(40, 60))
+
+
 @pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx264"), ("a.mkv", "mpeg4"), ("a.avi", "mjpeg")])
 def test_frames_after_a_hole_keep_their_numbers(tmp_path, make_video, read, difference, name, codec):
     path = make_video(tmp_path / name, "-c:v", codec, "-g", 5, "-bf", 0, frames=60)

@@ -11,10 +11,15 @@ COLOUR = (200, 100, 40)
 
 
 @pytest.fixture
-def written(tmp_path):
+def shape():
+    return 65, 97, 3
+
+
+@pytest.fixture
+def written(tmp_path, shape):
     with VideoWriter(tmp_path / "a.mp4", fps=25, pixel_aspect=4 / 3) as writer:
         for time_s in TIMES:
-            writer.write(np.full((65, 97, 3), COLOUR, np.uint8), time_s)
+            writer.write(np.full(shape, COLOUR, np.uint8), time_s)
     return tmp_path / "a.mp4"
 
 
@@ -25,9 +30,12 @@ def test_ffprobe_sees_the_timing_and_shape(written, program):
     assert [float(frame["pts_time"]) for frame in probed["frames"]] == pytest.approx(TIMES)
     assert float(stream["duration"]) == pytest.approx(0.58)
     assert [stream[key] for key in ("width", "height", "sample_aspect_ratio", "pix_fmt")] == [98, 66, "4:3", "yuv420p"]
+    tags = [stream[f"color_{key}"] for key in ("space", "range", "primaries", "transfer")]
+    assert tags == ["smpte170m", "tv", "bt709", "iec61966-2-1"]
     assert written.read_bytes().index(b"moov") < written.read_bytes().index(b"mdat")
 
 
+@pytest.mark.parametrize("shape", [(65, 97, 3), (720, 1280, 3)])
 def test_a_browser_plays_it_in_true_colour(written, program):
     from playwright.sync_api import sync_playwright
 

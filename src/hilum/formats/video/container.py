@@ -8,11 +8,12 @@ from typing import BinaryIO, cast
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Colorspace, VideoReformatter
 
 from hilum.core.errors import InputError
 from hilum.formats.video.display import Turn, deinterlaced
 from hilum.formats.video.footage import SAMPLES, Footage, Shot
+from hilum.formats.video.holes import HoleFinder
 
 STREAM_TIMEOUT_S = 10.0
 STREAM_OPTIONS = {"protocol_whitelist": "http,https,rtmp,rtmps,rtp,srt,tcp,tls,udp,crypto", "analyzeduration": "500000"}
@@ -20,12 +21,13 @@ STREAM_OPTIONS = {"protocol_whitelist": "http,https,rtmp,rtmps,rtp,srt,tcp,tls,u
 # A playlist that poses as a video file could otherwise have other files or the network read.
 FILE_OPTIONS = {
     "fflags": "+sortdts",  # Reads an AVI by its index, so that frames after a hole keep their times.
+    "resync_size": str(1 << 30),  # Reads on after a long hole in a transport stream.
     "protocol_whitelist": "file",
     "format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,h264,hevc",
 }
 
-LONGEST_MATROSKA_GAP = 1024
-"""Bytes between packets. FFmpeg steps over a broken stretch without an error, so a longer gap is the only sign."""
+UNTAGGED = 2
+"""FFmpeg's colour space of video that states none."""
 
 
 class ContainerFootage(Footage):
@@ -96,6 +98,7 @@ class ContainerFootage(Footage):
         for packet, follows_hole in self._packets():
             if follows_hole:
                 spoilt = True
+                self._stream.codec_context.flush_buffers()  # The frames that it holds may reach into the hole.
                 self._broke("part of the file is unreadable")
             try:
                 frames = self._stream.decode(packet)
@@ -116,17 +119,16 @@ class ContainerFootage(Footage):
 
         Notes a file that ends before it said it would.
         """
-        reached_s, reached_byte, hole, cause = 0.0, None, False, None
+        reached_s, cause = 0.0, None
+        path = self._location if isinstance(self._location, Path) else None
+        holes = HoleFinder(path, self._container.format.name, self._stream.index, self.fps)
         try:
             for packet in self._container.demux():
                 if (stamp := packet.pts if packet.pts is not None else packet.dts) is not None:
                     reached_s = max(reached_s, float((stamp + (packet.duration or 0)) * packet.time_base))
-                if self._container.format.name.startswith("matroska") and packet.pos is not None:
-                    hole |= reached_byte is not None and packet.pos > reached_byte + LONGEST_MATROSKA_GAP
-                    reached_byte = max(reached_byte or packet.pos, packet.pos) + packet.size
+                hole = holes.precedes(packet)
                 if packet.stream_index == self._stream.index and packet.size:
                     yield packet, hole
-                    hole = False
         except av.FFmpegError as error:
             hung_up = self.live and error.errno == errno.EIO  # An HTTP stream has no other way to end.
             cause = None if hung_up else f"reading failed: {str(error.strerror).lower()}"
@@ -159,4 +161,8 @@ class ContainerFootage(Footage):
         if self._turn is None:
             self._turn = Turn.of(frame)
             self.pixel_aspect = 1 / self._stored_aspect if self._turn.transposed else self._stored_aspect
-        return self._turn.apply(self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray())
+        # As players do. FFmpeg by itself takes all untagged video for standard definition.
+        untagged_hd = frame.colorspace == UNTAGGED and (frame.width >= 1280 or frame.height > 576)
+        matrix = Colorspace.ITU709 if untagged_hd else None
+        rgb = self._converter.reformat(frame, format="rgb24", src_colorspace=matrix, threads=1)
+        return self._turn.apply(rgb.to_ndarray())

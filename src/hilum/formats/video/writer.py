@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 TICK = Fraction(1, 90_000)
-BT601, LIMITED_RANGE = 6, 1
+BT601, BT709, SRGB, LIMITED_RANGE = 6, 1, 13, 1
 
 # A fixed quantiser on the fastest preset: rate control and motion search would cost more than the networks do.
 ENCODER_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "qp": "26"}
@@ -29,7 +29,9 @@ class VideoWriter:
         self._stream = self._container.add_stream("libx264", rate, options=ENCODER_OPTIONS, time_base=TICK)
         codec = self._stream.codec_context
         codec.pix_fmt, codec.time_base, codec.thread_count = "yuv420p", TICK, threads
+        # OpenCV converts by BT.601 at any size. With any of the four tags missing, a player may guess them all.
         codec.colorspace, codec.color_range = BT601, LIMITED_RANGE
+        codec.color_primaries, codec.color_trc = BT709, SRGB
         codec.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)
         self._period = round(1 / rate / TICK)
         self._size: tuple[int, int] | None = None
