@@ -35,7 +35,44 @@ def test_a_broken_frame_is_skipped_and_named(tmp_path, read):
     (tmp_path / "1.png").write_bytes((tmp_path / "1.png").read_bytes()[:50])
     frames, footage = read(tmp_path, crop=True)
     assert [frame.name for frame in frames] == ["0", "2"]
-    assert "1.png" in footage.damage
+    assert footage.damaged.endswith("/1.png")
+
+
+def save_stack(path, **options):
+    first, *rest = (Image.new("RGB", (48, 32), (40 * page,) * 3) for page in range(6))
+    first.save(path, save_all=True, append_images=rest, **options)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.png", "a.webp"])
+def test_a_stack_gives_every_frame_at_its_time(tmp_path, read, name):
+    frames, footage = read(save_stack(tmp_path / name, duration=[100, 200] * 3, lossless=True), crop=True)
+    assert [frame.image[9, 9, 0] for frame in frames] == [0, 40, 80, 120, 160, 200]
+    times = np.arange(6) / 25 if name == "a.tif" else [0, 0.1, 0.3, 0.4, 0.6, 0.7]
+    assert [frame.time_s for frame in frames] == pytest.approx(times)
+    assert footage.damage is None
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.png"])
+def test_a_cut_off_stack_says_so(tmp_path, read, name):
+    first, *rest = map(Image.fromarray, np.random.default_rng(0).integers(0, 255, (6, 32, 48), np.uint8))
+    first.save(path := tmp_path / name, save_all=True, append_images=rest)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    frames, footage = read(path)
+    assert len(frames) == 3
+    assert footage.damage.startswith("damaged at frame 3")
+
+
+def test_a_stack_among_frames_is_a_video_of_its_own_but_a_preview_is_not(tmp_path):
+    import tifffile
+
+    save_stack(tmp_path / "stack.tif")
+    save_stack(tmp_path / "1.jpg", format="MPO")
+    with tifffile.TiffWriter(tmp_path / "2.tif") as file:
+        file.write(np.zeros((32, 48), np.uint8))
+        file.write(np.zeros((16, 24), np.uint8), subfiletype=1)
+    assert [video.open(25).frame_count for video in find_videos(tmp_path)] == [2, 6]
 
 
 def test_two_files_for_one_frame_are_refused(tmp_path, read):

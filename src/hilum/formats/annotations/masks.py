@@ -12,7 +12,7 @@ from hilum.core.specs import read_json
 from hilum.core.text import match_key
 from hilum.formats.annotations.files import MASK_FOLDERS, DatasetFiles, collecting, read_names
 from hilum.formats.annotations.records import LabelledFrame, Listing, clean_name
-from hilum.formats.pictures import UNREADABLE
+from hilum.formats.pictures import UNREADABLE, require_still
 
 _COLOUR = 1 << 24  # keeps packed colours apart from grey values
 _NAME_ENDINGS = ("_mask", "-mask", "_label", "_gt", "_seg")
@@ -44,6 +44,7 @@ def read_mask_values(path: Path) -> NDArray[np.int32]:
     """H x W grey values, palette indices or packed colours."""
     try:
         with Image.open(path) as picture:
+            require_still(picture, path)
             if picture.mode not in ("RGB", "RGBA", "LA"):
                 return np.asarray(picture).astype(np.int32)
             red, green, blue = np.asarray(picture.convert("RGB")).astype(np.int32).transpose(2, 0, 1)

@@ -1,7 +1,8 @@
 """What every annotation format is read into."""
 
 import io
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from PIL import ExifTags, Image
 
 from hilum.core.errors import InputError
 from hilum.core.text import one_line
-from hilum.formats.pictures import UNREADABLE, upright_rgb
+from hilum.formats.pictures import UNREADABLE, require_still, upright_rgb
 
 ShapeKind = Literal["polygon", "rectangle", "circle", "line", "point", "bitmap", "coco", "box"]
 
@@ -89,9 +90,12 @@ class LabelledFrame:
             except UNREADABLE as error:
                 raise InputError(self.image_path, f"damaged picture ({error})") from error
 
-    def _open(self) -> Image.Image:
+    @contextmanager
+    def _open(self) -> Iterator[Image.Image]:
         try:
-            return Image.open(io.BytesIO(self.embedded) if self.embedded else self.image_path)
+            with Image.open(io.BytesIO(self.embedded) if self.embedded else self.image_path) as picture:
+                require_still(picture, self.image_path)
+                yield picture
         except FileNotFoundError as error:
             raise InputError(self.source, f"its picture {self.image_path.name} is missing") from error
         except UNREADABLE as error:

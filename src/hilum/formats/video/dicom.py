@@ -8,17 +8,25 @@ from tempfile import TemporaryFile
 
 import numpy as np
 import pydicom
+from pydicom import uid
+from pydicom.encaps import generate_frames
 from pydicom.errors import InvalidDicomError
-from pydicom.pixels import apply_color_lut, iter_pixels
-from pydicom.uid import MPEGTransferSyntaxes
+from pydicom.pixels import apply_color_lut, convert_color_space, iter_pixels
 
 from hilum.core.errors import InputError
-from hilum.formats.dicom.privacy import identifiers, redact
+from hilum.formats.dicom.privacy import MASK, identifiers, impersonal, redact
 from hilum.formats.video.container import ContainerFootage
 from hilum.formats.video.footage import Footage, Shot, spread
 
 SLICE_MODALITIES = {"CT", "MR", "PT", "NM", "SEG", "RTDOSE"}
 """Their frames are places, not moments."""
+
+CODECS = {
+    **dict.fromkeys((uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1), "jpeg8"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k"),
+}
+"""In imagecodecs, for what pydicom would need plugins."""
 
 UNREADABLE = (
     InvalidDicomError,
@@ -42,13 +50,21 @@ def is_dicom_video(path: Path) -> bool:
         return True
 
 
-def without_patient(text: str, path: Path) -> str:
-    """`text` with the name, ID and birth date of a DICOM file's patient masked. Exports name folders after them."""
-    tags = ["PatientName", "PatientID", "PatientBirthDate"]
+def without_patient(named: Path, inside: Path) -> str:
+    """A DICOM file's path, fit to show. Where that hides anything, its instance UID follows.
+
+    Args:
+        named: What the user named. The patient's name, ID and birth date are masked in it.
+        inside: The way from there to the file. Exports spell patients in any way, so only plain names stay.
+    """
+    tags = ["PatientName", "PatientID", "PatientBirthDate", "SOPInstanceUID"]
+    values = [""] * len(tags)
     with suppress(*UNREADABLE):
-        header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=[*tags])
-        return redact(text, identifiers(*(str(header.get(tag) or "") for tag in tags)))
-    return text
+        header = pydicom.dcmread(named / inside, stop_before_pixels=True, specific_tags=[*tags])
+        values = [str(header.get(tag) or "") for tag in tags]
+    patterns = identifiers(*values[:3])
+    shown = str(Path(redact(str(named), patterns), *(impersonal(part, patterns) for part in inside.parts)))
+    return f"{shown} (instance {redact(values[3], ())})" if MASK in shown and values[3] else shown
 
 
 def open_dicom(path: Path, source: str, fps: float, threads: int = 1) -> Footage:
@@ -59,9 +75,9 @@ def open_dicom(path: Path, source: str, fps: float, threads: int = 1) -> Footage
             pixels_at = file.tell()
         if header.get("Modality") in SLICE_MODALITIES or "Rows" not in header:
             raise InputError(source, f"is a DICOM {header.get('Modality', 'file')}, not a video")
-        if header.file_meta.TransferSyntaxUID in MPEGTransferSyntaxes:
+        if header.file_meta.TransferSyntaxUID in uid.MPEGTransferSyntaxes:
             return _WrappedVideo(path, source, pixels_at, header, fps, threads)
-        return _MultiFrame(path, source, header, fps)
+        return _MultiFrame(path, source, pixels_at, header, fps)
     except UNREADABLE:
         raise InputError(source, "is not a whole DICOM file") from None
 
@@ -93,10 +109,10 @@ class _WrappedVideo(ContainerFootage):
 
 
 class _MultiFrame(Footage):
-    def __init__(self, path: Path, source: str, header: pydicom.Dataset, fps: float) -> None:
+    def __init__(self, path: Path, source: str, pixels_at: int, header: pydicom.Dataset, fps: float) -> None:
         super().__init__(source, fps)
         self.check_size(header.Columns, header.Rows)
-        self._path, self._header = path, header
+        self._path, self._pixels_at, self._header = path, pixels_at, header
         self.frame_count = self._count = int(header.get("NumberOfFrames") or 1)
         self._times_s = None
         steps_ms = np.atleast_1d(np.array(header.get("FrameTimeVector") or [], float))
@@ -128,9 +144,32 @@ class _MultiFrame(Footage):
     def _time_s(self, number: int) -> float:
         return number / self.fps if self._times_s is None else float(self._times_s[number])
 
+    def _stored(self, numbers: list[int] | None) -> Iterator[np.ndarray]:
+        """Grey values, palette indices or RGB."""
+        header, syntax = self._header, self._header.file_meta.TransferSyntaxUID
+        if syntax not in CODECS:
+            yield from iter_pixels(self._path, indices=numbers)
+            return
+        import imagecodecs
+
+        codec, colours = CODECS[syntax], header.PhotometricInterpretation
+        # JPEG would guess at a conversion; what the header says is done below.
+        options = (
+            {"colorspace": "RGB", "outcolorspace": "RGB"} if codec == "jpeg8" and header.SamplesPerPixel > 1 else {}
+        )
+        with self._path.open("rb") as file:
+            file.seek(self._pixels_at + 12)
+            for number, frame in enumerate(generate_frames(file, number_of_frames=self._count)):
+                if numbers is None or number in numbers:
+                    if b"\xff\xd9" not in frame[-16:]:  # A decoder would fill in the rest.
+                        raise EOFError
+                    pixels = getattr(imagecodecs, f"{codec}_decode")(frame, **options)
+                    pixels = np.moveaxis(pixels, 0, -1) if len(pixels) == 3 else pixels
+                    yield convert_color_space(pixels, "YBR_FULL", "RGB") if colours.startswith("YBR_FULL") else pixels
+
     def _images(self, numbers: list[int] | None) -> Iterator[np.ndarray]:
         header = self._header
-        for pixels in iter_pixels(self._path, indices=numbers):
+        for pixels in self._stored(numbers):
             if header.PhotometricInterpretation == "PALETTE COLOR":
                 colours = apply_color_lut(pixels, header)[..., :3]
                 yield (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)

@@ -32,7 +32,8 @@ class Footage(ABC):
         frame_count: As the input declares it, if it does.
         pixel_aspect: Width over height of an upright pixel.
         live: Whether frames arrive in real time, and only once.
-        damage: Where and how the input first broke, once `shots` has got there.
+        damage: Where and how the input first broke, once `shots` has got there. Names no file.
+        damaged: How messages name the file that broke.
     """
 
     def __init__(self, source: str, fps: float) -> None:
@@ -43,6 +44,7 @@ class Footage(ABC):
         self.pixel_aspect = 1.0
         self.live = False
         self.damage: str | None = None
+        self.damaged = source
 
     @abstractmethod
     def shots(self) -> Generator[Shot]:
@@ -55,8 +57,10 @@ class Footage(ABC):
     def close(self) -> None:  # noqa: B027 (most kinds hold nothing open)
         """Release the input."""
 
-    def note_damage(self, number: int, time_s: float, cause: str) -> None:
-        self.damage = self.damage or f"damaged at frame {number} ({time_s:.2f} s): {cause}"
+    def note_damage(self, number: int, time_s: float, cause: str, file: str = "") -> None:
+        if self.damage is None:
+            self.damage = f"damaged at frame {number} ({time_s:.2f} s): {cause}"
+            self.damaged = f"{self.source}/{file}" if file and not self.source.endswith(file) else self.source
 
     def check_size(self, width: int, height: int) -> None:
         if max(width, height) > LONGEST_SIDE or min(width, height) < SHORTEST_SIDE:

@@ -17,7 +17,7 @@ from hilum.formats.pictures import PICTURE_SUFFIXES
 from hilum.formats.video.camera import CameraFootage
 from hilum.formats.video.container import ContainerFootage
 from hilum.formats.video.footage import Footage
-from hilum.formats.video.stills import StillsFootage
+from hilum.formats.video.stills import STACK_SUFFIXES, StackFootage, StillsFootage, is_stack
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".mxf")
@@ -30,6 +30,7 @@ _RESULT_FILES = ("report.json", "frames.jsonl")
 class Kind(Enum):
     FILE = auto()
     FRAMES = auto()
+    STACK = auto()
     DICOM = auto()
     STREAM = auto()
     CAMERA = auto()
@@ -67,6 +68,8 @@ class VideoSource:
                 return ContainerFootage(path if self.kind is Kind.FILE else self.location, self.shown, fps, threads)
             case Kind.FRAMES:
                 return StillsFootage(_pictures(*next(walk(path))) if path.is_dir() else [path], self.shown, fps)
+            case Kind.STACK:
+                return StackFootage(path, self.shown, fps)
             case Kind.CAMERA:
                 return CameraFootage(int(self.location) if self.location.isdigit() else self.location, self.shown, fps)
             case Kind.DICOM:
@@ -84,26 +87,28 @@ def find_videos(location: str | Path) -> list[VideoSource]:
         return [_stream(text)]
     root = Path(location)
     if root.is_file():
-        kind = Kind.FRAMES if root.suffix.lower() in PICTURE_SUFFIXES else Kind.DICOM if _is_dicom(root) else Kind.FILE
-        return [_on_disk(kind, root, root.stem)]
+        if root.suffix.lower() in (*PICTURE_SUFFIXES, *STACK_SUFFIXES):
+            return [_on_disk(Kind.STACK if is_stack(root) else Kind.FRAMES, root, root)]
+        return [_on_disk(Kind.DICOM if _is_dicom(root) else Kind.FILE, root, root)]
     if not root.is_dir():
         raise InputError(root, "no such file or folder")
-    found = [_on_disk(kind, path, _name_within(root, path)) for kind, path in _videos_under(root)]
+    found = [_on_disk(kind, root, path) for kind, path in _videos_under(root)]
     if not found:
         raise InputError(root, "holds no video, multi-frame DICOM or frames")
     uses = Counter(video.name.casefold() for video in found)
     return [video if uses[video.name.casefold()] == 1 else _with_fingerprint(video) for video in found]
 
 
-def _on_disk(kind: Kind, path: Path, name: str) -> VideoSource:
+def _on_disk(kind: Kind, root: Path, path: Path) -> VideoSource:
+    name = root.stem if root.is_file() else _name_within(root, path)
     video = VideoSource(kind, str(path.resolve()), _folder_name(name), str(path))
     if kind is not Kind.DICOM:
         return video
     from hilum.formats.video.dicom import without_patient
 
-    names_patient = without_patient(name, path) != name
-    shown = without_patient(video.shown, path)
-    return replace(video, name=f"dicom-{video.fingerprint}" if names_patient else video.name, shown=shown)
+    shown = without_patient(root, inside := path.relative_to(root))
+    is_plain = os.sep + str(Path(*inside.parts or [root.name])) in os.sep + shown
+    return replace(video, name=video.name if is_plain else f"dicom-{video.fingerprint}", shown=shown)
 
 
 def _stream(url: str) -> VideoSource:
@@ -123,18 +128,22 @@ def _stream(url: str) -> VideoSource:
 def _videos_under(root: Path) -> Iterator[tuple[Kind, Path]]:
     for folder, names in walk(root, marks_of_results=_RESULT_FILES):
         videos = [(kind, path) for name in names if (path := folder / name).is_file() and (kind := _video_kind(path))]
-        if len(_pictures(folder, names)) > len(videos):  # Fewer would be the videos' thumbnails.
+        stacks = {path.name for kind, path in videos if kind is Kind.STACK}
+        stills = [name for name in names if name.lower().endswith(PICTURE_SUFFIXES) and name not in stacks]
+        if len(stills) > len(videos) - len(stacks):  # Fewer would be the videos' thumbnails.
             yield Kind.FRAMES, folder
         yield from videos
 
 
 def _pictures(folder: Path, names: list[str]) -> list[Path]:
-    return [folder / name for name in names if name.lower().endswith(PICTURE_SUFFIXES)]
+    return [folder / name for name in names if name.lower().endswith(PICTURE_SUFFIXES) and not is_stack(folder / name)]
 
 
 def _video_kind(path: Path) -> Kind | None:
     if path.suffix.lower() in VIDEO_SUFFIXES:
         return Kind.FILE
+    if is_stack(path):
+        return Kind.STACK
     if path.suffix.lower() not in PICTURE_SUFFIXES and _is_dicom(path):
         from hilum.formats.video.dicom import is_dicom_video
 
