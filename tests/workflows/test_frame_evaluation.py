@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -6,12 +7,14 @@ import pytest
 from monai import bundle
 from PIL import Image
 
+from hilum.core.errors import InputError
 from hilum.core.frame import Detection, FrameResult
 from hilum.evaluators.frame_metrics import OverlapMetric
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.runtime.weights import read_card
 from hilum.transforms.frame_dataset import FrameBatches, FrameDataset
 from hilum.workflows.frame_evaluation import FrameEvaluation, choose_frames
+from hilum.workflows.training_data import open_training_data
 from hilum.workflows.video_task import VideoTask
 
 
@@ -62,8 +65,39 @@ def test_report_scores_in_source_pixels_and_shows_the_worst_frame(site, tmp_path
     assert report["groups"]["late"]["IoU Catheter"] == 1
     assert report["worst"][0] == {"video": "<i>d", "frame": "1", "mean IoU": pytest.approx(1 / 3)}
     page = (tmp_path / "out/report.html").read_text()
-    assert "<i>d" not in page
+    assert "i>d" not in page
+    assert "i&gt;d" not in page
+    video, row = re.search(r"Video (\d), row (\d+) of frames.csv", page).groups()
+    assert (tmp_path / "out/frames.csv").read_text().splitlines()[int(row) - 1].startswith("<i>d,1,")
+    assert list(report["videos"])[int(video) - 1] == "<i>d"
     assert page.count("data:image/jpeg") == 8
+
+
+def test_a_second_evaluation_keeps_a_persons_edits_and_another_splits_scores(site, tmp_path):
+    data, out = open_dataset(site), tmp_path / "out"
+
+    def evaluate(split):
+        FrameEvaluation(data, FindGreen(), [OverlapMetric(data.labels)], out, split=split).run()
+
+    evaluate("all")
+    (out / "frames.csv").write_text("with my remarks")
+    evaluate("all")
+    assert [path.read_text() for path in out.glob("earlier/*/*")] == ["with my remarks"]
+    evaluate("test")
+    assert json.loads((out / "earlier/2/report.json").read_text())["frames"] == 12
+
+
+def test_a_class_with_nothing_to_learn_from_stops_training_and_is_named_in_scores(site, tmp_path):
+    document = json.loads((site / "a/0.json").read_text())
+    document["shapes"].append({"label": "clip", "shape_type": "rectangle", "points": [[40, 4], [50, 20]]})
+    (site / "a/0.json").write_text(json.dumps(document))
+    assert open_training_data(site).classes == ["Catheter", "clip"]
+    (site / "splits.json").write_text('{"validation": ["b"], "test": ["a"]}')
+    with pytest.raises(InputError, match="the training frames hold no object of clip"):
+        open_training_data(site)
+    data = open_dataset(site)
+    report = FrameEvaluation(data, FindGreen(), [OverlapMetric(data.labels)], tmp_path / "out", split="train").run()
+    assert "These frames hold no clip" in report.notices[0]
 
 
 def test_frames_that_the_weights_saw_are_not_scored_unasked(site):

@@ -78,6 +78,9 @@ def write_evaluation(folder: Path, report: EvaluationReport, charts: Mapping[str
         report=report,
         video_count=len(videos),
         videos=videos if len(videos) <= _MOST_VIDEOS_SHOWN else {},
+        # File names may be patients', so the page only points into frames.csv.
+        numbers={video: number for number, video in enumerate(videos, 1)},
+        rows={(row["video"], row["frame"]): number for number, row in enumerate(report.frames, 2)},
         charts=charts,
         pictures=[picture_uri(worst.picture) for worst in report.worst],
     )

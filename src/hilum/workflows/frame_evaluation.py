@@ -20,6 +20,7 @@ from hilum.formats.annotations.dataset import LabelledSet, fingerprint
 from hilum.formats.annotations.pictures import read_pictures
 from hilum.formats.annotations.records import Annotation, LabelledFrame
 from hilum.formats.atomic import make_output_folder
+from hilum.formats.case_folder import CaseFolder
 from hilum.formats.video.picture import restore_source
 from hilum.reports.frame_evaluation import EvaluationReport, WorstFrame, write_evaluation
 from hilum.runtime.weights import read_card
@@ -69,7 +70,9 @@ class FrameEvaluation(Evaluator):
         self.title = title or f"{predictor.title}: evaluation"
         self.worst_by, self.worst_count, self.group_by = worst_by, worst_count, group_by
         self.seconds_apart, self.frame_count = seconds_apart, len(frames)
-        self.notices = [*notices, *(data.notes if self.split != "all" else ())]
+        self.notices = [*notices, *data.notes, *(data.split_notes if self.split != "all" else ())]
+        if absent := data.classes_without_object(frames):
+            self.notices.append(f"These frames hold no {' or '.join(absent)}, so nothing tells how well that is found.")
         if seen_count:
             self.notices.append(f"{seen_count} of these frames were used to make the weights, so the scores flatter.")
         self._unused_metrics = deepcopy(metrics) if group_by else ()
@@ -98,12 +101,14 @@ class FrameEvaluation(Evaluator):
             worst=[self._describe_worst(*entry[1:]) for entry in sorted(self._worst, reverse=True)],
         )
         charts: dict[str, str] = {}
-        for metric in self.metrics:
-            charts |= getattr(metric, "charts", dict)()
-            if write := getattr(metric, "write", None):
-                write(self.output_dir)
-        write_evaluation(self.output_dir, report, charts)
-        for notice in self.notices:
+        folder = CaseFolder(self.output_dir)
+        with folder.writing({f"{self.title}, {self.split}": ""}) as draft:
+            for metric in self.metrics:
+                charts |= getattr(metric, "charts", dict)()
+                if write := getattr(metric, "write", None):
+                    write(draft)
+            write_evaluation(draft, report, charts)
+        for notice in self.notices + folder.notes:
             say(notice)
         scores = [f"{name} {value:.3f}" for name, value in report.metrics.items() if not math.isnan(value)]
         headline = first_few(scores, _HEADLINE_SCORES, ", ")

@@ -1,5 +1,6 @@
 import base64
 import io
+import re
 
 import numpy as np
 import pytest
@@ -182,3 +183,33 @@ def test_files_from_real_tools(data_dir):
     assert all(drawn.annotation(frame).mask.any() for frame in drawn.split("all"))
     frame = next(frame for frame in boxed.split("all") if frame.name == "v06_074900")
     assert (frame.video, boxed.annotation(frame).boxes[0].tolist()) == ("v06", [283, 81, 374, 173])
+
+
+def test_a_class_of_nothing_but_crowds_has_objects(tmp_path, put):
+    put("a.png")
+    crowd = {"segmentation": [[8, 12, 40, 12, 40, 36, 8, 36]], "iscrowd": 1}
+    document = coco_document(crowd, crowd | {"category_id": 2}, {"bbox": [1, 1, 4, 4], "category_id": 2})
+    document["categories"] += [{"id": 2, "name": "clip"}, {"id": 3, "name": "gauze"}]
+    put("coco.json", document)
+    truth, notes = first(tmp_path), " ".join(open_dataset(tmp_path).notes)
+    assert (truth.labels.tolist(), truth.crowd_labels.tolist()) == ([1, 2], [2])
+    assert re.search(r"1 region of tool .* objects. 1 region of clip .* set aside.* no class: gauze", notes)
+
+
+def test_a_class_of_nothing_but_boxes_cannot_teach_outlines(tmp_path, put):
+    put("a.png")
+    document = coco_document({"segmentation": [[8, 12, 40, 12, 40, 36]]}, {"bbox": [1, 1, 4, 4], "category_id": 2})
+    document["categories"].append({"id": 2, "name": "clip"})
+    put("coco.json", document)
+    with pytest.raises(InputError, match="holds only boxes of clip"):
+        open_dataset(tmp_path).require_outlines()
+
+
+@pytest.mark.parametrize("stack", ["images/a.tif", "masks/a.tif"])
+def test_a_labelled_stack_is_refused(tmp_path, put, stack):
+    put("images/a.tif")
+    put("masks/a.tif", box_mask())
+    page = Image.fromarray(box_mask())
+    page.save(tmp_path / stack, save_all=True, append_images=[page] * 2)
+    with pytest.raises(InputError, match=f"{stack}: holds 3 frames"):
+        open_dataset(tmp_path, ["tool"])

@@ -1,7 +1,7 @@
 """Open a folder of labelled frames, whichever tool wrote it."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -11,7 +11,7 @@ from pathlib import Path
 from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import BACKGROUND, IGNORE
 from hilum.core.specs import read_json, shipped_label_sets
-from hilum.core.text import counted, match_key
+from hilum.core.text import counted, first_few, match_key
 from hilum.formats.annotations import check, coco, labelme, masks, public, voc, yolo
 from hilum.formats.annotations.files import DatasetFiles, collecting
 from hilum.formats.annotations.raster import LINE, rasterise_mask, rasterise_shapes
@@ -44,7 +44,8 @@ class LabelledSet:
     Attributes:
         classes: Names without the background; the first has the value 1.
         terms: The terms of use of a public set, which pass to weights trained on it.
-        notes: What a user should know about how the folder was read.
+        notes: What a user should know about how the folder was read. Pages show them, so they name no file.
+        split_notes: The same for how it was split.
     """
 
     folder: Path
@@ -52,6 +53,7 @@ class LabelledSet:
     classes: list[str]
     terms: str
     notes: list[str]
+    split_notes: list[str]
     splits: Splits
     matcher: ClassMatcher
     mask_classes: dict[int, int]
@@ -62,8 +64,28 @@ class LabelledSet:
 
     def require_outlines(self) -> None:
         """Refuses a set whose objects have only boxes, which can neither teach nor score a segmenter."""
-        if all(frame.shapes is not None and all(s.kind == "box" for s in frame.shapes) for frame in self.split("all")):
-            raise InputError(self.folder, "holds only boxes, and this bundle needs outlines or masks")
+        boxed: set[int] = set()
+        outlined = set(self.mask_classes.values())
+        for shape in chain.from_iterable(frame.shapes or () for frame in self.split("all")):
+            (boxed if shape.kind == "box" else outlined).add(self.matcher.value_of(shape))
+        if names := [name for value, name in enumerate(self.classes, 1) if value in boxed - outlined]:
+            cause = f"holds only boxes of {', '.join(names)}, and this bundle needs outlines or masks"
+            raise InputError(self.folder, cause)
+
+    def classes_without_object(self, frames: Sequence[LabelledFrame]) -> list[str]:
+        """Those that no frame has, or has only as a crowd, a speck or a shape without area."""
+        missing = dict(enumerate(self.classes, 1))
+        for frame in frames:
+            if frame.shapes is None:
+                stored = masks.values_in(masks.read_mask_values(frame.source))
+                drawn = {self.mask_classes[value] for value in stored}
+            else:
+                drawn = set(map(self.matcher.value_of, frame.shapes))
+            for value in self.annotation(frame).labels.tolist() if drawn & missing.keys() else ():
+                missing.pop(value, None)
+            if not missing:
+                break
+        return list(missing.values())
 
     def split(self, name: str) -> list[LabelledFrame]:
         """The frames of train, validation, test, development (the first two) or all, video by video."""
@@ -88,7 +110,9 @@ class LabelledSet:
             f"{split} {counted(len(frames), 'frame')} of {counted(len({frame.video for frame in frames}), 'video')}"
             for split, frames in self.splits.items()
         ]
-        return " ".join([f"{self.format}: {', '.join(self.classes)}; {', '.join(counts)}.", *self.notes])
+        return " ".join(
+            [f"{self.format}: {', '.join(self.classes)}; {', '.join(counts)}.", *self.notes, *self.split_notes]
+        )
 
 
 def fingerprint(frame: LabelledFrame) -> str:
@@ -116,6 +140,7 @@ def open_dataset(
         raise InputError(str(folder), "not a folder of labelled frames")
     files = DatasetFiles(Path(folder))
     listing = _read_listing(files)
+    _settle_crowds(listing)
     survey = check.survey_frames(listing)
     frames = assign_videos(files, listing.frames)
     wanted = _class_list(classes)
@@ -134,7 +159,11 @@ def open_dataset(
         listing.mask_names = {BACKGROUND: "background", 1: only[0]} | listing.mask_names | {255: only[0]}
     _name_mask_values(listing, survey)
 
-    wanted = wanted or _classes_in_use(listing, survey, aliases, lines or ())
+    if not wanted:
+        wanted = _classes_in_use(listing, survey, aliases, lines or ())
+        used = {*map(match_key, (*survey.region_labels, *survey.line_labels)), *_RESERVED}
+        if unused := [name for name in dict.fromkeys(listing.names) if match_key(name) not in used]:
+            listing.notes.append(f"Declared but never drawn, and so no class: {first_few(unused, 8, ', ')}.")
     matcher = _build_matcher(wanted, aliases, lines)
     for labels, drawn_as_line in ((survey.region_labels, False), (survey.line_labels, True)):
         unknown = [label for label in labels if matcher.find(label, drawn_as_line=drawn_as_line) is None]
@@ -148,9 +177,7 @@ def open_dataset(
     splits, notes = (public.split_public(spec, frames), []) if spec else split_frames(files, frames, survey.by_picture)
     mask_classes = {value: matcher.find(name) or BACKGROUND for value, name in listing.mask_names.items()}
     terms = spec["terms"] if spec else ""
-    return LabelledSet(
-        files.folder, listing.format, wanted, terms, listing.notes + notes, splits, matcher, mask_classes
-    )
+    return LabelledSet(files.folder, listing.format, wanted, terms, listing.notes, notes, splits, matcher, mask_classes)
 
 
 def _read_listing(files: DatasetFiles) -> Listing:
@@ -176,9 +203,23 @@ def _read_listing(files: DatasetFiles) -> Listing:
     if not listing.frames:
         raise InputError(files.folder, "holds no labelme, COCO, YOLO or Pascal VOC labels, and no masks folder of PNGs")
     if unlabelled := sorted(set(files.pictures) - {frame.image_path for frame in listing.frames}):
-        example = unlabelled[0].relative_to(files.folder)
-        listing.notes.append(f"Left out for want of labels: {counted(len(unlabelled), 'picture')}, such as {example}.")
+        listing.notes.append(f"Left out for want of labels: {counted(len(unlabelled), 'picture')}.")
     return listing
+
+
+def _settle_crowds(listing: Listing) -> None:
+    """Some tools mark every mask as a crowd. Where a label has nothing else, its crowds are its objects."""
+    shapes = [shape for frame in listing.frames for shape in frame.shapes or ()]
+    single = {match_key(shape.label) for shape in shapes if not shape.crowd}
+    crowds = Counter(shape.label for shape in shapes if shape.crowd)
+    for label, count in crowds.items():
+        fate = (
+            "set aside: a find there is neither right nor wrong" if match_key(label) in single else "taken as objects"
+        )
+        listing.notes.append(f"{counted(count, 'region')} of {label} marked as a crowd or as difficult, {fate}.")
+    for place, frame in enumerate(listing.frames if crowds else ()):
+        settled = (replace(s, crowd=s.crowd and match_key(s.label) in single) for s in frame.shapes or ())
+        listing.frames[place] = replace(frame, shapes=tuple(settled))
 
 
 def _class_list(classes: Sequence[str] | Mapping[str, int] | None) -> list[str]:

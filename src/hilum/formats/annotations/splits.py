@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hilum.core.errors import InputError
 from hilum.core.specs import read_json
-from hilum.core.text import natural_key
+from hilum.core.text import counted, natural_key
 from hilum.formats.annotations.files import MASK_FOLDERS, PICTURE_FOLDERS, DatasetFiles
 from hilum.formats.annotations.records import LabelledFrame
 
@@ -58,7 +58,9 @@ def split_frames(files: DatasetFiles, frames: list[LabelledFrame], labels: Pictu
     chosen = _read_chosen(files, {frame.video for frame in frames})
     if chosen is None and (shared := _videos_in_several_splits(frames)):
         if len({frame.video for frame in frames}) >= len(SPLITS):
-            notes.append(f"The dataset's own splits share video {shared[0]}, so it was split afresh by video.")
+            notes.append(
+                f"The dataset's own splits share {counted(len(shared), 'video')}, so it was split afresh by video."
+            )
             frames = [replace(frame, stated_split=None) for frame in frames]
         else:
             notes.append("The dataset's own splits were kept, but the file names do not show that they share no video.")
