@@ -109,7 +109,7 @@ def test_a_failing_task_leaves_nothing_behind(tmp_path, clip):
     threads = threading.active_count()
     outcome = VideoJob(find_videos(clip), Failing(), tmp_path / "out").run()
     assert outcome.cases[0].reason == "ValueError: broke"
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["summary.csv"]
+    assert [path.name for path in (tmp_path / "out").iterdir() if "summary" not in path.name] == []
     assert threading.active_count() == threads
 
 
@@ -125,6 +125,74 @@ def test_stills_show_no_burnt_in_text(tmp_path, picture_width):
     grey = cv2.imdecode(np.frombuffer(base64.b64decode(still), np.uint8), cv2.IMREAD_GRAYSCALE)
     band = len(grey) // 10
     assert np.abs(np.diff(np.vstack([grey[:band], grey[-band:]]).astype(int))).max() < 12
+
+
+@pytest.mark.parametrize("crop", [True, False])
+def test_the_overlay_hides_text_that_the_task_still_sees(tmp_path, crop):
+    clean = np.zeros((360, 640, 3), np.uint8)
+    clean[:, 200:] = (170, 110, 100)
+    named = clean.copy()
+    corners = {(8, 180): 255, (300, 30): 255, (300, 200): 0}
+    for corner, level in corners.items():
+        cv2.putText(named, "DOE, JANE 1950", corner, cv2.FONT_HERSHEY_SIMPLEX, 0.6, (level,) * 3, 1)
+    write_video(tmp_path / "a.mp4", [clean, clean, named, clean])
+
+    def sharpest(image):
+        return [np.abs(np.diff(image[y - 10 : y, x : x + 130, 1].astype(int))).max() for x, y in corners]
+
+    job, seen = VideoJob(find_videos(tmp_path / "a.mp4"), FindBlue(), tmp_path, crop=crop), []
+    job.on_frame = lambda result, _: seen.append(result.frame.image)
+    job.run()
+    overlay = [shot.image for shot in find_videos(tmp_path / "a/overlay.mp4")[0].open(fps=1).shots()]
+    assert max(sharpest(overlay[2])) < 12
+    assert np.abs(overlay[3].astype(int) - clean).mean() < 3
+    assert np.ptp(seen[2][15:30, -330:-200, 1]) > 100
+    run(tmp_path / "a.mp4", tmp_path, crop=False, hide_text=False)
+    assert min(sharpest(list(find_videos(tmp_path / "a/overlay.mp4")[0].open(fps=1).shots())[2].image)) > 50
+
+
+def test_no_page_names_a_file_and_the_summary_leads_back_to_it(tmp_path):
+    (frames := tmp_path / "in/QUILL_frames").mkdir(parents=True)
+    cv2.imwrite(frames / "QUILL_1.png", scene())
+    (frames / "QUILL_2.png").write_bytes(b"broken")
+    (tmp_path / "in/QUILL_broken.mp4").write_bytes(b"broken")
+    write_video(tmp_path / "in/QUILL.mp4", [scene()])
+    outcome = run(tmp_path / "in", tmp_path / "out")
+    pages = [page.read_text() for page in (tmp_path / "out").rglob("*.html")]
+    assert len(pages) == 3
+    assert "QUILL" not in "".join(pages)
+    assert "QUILL_frames/QUILL_2.png: damaged" in outcome.cases[2].reason
+    source_id = outcome.cases[0].report["source_id"]
+    assert f"QUILL.mp4,{source_id}" in (tmp_path / "out/summary.csv").read_text()
+    assert sum(source_id in page for page in pages) == 2
+
+
+def test_a_rerun_keeps_masks_and_what_a_person_changed(tmp_path, clip):
+    folder = run(clip, tmp_path / "out", save_masks=True).cases[0].folder
+    cv2.imwrite(folder / "masks/000001.png", np.ones((120, 200), np.uint8))
+    (folder / "masks/mine.png").write_text("mine")
+    (folder / "frames.jsonl").write_text("checked")
+    corrected = (folder / "masks/000001.png").read_bytes()
+    for options in ({}, {"save_masks": True}):
+        assert "masks/000001.png" in run(clip, tmp_path / "out", **options).cases[0].reason
+        assert len(list(folder.glob("masks/0*.png"))) == len(records(folder)) == 6
+        assert (folder / "masks/000001.png").read_bytes() == corrected
+    assert (folder / "masks/mine.png").read_text() == "mine"
+    assert [path.read_text() for path in folder.glob("earlier/*/*")] == ["checked"]
+
+
+def test_a_shorter_rerun_sets_the_whole_result_aside(tmp_path, clip):
+    folder = run(clip, tmp_path / "out", save_masks=True).cases[0].folder
+    run(clip, tmp_path / "out", seconds=0.05)
+    assert (len(records(folder)), len(records(folder / "earlier/1"))) == (2, 6)
+    assert len(list(folder.glob("earlier/1/masks/*.png"))) == 6
+
+
+def test_masks_without_a_manifest_stay(tmp_path, clip):
+    folder = run(clip, tmp_path / "out", save_masks=True).cases[0].folder
+    (folder / ".hilum.json").unlink()
+    assert run(clip, tmp_path / "out").cases[0].folder == folder
+    assert len(list(folder.glob("masks/*.png"))) == 6
 
 
 def test_live_input_drops_frames_and_ends_whole_on_ctrl_c(tmp_path):

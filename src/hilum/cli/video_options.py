@@ -15,6 +15,9 @@ VIDEO_HELP = "A video file, a folder of frames, a multi-frame DICOM, a folder of
 Video = Annotated[str, typer.Argument(metavar="VIDEO", help=VIDEO_HELP)]
 SaveMasks = Annotated[bool | None, typer.Option("--save-masks", help="Also write a PNG label map for each frame.")]
 Crop = Annotated[bool | None, typer.Option("--crop/--no-crop", help="Cut off black borders; on if unset.")]
+HideText = Annotated[
+    bool | None, typer.Option("--hide-text/--keep-text", help="Blur burnt-in text in overlay.mp4; on if unset.")
+]
 Fps = Annotated[float | None, typer.Option(help="Frame rate of input that states none, such as frames; 25 if unset.")]
 Seconds = Annotated[float | None, typer.Option(help="Stop after this much of each video or stream.")]
 MinScore = Annotated[float | None, typer.Option(help="Drop objects that are less sure than this, from 0 to 1.")]
@@ -30,6 +33,7 @@ _SHARED = {
     "min_score": MinScore,
     "save_masks": SaveMasks,
     "crop": Crop,
+    "hide_text": HideText,
     "scene_check": SceneCheck,
     "fps": Fps,
     "seconds": Seconds,

@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 
 Shape = tuple[int, int]
 """Height and width."""
+Box = tuple[int, int, int, int]
+"""x0, y0, x1, y1."""
 BACKGROUND = 0
 IGNORE = 255
 """In a label map, a pixel whose class is not known: it is neither learnt nor scored."""
@@ -34,7 +36,7 @@ class PictureArea:
     """
 
     source_shape: Shape
-    box: tuple[int, int, int, int]
+    box: Box
     pixel_aspect: float = 1.0
     visible: np.ndarray | None = None
 
@@ -66,6 +68,11 @@ class PictureArea:
         """Source x, y (..., 2) to picture pixels."""
         return (np.asarray(points) - self.box[:2]) / self._scale
 
+    def box_in_picture(self, box: Box) -> Box:
+        """A box of source pixels, less what lies above or left of the picture."""
+        x0, y0, x1, y1 = self.to_picture([box[:2], box[2:]]).clip(0).round().astype(int).ravel().tolist()
+        return x0, y0, x1, y1
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -78,6 +85,7 @@ class Frame:
         time_s: Seconds since the first frame.
         area: Where `image` lies in the source frame.
         unfamiliar: Whether it shows a scene that the weights did not learn. Nothing found in it can be trusted.
+        text: Where text is burnt into `image`; None if nobody looked.
     """
 
     image: np.ndarray
@@ -86,6 +94,7 @@ class Frame:
     time_s: float
     area: PictureArea
     unfamiliar: bool = False
+    text: list[Box] | None = None
 
     @classmethod
     def from_image(cls, image: np.ndarray, index: int = 0, time_s: float = 0.0) -> Frame:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hilum.core.frame import UNFAMILIAR, FrameResult, PictureArea
+from hilum.core.outcome import Status
 from hilum.core.timeline import Timeline
 from hilum.formats.video.footage import Footage
 from hilum.reports.page import picture_uri, versions, write_json, write_page
@@ -19,7 +20,7 @@ _LEAST_SHARE_IN_VIEW = 0.002
 class Still(NamedTuple):
     """A drawn frame for the page."""
 
-    name: str
+    number: int
     time_s: float
     image: np.ndarray
 
@@ -156,6 +157,16 @@ def write_video_report(
         colours={name: "#" + bytes(colour).hex() for name, colour in {**colours, **report.colours}.items()},
         stills=[(still, picture_uri(still.image)) for still in stills],
     )
+
+
+def nameless_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A video's row of summary.csv for cohort.html, without its file's name, which may be a patient's."""
+    reason = str(row.get("reason") or "").partition("Your edits to")[0]
+    return {
+        **row,
+        "case": f"Video {row.get('source_id') or 'of an earlier run'}",
+        "reason": reason if row.get("status") == Status.DONE else "The cause is in summary.csv.",
+    }
 
 
 def _scene_facts(summary: VideoSummary) -> dict[str, Any] | None:

@@ -94,7 +94,7 @@ class PunctureJob(VideoJob):
         )
         if alone:
             task.force, task.has_video, self.crop = _from_zero(recording, path), False, False
-            self.dataset, self.scene = [replace(alone, recording=task.force)], None
+            self.dataset, self.scene, self.hide_text = [replace(alone, recording=task.force)], None, False
         elif recording.timed:
             task.force = replace(recording, time_s=recording.time_s + force_offset_s)
         else:

@@ -14,25 +14,27 @@ import torch
 
 from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import UNFAMILIAR, Frame, FrameResult
-from hilum.core.outcome import CaseResult, Status
+from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.specs import read_json
 from hilum.core.streams import in_background
-from hilum.formats.atomic import atomic_folder
+from hilum.formats.case_folder import CaseFolder
+from hilum.formats.video.burnt_in import blur_text
 from hilum.formats.video.footage import Footage
 from hilum.formats.video.reader import read_frames
-from hilum.formats.video.results import MASKS, OVERLAY, RECORDS, ResultWriter
+from hilum.formats.video.results import MASKS, ResultWriter, is_mask
 from hilum.formats.video.sources import VideoSource
 from hilum.guidance.canvas import AMBER, Canvas
 from hilum.guidance.colours import label_colours
 from hilum.inferers.scene_check import SceneCheck, SceneWatch
-from hilum.reports.video import VideoSummary, write_video_report
+from hilum.reports.cohort import write_cohort_page
+from hilum.reports.summary import add_to_summary
+from hilum.reports.video import VideoSummary, nameless_row, write_video_report
 from hilum.runtime.weights import Card, read_card
 from hilum.workflows.cohort import CohortJob
 from hilum.workflows.console import progress_bar, say
 from hilum.workflows.video_stills import StillPicker
 from hilum.workflows.video_task import VideoTask
 
-OUTPUTS = (OVERLAY, RECORDS, f"{MASKS}/*.png", "report.html", "report.json")
 FRAMES_IN_HAND = 4
 CORES_PER_CODEC_THREAD = 4
 
@@ -52,6 +54,7 @@ class VideoJob(CohortJob[VideoSource]):
         workers: Processes on this machine.
         scheduler: The address of a dask.distributed scheduler.
         scene: Marks the frames whose scene the weights did not learn. They get no objects and no mask.
+        hide_text: Whether to blur burnt-in text in the overlay. The network sees it either way.
 
     Attributes:
         on_frame: Called with each result and its drawing (RGB, picture pixels) as soon as they exist.
@@ -74,6 +77,7 @@ class VideoJob(CohortJob[VideoSource]):
         workers: int = 1,
         scheduler: str | None = None,
         scene: SceneCheck | None = None,
+        hide_text: bool = True,
     ) -> None:
         super().__init__(dataset, output_dir, workers, scheduler)
         if not isinstance(fps, int | float) or not 0.01 <= fps <= 1000:
@@ -85,6 +89,7 @@ class VideoJob(CohortJob[VideoSource]):
         self.scene = scene
         self.save_masks = save_masks
         self.crop = crop
+        self.hide_text = hide_text
         self.fps = fps
         self.seconds = seconds
         self.colours = label_colours(task.labels)
@@ -92,19 +97,26 @@ class VideoJob(CohortJob[VideoSource]):
         self.stop = threading.Event()
 
     def identify(self, item: VideoSource) -> dict[str, Any]:
-        return {"case": self._folder(item).name, "source": item.shown, "task": self.task.title}
+        case = self._folder(item).name
+        return {"case": case, "source": item.shown, "source_id": item.fingerprint, "task": self.task.title}
+
+    def summarise(self, outcome: Outcome) -> None:
+        if len(rows := add_to_summary(self.output_dir, outcome)) > 1:
+            write_cohort_page(self.output_dir, list(map(nameless_row, rows)), self.figures, self.doubt)
 
     def process(self, item: VideoSource) -> CaseResult:
         started = time.perf_counter()
         folder = self._folder(item)
+        stored = CaseFolder(folder, is_mask)
+        save_masks = self.save_masks or MASKS in stored.parts  # Else they would no longer fit the other files.
         with (
             closing(item.open(self.fps, _codec_threads())) as footage,
-            atomic_folder(folder, replacing=OUTPUTS) as draft,
+            stored.writing({MASKS: ""} if save_masks else {}) as draft,
         ):
             summary = VideoSummary(folder.name, self.task.title, item.fingerprint, footage, dict(self.task.labels))
             summary.learnt = self.scene.learnt if self.scene else None
             picker = StillPicker()
-            writer = ResultWriter(draft, footage, summary.labels, self.save_masks, _codec_threads())
+            writer = ResultWriter(draft, footage, summary.labels, save_masks, _codec_threads())
             with (
                 closing(writer),
                 self._results_of(footage) as results,
@@ -122,6 +134,9 @@ class VideoJob(CohortJob[VideoSource]):
             report = self.task.report()
             weights = {"sha256": self.card.sha256, "terms": self.card.terms}
             write_video_report(draft, summary, report, picker.stills(self._draw), self.colours, weights)
+            with suppress(InputError, LookupError, TypeError):
+                if read_json(folder / "report.json")["video"]["frames"] > summary.frames:
+                    stored.parts["more frames"] = ""  # A shorter result sets it aside, and does not replace it.
         facts = {
             "frames": summary.frames,
             "duration_s": round(summary.duration_s, 2),
@@ -129,9 +144,11 @@ class VideoJob(CohortJob[VideoSource]):
             "weights_sha256": self.card.sha256,
         }
         if cause := summary.problem(report):
-            error = InputError(item.shown, cause)
-            return CaseResult(folder.name, Status.FAILED, str(error), folder, facts, error)
-        return CaseResult(folder.name, reason=" ".join(summary.notices(report)), folder=folder, facts=facts)
+            error = InputError(footage.damaged, cause)
+            return CaseResult(folder.name, Status.FAILED, " ".join([str(error), *stored.notes]), folder, facts, error)
+        return CaseResult(
+            folder.name, reason=" ".join(summary.notices(report) + stored.notes), folder=folder, facts=facts
+        )
 
     @contextmanager
     def _results_of(self, footage: Footage) -> Iterator[Iterator[FrameResult]]:
@@ -157,7 +174,7 @@ class VideoJob(CohortJob[VideoSource]):
             yield result
 
     def _frames(self, footage: Footage) -> Iterator[Frame]:
-        with closing(read_frames(footage, self.crop)) as frames:
+        with closing(read_frames(footage, self.crop, self.hide_text)) as frames:
             for frame in frames:
                 if self.seconds is not None and frame.time_s >= self.seconds:
                     return
@@ -181,7 +198,7 @@ class VideoJob(CohortJob[VideoSource]):
                 signal.signal(number, handler)
 
     def _draw(self, result: FrameResult) -> np.ndarray:
-        canvas = Canvas(result.frame.image, self.task.labels, self.colours)
+        canvas = Canvas(blur_text(result.frame.image, result.frame.text or ()), self.task.labels, self.colours)
         self.task.draw(canvas, result)
         if result.frame.unfamiliar:
             canvas.caption(f"No findings: {UNFAMILIAR}", AMBER)

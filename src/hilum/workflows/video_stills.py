@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from hilum.core.frame import Frame, FrameResult
+from hilum.formats.video.burnt_in import blur_text, find_text
 from hilum.formats.video.picture import crop_picture, find_picture_area, restore_source, shrink
 from hilum.reports.video import Still
 
@@ -39,19 +40,20 @@ class StillPicker:
         stills = []
         for result in self._kept:
             frame = result.frame
-            drawing = draw(replace(result, frame=replace(frame, image=hide_burnt_in_text(frame))))
+            drawing = draw(replace(result, frame=replace(frame, image=hide_burnt_in_text(frame), text=None)))
             height, width = frame.shape
             scale = min(WIDTH / max(height, width), 1)
             stills.append(
-                Still(frame.name, frame.time_s, shrink(drawing, (round(width * scale), round(height * scale))))
+                Still(frame.index, frame.time_s, shrink(drawing, (round(width * scale), round(height * scale))))
             )
         return stills
 
 
 def hide_burnt_in_text(frame: Frame) -> np.ndarray:
-    """The picture, black outside this very frame's outline and blurred past reading near the source frame's edges."""
+    """The picture for a page, which gets passed around: even text that was not found is hidden near the edges."""
     own = find_picture_area([frame.image])
-    picture = restore_source(crop_picture(frame.image, own), own)
+    picture = blur_text(frame.image, find_text(frame.image) if frame.text is None else frame.text)
+    picture = restore_source(crop_picture(picture, own), own)
     cells = np.maximum(np.multiply(frame.shape[::-1], 14 / min(frame.area.source_shape)).round(), 1).astype(int)
     hidden = cv2.resize(shrink(picture, cells.tolist()), frame.shape[::-1])
     size = np.array(frame.area.source_shape[::-1])

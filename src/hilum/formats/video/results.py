@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from hilum.core.frame import Detection, FrameResult, PictureArea
@@ -42,6 +43,13 @@ class ResultWriter:
 
     def close(self) -> None:
         self._files.close()
+
+
+def is_mask(path: Path) -> bool:
+    """Whether a file of the results is a label map that can be read."""
+    if path.parent.name != MASKS or not path.stat().st_size:
+        return False
+    return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED) is not None
 
 
 def source_mask(result: FrameResult, labels: dict[str, int]) -> np.ndarray:
