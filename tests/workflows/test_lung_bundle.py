@@ -114,9 +114,12 @@ def test_evaluation_scores_each_case_and_counts_a_refusal_against_the_weights(si
     write_nifti(ct.with_array(ct.array + 1024), site / "b.nii")
     write_nifti(truth, site / "b_lungs.nii")
     write_nifti(ct, site / "c.nii")
+    (site.parent / "out").mkdir()
+    (site.parent / "out" / "scores.csv").write_text("my remarks")
     status, _ = hilum("evaluate", "lung", site, "-o", site.parent / "out")
     rows = list(csv.DictReader((site.parent / "out" / "scores.csv").open()))
     assert status == 1
+    assert (site.parent / "out" / "earlier" / "1" / "scores.csv").read_text() == "my remarks"
     assert [(row["path"], row["status"]) for row in rows] == [
         ("b.nii", "refused"),
         ("a.nii", "done"),

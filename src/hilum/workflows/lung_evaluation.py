@@ -11,6 +11,7 @@ from hilum.core.errors import HilumError, InputError, RefusedError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.evaluators.mask_scores import score_mask
 from hilum.formats.atomic import make_output_folder
+from hilum.formats.case_folder import CaseFolder
 from hilum.formats.labelled_scans import LabelledScan
 from hilum.formats.studies import read_scan
 from hilum.formats.table import write_csv
@@ -109,31 +110,33 @@ class LungEvaluation:
         overall = {name: _statistics([row[name] for row in rows if row.get(name) is not None]) for name in FIGURES}
         overall = {name: figures for name, figures in overall.items() if figures}
         facts = {"weights_sha256": self.card.sha256, "tolerance_mm": self.tolerance_mm, "overall": overall}
-        write_csv(self.output_dir / "scores.csv", rows, [*IDENTITY, *FIGURES, "volume_ml", "reference_ml"])
-        write_json(self.output_dir / "report.json", {**versions(FORMAT_VERSION), **facts, "cases": rows})
-        page = self.output_dir / "report.html"
-        worst = [case for case in cases if case.pictures]
-        write_page(
-            page,
-            "lung_evaluation.html",
-            title="Lung evaluation",
-            terms=self.card.terms,
-            figures=FIGURES,
-            rows=rows,
-            worst=worst,
-            **facts,
-        )
+        folder = CaseFolder(self.output_dir)
+        with folder.writing() as draft:
+            write_csv(draft / "scores.csv", rows, [*IDENTITY, *FIGURES, "volume_ml", "reference_ml"])
+            write_json(draft / "report.json", {**versions(FORMAT_VERSION), **facts, "cases": rows})
+            write_page(
+                draft / "report.html",
+                "lung_evaluation.html",
+                title="Lung evaluation",
+                terms=self.card.terms,
+                figures=FIGURES,
+                rows=rows,
+                worst=[case for case in cases if case.pictures],
+                **facts,
+            )
+        for note in folder.notes:
+            say(note)
         dice = overall.get("dice")
         say(
             (f"Mean Dice {dice['mean']:.4f} over {dice['cases']} of {len(rows)} scans" if dice else "No scores")
-            + f" -> {page}"
+            + f" -> {self.output_dir / 'report.html'}"
         )
 
 
 def _identity(scan: LabelledScan, status: str, reason: str = "") -> dict[str, Any]:
     study = scan.study
-    # The names of DICOM files often hold a patient's.
-    reference = ", ".join(scan.structures) or (scan.label_file.name if scan.label_file else "")
+    # The name of a label file may hold a patient's.
+    reference = ", ".join(scan.structures) or ("label map" if scan.label_file else "")
     values = (study.case, study.study_uid, study.series_uid, study.path, reference, str(status), reason)
     return dict(zip(IDENTITY, values, strict=True))
 
