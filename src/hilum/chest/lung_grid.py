@@ -107,6 +107,9 @@ def _shares_of_sides(probability: np.ndarray, sides: np.ndarray) -> np.ndarray:
 
 
 def _check_extent(geometry: Geometry) -> None:
+    # No scanner spreads its 512 pixels over 512 mm: this is what a library writes when it is told nothing.
+    if (geometry.spacing == 1).all() and geometry.shape.count(512) >= 2 and not geometry.corners.any(axis=1).all():
+        raise RefusedError("the header has lost its spacing (voxels of 1 mm from the origin): convert the scan again")
     extent_mm = geometry.spacing * geometry.shape
     size = f"the scan measures {' x '.join(f'{length:.4g}' for length in extent_mm)} mm (length, depth, width)"
     if (extent_mm > MAX_EXTENT_MM).any():

@@ -7,7 +7,7 @@ from scipy import ndimage
 from hilum.chest.filters import largest_near
 from hilum.chest.lung_sides import assign_sides
 from hilum.core.errors import RefusedError
-from hilum.core.lung_mask import SIDES, Coverage
+from hilum.core.lung_mask import LEFT, RIGHT, SIDES, Coverage
 from hilum.core.volume import Volume, bounding_box
 
 AERATED_HU = -400
@@ -52,6 +52,14 @@ def find_lungs(probability: np.ndarray, ct: Volume) -> tuple[Volume, Coverage]:
             sides[box][_cavities(lung[box]) & (sides[box] == 0)] = value
             found.append(name)
     return ct.with_array(sides), Coverage(tuple(found), cut)
+
+
+def swap_sides(sides: Volume, coverage: Coverage) -> tuple[Volume, Coverage]:
+    """With right called left, and left right."""
+    other = {"right": "left", "left": "right"}
+    lungs = tuple(side for side in SIDES if other[side] in coverage.lungs)
+    labels = np.array([0, LEFT, RIGHT], np.uint8)[sides.array]
+    return sides.with_array(labels), Coverage(lungs, tuple(other.get(edge, edge) for edge in coverage.cut))
 
 
 def check_agreement(agreement: dict[str, float]) -> None:

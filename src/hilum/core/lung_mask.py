@@ -2,12 +2,23 @@
 
 from dataclasses import dataclass
 
+from hilum.core.errors import RefusedError
 from hilum.core.volume import Volume
 
 RIGHT, LEFT = 1, 2
 SIDES = {"right": RIGHT, "left": LEFT}
 AXES = ("transverse", "coronal", "sagittal")
 """The planes across axes 0, 1 and 2 of a canonical volume."""
+REVERSALS = {
+    "mirrored": "The file is mirrored, as you said. Names give the patient's true sides; pictures, meshes and"
+    " coordinates follow the file, so they are mirror images.",
+    "situs-inversus": "The patient has situs inversus, as you said. Sides follow the header.",
+}
+"""What the user may say of a scan whose heart, aorta and bronchi are reversed, and the note that it then gets."""
+
+
+class ReversedError(RefusedError):
+    """Heart, aorta and bronchi are reversed, and only the user knows why."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +49,11 @@ class LungMask:
             Empty if the inferer was replaced by one that does not report it.
         coverage: Which lungs are there, and where they are cut off.
         notes: Sentences for the reader of a report; none for an ordinary, whole chest.
+        reversed: One of `REVERSALS`; None for the usual chest, whatever the user said.
     """
 
     labels: Volume
     agreement: dict[str, float]
     coverage: Coverage
     notes: tuple[str, ...]
+    reversed: str | None = None

@@ -103,7 +103,8 @@ def _draw_slice(x: np.ndarray, y: np.ndarray, z: float) -> tuple[np.ndarray, np.
         _BONE
     )
     picture[spine < 1] = 250 if z % 25 > 5 else 90
-    picture[((spine > 0.8) & (spine < 1) & (z % 25 > 5)) | ((oval(0, -84, 14, 5) < 1) & (-90 < z < 55))] = _BONE
+    arch = (abs(oval(0, 84, 12, 10) - 0.8) < 0.5) | (oval(0, 100, 3, 9) < 1)
+    picture[arch | ((spine > 0.7) & (spine < 1) & (z % 25 > 5)) | ((oval(0, -84, 14, 5) < 1) & (-90 < z < 55))] = _BONE
 
     above_oblique = (z + 48 - 0.95 * y + 0.1 * (np.abs(x) - 40)) / 1.38
     above_horizontal = z + 37 + 0.0015 * ((x + 70) ** 2 + (y + 20) ** 2)

@@ -10,8 +10,11 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 from hilum.chest.lung_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
-from hilum.chest.lungs import check_agreement, describe, describe_undecided, find_lungs
-from hilum.core.errors import RefusedError
+from hilum.chest.lungs import check_agreement, describe, describe_undecided, find_lungs, swap_sides
+from hilum.chest.posture import Cage, check_posture
+from hilum.chest.situs import is_reversed
+from hilum.core.errors import RefusedError, UsageError
+from hilum.core.lung_mask import REVERSALS, ReversedError
 from hilum.core.volume import LPS_TO_RAS, Geometry, Volume
 
 SOURCE_VOXELS = "source_voxels"
@@ -75,15 +78,19 @@ class ShrinkToBodyd(MapTransform):
 class LabelLungsd(MapTransform):
     """Turns the probability of lung into 1 (right) and 2 (left) on the grid that the image was loaded with.
 
-    The result's `meta` holds `agreement`, `coverage` and `notes`. A scan without lungs is refused.
+    The result's `meta` holds `agreement`, `coverage`, `notes` and `reversed`. A scan without lungs is refused, as is
+    one whose anatomy contradicts its header.
 
     Args:
         image_key: The preprocessed CT, on the same grid as the probability.
+        reversal: `mirrored` or `situs-inversus`, for the scans whose heart, aorta and bronchi are reversed.
     """
 
-    def __init__(self, keys: KeysCollection, image_key: str = "image") -> None:
+    def __init__(self, keys: KeysCollection, image_key: str = "image", reversal: str | None = None) -> None:
         super().__init__(keys)
-        self.image_key = image_key
+        if reversal not in (None, *REVERSALS):
+            raise UsageError(f"reversed must be {' or '.join(REVERSALS)}, not {reversal!r}")
+        self.image_key, self.reversal = image_key, reversal
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
@@ -94,15 +101,30 @@ class LabelLungsd(MapTransform):
             values = torch.as_tensor(result[key]).detach().float().cpu().numpy().reshape(ct.array.shape)
             probability = ct.with_array(values).canonical().array
             sides, coverage = find_lungs(probability, ct.canonical())
+            cage = Cage.around(sides, ct.canonical())
+            check_posture(cage, ct.canonical())
             check_agreement(agreement)
+            reversal = self._answer() if is_reversed(cage, sides, ct.canonical()) else None
+            if reversal == "mirrored":
+                sides, coverage = swap_sides(sides, coverage)
             labels = enlarge_labels(probability, sides, _source_geometry(image))
             meta = dict(image.meta)
             if (source := meta.pop(SOURCE_VOXELS, None)) is not None:
                 snap_to_pleura(labels, labels.with_array(source.cpu().numpy().reshape(labels.array.shape)))
             notes = describe(coverage, agreement) + describe_undecided(probability, sides, ct.canonical())
             facts = {"agreement": agreement, "coverage": coverage, "notes": notes}
+            if reversal:
+                facts |= {"reversed": reversal, "notes": (REVERSALS[reversal], *notes)}
             result[key] = volume_to_tensor(labels, **meta | facts | {"space": "RAS"})
         return result
+
+    def _answer(self) -> str:
+        if self.reversal is None:
+            raise ReversedError(
+                "the heart, aorta and bronchi look reversed, so the file is mirrored or the patient has situs inversus:"
+                " say which with --reversed mirrored or --reversed situs-inversus"
+            )
+        return self.reversal
 
 
 def _source_geometry(image: MetaTensor) -> Geometry:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from hilum.chest.densitometry import blood_is_enhanced
 from hilum.core.errors import InputError, RefusedError
-from hilum.core.lung_mask import LungMask
+from hilum.core.lung_mask import LungMask, ReversedError
 from hilum.core.scan import CtScan
 from hilum.core.volume import Volume
 from hilum.formats.atomic import scratch_folder
@@ -68,7 +68,8 @@ def segment_best_series(study: Study, segmenter: Callable[[Volume], LungMask]) -
             scan = read_scan(candidate)
             mask = segmenter(scan.volume)
         except (RefusedError, InputError) as error:
-            if candidate is study and isinstance(error, InputError):
+            # Another series of a reversed chest may only show too little to tell.
+            if isinstance(error, ReversedError) or (candidate is study and isinstance(error, InputError)):
                 raise
             refusals.append(error.with_traceback(None))
             continue

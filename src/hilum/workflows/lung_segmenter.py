@@ -45,7 +45,8 @@ class LungSegmenter:
         """Segment Hounsfield units in any orientation.
 
         Raises:
-            RefusedError: The values are not Hounsfield units, or the scan shows no lungs.
+            RefusedError: The values are not Hounsfield units, the scan shows no lungs, or its anatomy contradicts
+                its header.
         """
         data = {"image": volume_to_tensor(ct)}
         for step in self.preprocessing:
@@ -59,7 +60,9 @@ class LungSegmenter:
         labels = tensor_to_volume(data["pred"]).oriented_like(ct.geometry)
         if "coverage" not in meta or not labels.geometry.matches(ct.geometry):
             raise UsageError("postprocessing must hold LabelLungsd, and leave its labels on the source grid")
-        return LungMask(ct.with_array(labels.array), meta["agreement"], meta["coverage"], meta["notes"])
+        return LungMask(
+            ct.with_array(labels.array), meta["agreement"], meta["coverage"], meta["notes"], meta.get("reversed")
+        )
 
 
 def _steps(transform: Step) -> list[Step]:

@@ -29,6 +29,12 @@ def lung(
     series: Annotated[
         list[str] | None, typer.Option(help="The UID or number of the series to use; see `hilum inspect`. Repeatable.")
     ] = None,
+    reversal: Annotated[
+        str | None,
+        typer.Option(
+            "--reversed", help="For scans with reversed heart, aorta and bronchi: mirrored or situs-inversus."
+        ),
+    ] = None,
     rtstruct: Annotated[bool | None, typer.Option("--rtstruct", help="Also write a DICOM RT Structure Set.")] = None,
     store: Annotated[bool | None, typer.Option("--store", help="Store the results at the DICOMweb URL.")] = None,
     dicom_structures: Structures = None,
@@ -52,6 +58,7 @@ def lung(
         lobes_convention=lobes_convention,
         mask_only=mask_only,
         series=series,
+        reversed=reversal,
         rtstruct=rtstruct,
         store=store,
         dicom_structures=dicom_structures,
