@@ -11,6 +11,7 @@ from uuid import uuid4
 import numpy as np
 
 import hilum
+from hilum.chest.reversed_anatomy import analyse
 from hilum.core.anatomy import Anatomy
 from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
 from hilum.core.lung_mask import LungMask
@@ -41,6 +42,7 @@ _KEYS_OUTSIDE_A_RESULT = (
     "weights",
     "dataset",
     "series",
+    "reversed",
     "nodule",
     "lobes",
     "workers",
@@ -129,6 +131,8 @@ class LungJob(CohortJob[Case]):
     def _write(self, item: Case) -> CaseResult:
         earlier, parts = earlier_facts(self.output_dir / item.case), self._parts(item)
         folder = CaseFolder(self.output_dir / item.case, _is_label_map)
+        if "reversed" in folder.parts and self.recipe:  # The answer shapes only the scans that needed one.
+            parts["reversed"] = self.recipe.config.get("reversed") or folder.parts["reversed"]
         if folder.holds(parts, needing=_MASK_FILES if self.mask_only else ()):
             return case_result(earlier, folder, skipped=True)
         with progress_bar("Segmenting", total=None) as bar:
@@ -136,6 +140,7 @@ class LungJob(CohortJob[Case]):
                 if local is not item and earlier and not is_from(local, earlier, folder.path):
                     raise RefusedError("its folder holds another scan with this study UID: use another output folder")
                 study, scan, mask = segment_best_series(local, self.segmenter)
+            parts |= {"reversed": mask.reversed} if mask.reversed else {}
             if self.mask_only and "report.html" in earlier.get("files", ()):  # Asking for less keeps the rest.
                 file = folder.path / "lungs.nii.gz"
                 if folder.parts.get("lungs") == parts["lungs"] and not _is_label_map(file):
@@ -181,7 +186,7 @@ class LungJob(CohortJob[Case]):
         if self.analysis is None:
             return None
         hints = self.hints.arguments_for(study)
-        anatomy = self.analysis(scan.volume, mask.labels, **hints)
+        anatomy = analyse(self.analysis, scan.volume, mask, **hints)
         left_out = {name: found.reason for name, found in anatomy.maps.items() if found.reason}
         if "nodules" in left_out and hints.keys() - {"lobes"}:
             facts["notes"].append(f"Not every nodule is given: {left_out['nodules']}.")
