@@ -204,6 +204,11 @@ def test_it_never_continues_on_not_seeing_what_the_weights_may_miss(recall, why)
     assert (states[3].reason, states[3].tissue) == (f"the weights may miss protected vessel: {why}", "skin")
 
 
+def test_a_picture_that_never_showed_the_tip_vouches_for_nothing_once_it_is_lost():
+    states = run(look=lambda time_s, _: Sight() if time_s < 1 else None, has_depth=True)
+    assert (states[0.8].advice, states[1.4].advice) == ("continue", "stop")
+
+
 def test_every_protected_class_needs_its_recall_but_no_other_does():
     recall = RELIABLE | {"nerve": Recall(10, 50)}
     assert story(run(recall=recall)) == ["continue", "target reached"]

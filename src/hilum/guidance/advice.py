@@ -24,6 +24,7 @@ class Evidence:
     Attributes:
         fix: None if nothing places the tip.
         alarm: What force did that the plan does not explain, until someone acknowledges it.
+        is_watched: Whether there is a picture, or was one that showed the tip.
         recall: For each class that the detector looks for in pictures.
     """
 
@@ -32,10 +33,10 @@ class Evidence:
     has_force: bool
     alarm: str | None
     phase: Phase | None
+    is_watched: bool
     structures: StructureMemory
     layers: LayerTracker
     recall: Mapping[str, Recall]
-    had_image: bool
 
 
 def advise(evidence: Evidence) -> Verdict:
@@ -131,6 +132,6 @@ def _unwatched(evidence: Evidence, fix: Fix) -> Verdict | None:
             continue
         if plan.path and not (recall := evidence.recall.get(name, Recall())).is_reliable:
             return Advice.STOP, f"the weights may miss protected {name}: {recall.text}"
-        if not evidence.had_image:
+        if not evidence.is_watched:
             return Advice.STOP, f"without a picture, nothing watches for protected {name}"
     return None

@@ -52,6 +52,7 @@ class PunctureFusion:
         self._time_s = self._deepest_mm = self._seen_mm = -math.inf
         self._last_tip: tuple[float, np.ndarray] | None = None
         self._had_image = False
+        self._watched_until_s = -math.inf
 
     def add_force(self, time_s: float, force_n: float, depth_mm: float = math.nan) -> None:
         """Take a force sample, with the robot's depth if there is one."""
@@ -75,6 +76,8 @@ class PunctureFusion:
         tip, image = self._trusted_tip(sight)
         if sight is not None:
             self.structures.update(sight.structures, tip, step_s)
+            # A picture that shows no tip may be blank, so it does not go on vouching for the way once it is lost.
+            self._watched_until_s = max(self._watched_until_s, time_s + _LONGEST_FRAME_S if tip is None else math.inf)
         fix = self._locate(tip, sight)
         if (surprise := self._surprise(fix, pattern)) and self._alarm is None:
             self._alarm = f"{surprise} at {time_s:.2f} s"
@@ -84,8 +87,8 @@ class PunctureFusion:
 
         advice, reason = Advice.STOP, self._alarm or "no plan"
         if self.layers is not None:
-            sensed = fix, tip is not None, force == "ok", self._alarm, phase
-            advice, reason = advise(Evidence(*sensed, self.structures, self.layers, self.recall, self._had_image))
+            sensed = fix, tip is not None, force == "ok", self._alarm, phase, time_s <= self._watched_until_s
+            advice, reason = advise(Evidence(*sensed, self.structures, self.layers, self.recall))
         return PunctureState(
             advice=advice,
             reason=reason,
