@@ -124,6 +124,14 @@ def test_results_are_valid_whatever_the_anonymiser_left(make, tmp_path, program,
         assert [written[0].PatientName, written[0].PatientSex, written[0].StudyDate] == ["山田^太郎", "F", "20200304"]
 
 
+def test_no_library_reports_an_odd_patient(make, tmp_path, caplog, recwarn):
+    scan = make.scan_of(make.series(PatientName="Quimby", PatientID="Quimby\\7", ReferringPhysicianName="Quimby"))
+    with caplog.at_level("INFO"):
+        write_all(scan, tmp_path)
+    assert "Quimby" not in caplog.text + "".join(str(warning.message) for warning in recwarn)
+    assert pydicom.dcmread(tmp_path / "sr.dcm").PatientName == "Quimby"
+
+
 def test_results_refer_to_the_frames_of_an_enhanced_image(make, tmp_path, program):
     slices = make.series(range(22, -2, -2))
     expected = mask_from_values(np.array([dataset.pixel_array for dataset in slices]))

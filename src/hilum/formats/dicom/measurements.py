@@ -75,7 +75,8 @@ def write_measurements(
 
     seg = instance(uid.SegmentationStorage, segmentation.series_uid, segmentation.sop_instance_uid)
     images = [instance(one.sop_class_uid, series_uid, one.sop_instance_uid) for one in source.slices]
-    images[0].update(derived.patient_and_study(source.header))
+    # highdicom would print a name that it finds odd, so the patient is filled in afterwards.
+    images[0].update(derived.patient_and_study(Dataset()))
     with config.disable_value_validation(), quiet_pydicom():  # the source's UIDs are referenced as they are
         series = sr.SourceSeriesForSegmentation(series_uid)
         groups: list[Group] = []
