@@ -13,6 +13,7 @@ import pytest
 
 from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.specs import load_labels
+from hilum.formats.dicom.derived import item
 from hilum.formats.dicom.rtstruct import write_rtstruct
 from hilum.formats.pacs import dicomweb
 from hilum.formats.pacs.dicomweb import RemoteStudy, find_remote_studies
@@ -30,10 +31,7 @@ def uids(tag, values):
 
 
 def match(**values):
-    dataset = pydicom.Dataset()
-    for keyword, value in values.items():
-        setattr(dataset, keyword, value)
-    return dataset.to_json_dict()
+    return item(**values).to_json_dict()
 
 
 def page(query, *matches):
@@ -255,11 +253,12 @@ def test_a_contour_too_long_for_explicit_vr_is_stored_whole(orthanc, tiny_study)
     (path, *_), contour = tiny_study(StudyInstanceUID="1.2", Modality="RTSTRUCT"), pydicom.Dataset()
     contour.ContourData = [f"{number / 8}" for number in range(30_000)]
     dataset = pydicom.dcmread(path)
-    dataset.ContourSequence, dataset.file_meta.TransferSyntaxUID = [contour], pydicom.uid.ImplicitVRLittleEndian
+    dataset.ROIContourSequence = [item(ContourSequence=[contour])]
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
     dataset.save_as(path)
     RemoteStudy(f"{orthanc.url}/dicom-web", "1.2").store([path])
     ((_, stored),) = orthanc.held("RTSTRUCT")
-    element = stored.ContourSequence[0]["ContourData"]
+    element = stored.ROIContourSequence[0].ContourSequence[0]["ContourData"]
     assert (element.VR, list(map(float, element.value.split(b"\\")))) == ("UN", list(contour.ContourData))
 
 

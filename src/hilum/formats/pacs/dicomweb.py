@@ -97,7 +97,7 @@ class RemoteStudy:
                     self._store(client, dataset)
 
     def _store(self, client: _Client, dataset: Dataset) -> None:
-        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian  # DICOMweb forbids Implicit VR
+        _make_explicit(dataset)
         try:
             reply = client.store_instances([dataset], self.study_uid)
         except requests.HTTPError as error:
@@ -262,6 +262,17 @@ def _has_ct(study: Match) -> bool:
 
 def _value(match: Match, keyword: str) -> str:
     return next(iter(values_of([match], keyword)), "")
+
+
+def _make_explicit(dataset: Dataset) -> None:
+    """DICOMweb forbids Implicit VR. Contours stay bytes, since pydicom would take seconds to parse their numbers."""
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    for region in dataset.get("ROIContourSequence", ()):
+        for contour in region.ContourSequence:
+            points = contour.pop("ContourData")
+            list(contour)  # gives the other elements their VR
+            contour[points.tag] = points._replace(VR="DS")
+            contour.set_original_encoding(False, True)
 
 
 def _as_stored(client: _Client, study_uid: str, series_uid: str) -> Iterator[Any]:
