@@ -118,13 +118,13 @@ def _segment_planes(dataset: Dataset, wanted: dict[int, str], geometry: Geometry
     image = Image.from_dataset(dataset, copy=False)
     threshold = image.get("MaximumFractionalValue", 1) / 2
     for frame_number, groups in enumerate(image.PerFrameFunctionalGroupsSequence, start=1):
-        frame = image.get_stored_frame(frame_number)
-        if image.SegmentationType == "LABELMAP":
-            masks = {number: frame == number for number in wanted}
-        else:
-            own = groups if "SegmentIdentificationSequence" in groups else image.SharedFunctionalGroupsSequence[0]
-            masks = {own.SegmentIdentificationSequence[0].ReferencedSegmentNumber: frame >= threshold}
-        masks = {number: mask for number, mask in masks.items() if number in wanted and mask.any()}
+        numbers = wanted.keys() & _segments_in(image, groups)
+        if not numbers:
+            continue
+        frame, is_map = image.get_stored_frame(frame_number), image.SegmentationType == "LABELMAP"
+        masks = {
+            number: mask for number in numbers if (mask := frame == number if is_map else frame >= threshold).any()
+        }
         if not masks:
             continue
         to_patient = spatial.PixelToReferenceTransformer.for_image(image, frame_number)
@@ -139,6 +139,14 @@ def _segment_planes(dataset: Dataset, wanted: dict[int, str], geometry: Geometry
                     mask, to_frame, offset, geometry.shape[1:], order=0, mode="grid-constant"
                 )
             yield wanted[number], plane, mask
+
+
+def _segments_in(image: Dataset, groups: Dataset) -> Collection[int]:
+    """Those that a frame may show."""
+    if image.SegmentationType == "LABELMAP":
+        return [segment.SegmentNumber for segment in image.SegmentSequence]
+    own = groups if "SegmentIdentificationSequence" in groups else image.SharedFunctionalGroupsSequence[0]
+    return [own.SegmentIdentificationSequence[0].ReferencedSegmentNumber]
 
 
 def _contour_planes(dataset: Dataset, wanted: dict[int, str], geometry: Geometry) -> Iterator[Plane]:
