@@ -22,7 +22,7 @@ BASELINE_STEP = 1.6
 """The edges above a baseline are this many times as strong as those below."""
 FEWEST_CROSSINGS = 5
 """Times that a row of a line passes between ink and ground; about three letters."""
-LEAST_LIKENESS = 45
+LEAST_LIKENESS = 24
 """See `_likeness`. Chosen with names painted on the training frames of the four public sets."""
 STILL_THERE = 0.4
 """Correlation between the edges of a line when it was found, and those in its place."""
@@ -73,15 +73,14 @@ def find_text(image: np.ndarray, known: Sequence[Box] = ()) -> list[Box]:
         for grain in GRAIN:
             cells = _pooled(cv2.subtract(edges, grain) if grain else edges)
             for first, last, foot in _baselines(cells):
-                left, right, y = scale * CELL * (first + 1), scale * CELL * (last - 1), scale * (foot - _MARGIN)
-                if any(x0 <= left and right <= x1 and y0 <= y - scale * LOWEST < y < y1 for x0, y0, x1, y1 in boxes):
-                    continue
                 rows = cells[: foot + 1, first:last].mean(axis=1)
                 top = int(np.flatnonzero(rows[: 1 - LOWEST] < rows[-LOWEST:].mean() / 2)[-1]) + 1
-                if (height := foot + 1 - top) > TALLEST:
+                y0, y1, height = top - _MARGIN, foot + 1 - _MARGIN, foot + 1 - top
+                band = (first * CELL, y0, last * CELL, y1)
+                if height > TALLEST or _is_covered(np.multiply(band, scale), boxes):
                     continue
-                y0, y1, tails = top - _MARGIN, foot + 1 - _MARGIN, height // 2 + 1
-                if _likeness(whole, scale, (first * CELL, y0, last * CELL, y1)) > LEAST_LIKENESS:
+                if _likeness(whole, scale, band) > _least_likeness(band, image.shape):
+                    tails = height // 2 + 1
                     start, end = _whole_line(cells, first, last, top, foot)
                     around = (start * CELL - height, y0 - tails, end * CELL + height, y1 + tails)
                     boxes.append(tuple(np.clip(np.multiply(around, scale), 0, whole.shape[1::-1] * 2).tolist()))
@@ -112,24 +111,38 @@ def _baselines(cells: np.ndarray) -> Iterator[tuple[int, int, int]]:
             yield x, x + width, y + height - 1 - int(feet[y : y + height, x : x + width].sum(axis=1)[::-1].argmax())
 
 
+def _is_covered(band: np.ndarray, boxes: list[Box]) -> bool:
+    corners = np.reshape(boxes, (-1, 2, 2)).clip(band[:2], band[2:])
+    return bool(np.diff(corners, axis=1).prod(axis=2).sum() >= 0.9 * np.prod(band[2:] - band[:2]))
+
+
+def _least_likeness(band: Box, shape: tuple[int, ...]) -> float:
+    """Less near the edges, where text is likely and anatomy matters least. More for a band too tall for a caption."""
+    x0, y0, x1, y1 = np.divide(band, shape[1::-1] * 2)
+    is_near_edge = max(abs(x0 + x1 - 1), abs(y0 + y1 - 1)) > 0.6
+    return LEAST_LIKENESS * (2 if y1 - y0 > 0.07 else 0.7 if is_near_edge else 1)
+
+
 def _likeness(image: np.ndarray, scale: int, band: Box) -> float:
-    """How like text a band of the shrunk `image` is: many sharp strokes that run down it, under a calmer row."""
+    """How like text a band of the shrunk `image` is: many sharp strokes that run down it, between calmer rows."""
     x0, y0, x1, y1 = band
-    start = max(y0 - (y1 - y0) // 2 - 2, 0)
-    part = image[scale * start : scale * y1, scale * x0 : scale * x1]
-    best = 0.0
+    reach = (y1 - y0) // 2 + 2
+    start = max(y0 - reach, 0)
+    part = image[scale * start : scale * (y1 + reach), scale * x0 : scale * x1]
+    top, foot, best = y0 - start, y1 - start, 0.0
     for plane in (cv2.cvtColor(part, cv2.COLOR_RGB2GRAY), *cv2.split(part)[:2]):
         grey = cv2.resize(plane, None, fx=1 / scale, fy=1 / scale, interpolation=cv2.INTER_AREA).astype(np.float32)
         slopes = np.diff(grey)
-        rows, slopes = np.abs(slopes).mean(axis=1), slopes[y0 - start :]
-        strength, above = rows[y0 - start :].mean(), rows[: max(y0 - start - 1, 1)].min()
-        contrast = _highest(grey[y0 - start :]) + _highest(-grey[y0 - start :]) + 8
-        if (crossings := strength * grey.shape[1] / contrast) > FEWEST_CROSSINGS:
-            letters = plane[scale * (y0 - start) :]
+        contrast = _highest(grey[top:foot]) + _highest(-grey[top:foot]) + 8
+        if (crossings := np.abs(slopes[top:foot]).sum() / (foot - top) / contrast) > FEWEST_CROSSINGS:
+            letters, strokes = plane[scale * top : scale * foot], slopes[top:foot]
             sharpness = _highest(cv2.absdiff(letters[:, 1:], letters[:, :-1])) / contrast
-            uprightness = np.exp(np.vdot(slopes[2:], slopes[:-2]) / np.vdot(slopes, slopes))
-            calm = (strength / (above + 0.5)) ** (1 / 3)
-            best = max(best, crossings * sharpness * uprightness * calm * len(letters) ** 0.5)
+            uprightness = np.exp(np.vdot(strokes[2:], strokes[:-2]) / np.vdot(strokes, strokes))
+            rows = np.square(slopes).mean(axis=1)
+            rows = rows / rows[top:foot].mean() + 0.01
+            above, below = rows[: max(top - 1, 0)][-3:], rows[foot + 1 : foot + 3]
+            calm = (above.min() if top > 1 else 0.1) * (below.min() if below.size else 0.3)
+            best = max(best, crossings * sharpness * uprightness / calm**0.2)
     return best
 
 
