@@ -56,7 +56,7 @@ def covered(image: np.ndarray, boxes: list[tuple[int, int, int, int]]) -> np.nda
 def main(folder: Path) -> None:
     cv2.setNumThreads(1)
     rng = np.random.default_rng(0)
-    print("| Frames | Hidden, frame alone | Hidden, in a video | Unpainted frames with a blur | Their area blurred |")
+    print("| Frames | Hidden, frame alone | Hidden, in a video | Unpainted frames with a blur | Mean area blurred |")
     for name in ("larynx", "polyps", "cholecystectomy", "ultrasound", "instruments", "needle"):
         files = sorted((folder / name / "images").rglob("*.jpg"))
         if name not in ("instruments", "needle"):

@@ -72,7 +72,7 @@ class FrameEvaluation(Evaluator):
         self.seconds_apart, self.frame_count = seconds_apart, len(frames)
         self.notices = [*notices, *data.notes, *(data.split_notes if self.split != "all" else ())]
         if absent := data.classes_without_object(frames):
-            self.notices.append(f"These frames hold no {' or '.join(absent)}, so nothing tells how well that is found.")
+            self.notices.append(f"These frames hold no {', '.join(absent)}, so nothing tells how well that is found.")
         if seen_count:
             self.notices.append(f"{seen_count} of these frames were used to make the weights, so the scores flatter.")
         self._unused_metrics = deepcopy(metrics) if group_by else ()
