@@ -1,9 +1,11 @@
 """The tables of docs/anatomy.md.
 
-Usage: python benchmarks/anatomy_accuracy.py [scans | shapes | stability]. Without an argument, the scans.
+Usage: python benchmarks/anatomy_accuracy.py [scans | textures | shapes | stability]. Without an argument, the scans.
 """
 
+import csv
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from xml.etree import ElementTree
@@ -16,8 +18,10 @@ from timing import DATA, print_table
 
 from hilum.chest.anatomy import ChestAnalysis
 from hilum.chest.bronchus_names import name_bronchi
+from hilum.chest.filters import smooth
 from hilum.chest.grid import points_of, resize_field
 from hilum.chest.named_tree import NamedTree
+from hilum.chest.nodule_texture import find_texture
 from hilum.chest.nodules import outline_nodules
 from hilum.chest.skeleton import Skeleton, VoxelGraph
 from hilum.core.anatomy import NOT_DETERMINED, Anatomy
@@ -116,6 +120,31 @@ def scans() -> None:
     print_table(("Nodule in", "Consensus, ml", "Hilum, ml", "Dice"), [*rows, ("Mean", "", "", mean)])
 
 
+def textures() -> None:
+    rated = dict(zip("12345", ("ground glass", "ground glass", "part-solid", "solid", "solid"), strict=True))
+    found = defaultdict(list)
+    for cube in csv.DictReader((CT / "nodules" / "cubes.csv").read_text().splitlines()):
+        ct, drawn = (
+            read_volume(CT / "nodules" / cube["split"] / f"{cube['name']}{end}.nii.gz") for end in ("", "_nodule")
+        )
+        mask, outlined = drawn.array > 0, np.zeros(ct.array.shape, np.uint8)
+        lung = ct.with_array(((smooth(ct.array.astype(np.float32), 1) < -400) | mask).astype(np.uint8))
+        outline_nodules(ct, lung, [tuple(points_of(mask, ct.geometry).mean(axis=0))], outlined)
+        for source, own in (("the reader", mask), ("a point", outlined > 0)):
+            texture = find_texture(ct, ct.with_array(own))[0] if own.any() else None
+            found[cube["split"], source].append((rated[cube["texture"]], texture))
+    names = dict.fromkeys(rated.values())
+    rows = [
+        (
+            *key,
+            *(f"{pairs.count((name, name))} of {sum(read == name for read, _ in pairs)}" for name in names),
+            sum(own is None for _, own in pairs),
+        )
+        for key, pairs in found.items()
+    ]
+    print_table(("Cubes", "Outline from", *names, "Not outlined"), rows)
+
+
 def named_airways(labels: Volume, value: int) -> NamedTree:
     """Names the airways of a label map, without the help of its lungs."""
     lumen = labels.canonical().with_array(labels.canonical().array == value)
@@ -184,4 +213,6 @@ def stability() -> None:
 
 
 if __name__ == "__main__":
-    {"scans": scans, "shapes": shapes, "stability": stability}[sys.argv[1] if sys.argv[1:] else "scans"]()
+    {"scans": scans, "textures": textures, "shapes": shapes, "stability": stability}[
+        sys.argv[1] if sys.argv[1:] else "scans"
+    ]()

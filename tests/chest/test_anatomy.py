@@ -103,10 +103,10 @@ def test_the_nodule_is_measured_and_planned_for(anatomy, phantom):
     assert nodule.segment_distances_mm["right S1"] == pytest.approx(gap(upright(anatomy.segments) == 1), abs=1.5)
     within = {name for name, distance in nodule.segment_distances_mm.items() if distance < 20}
     assert nodule.margin_inside_segment is (not within)
-    assert set(nodule.resection.segments) == {"right S2", *within}
+    assert {*nodule.resection.segments, *nodule.resection.wedges} == {"right S2", *within}
     assert {"right B2", "right A2"} <= {*nodule.resection.bronchi, *nodule.resection.arteries}
     kept = [one.volume_ml for one in anatomy.findings.segments if one.name not in nodule.resection.segments]
-    assert nodule.resection.remaining_ml == pytest.approx(sum(kept), abs=2)
+    assert 0 <= sum(kept) - nodule.resection.remaining_ml < 40
 
 
 def test_thick_slices_give_lobes_alone_and_a_lobectomy(phantom):

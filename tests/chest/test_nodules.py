@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.spatial.distance import pdist
 
 from hilum.chest.grid import points_of
+from hilum.chest.nodule_texture import find_texture
 from hilum.chest.nodules import number_nodules, outline_nodules
 from hilum.core.errors import RefusedError
 from hilum.core.volume import Geometry, Volume
@@ -17,13 +19,17 @@ def ball(centre, radius):
     return np.linalg.norm(POINTS - centre, axis=-1) < radius
 
 
-def outline(points, *painted, lungs=LUNGS):
+def scan(*painted, noise_hu=20):
     hu = np.where(LUNGS.array, -860.0, 40.0)
     for mask, value in (*painted, (VESSEL, 40)):
         hu[mask] = value
-    hu = ndimage.gaussian_filter(hu, 0.5) + np.random.default_rng(0).normal(0, 20, hu.shape)
+    hu = ndimage.gaussian_filter(hu, 0.5) + np.random.default_rng(0).normal(0, noise_hu, hu.shape)
+    return Volume(hu.astype(np.int16), GRID)
+
+
+def outline(points, *painted, lungs=LUNGS):
     labels = np.zeros(GRID.shape, np.uint8)
-    return labels, outline_nodules(Volume(hu.astype(np.int16), GRID), lungs, points, labels)
+    return labels, outline_nodules(scan(*painted), lungs, points, labels)
 
 
 def dice(first, second):
@@ -36,9 +42,43 @@ def test_a_nodule_on_a_vessel_is_cut_from_it(radius, hu):
     assert dice(labels > 0, ball((-2, 0, 0), radius)) > 0.8
 
 
-def test_a_part_solid_nodule_includes_its_ground_glass():
-    labels, _ = outline([(-20, 0, 0)], (ball((-20, 0, 0), 11), -550), (ball((-20, 0, 0), 5), 30))
-    assert dice(labels > 0, ball((-20, 0, 0), 11)) > 0.85
+@pytest.mark.parametrize(
+    ("halo_hu", "core_x", "core_radius", "point_x"),
+    [
+        (-600, 0, 4.5, 0),
+        (-600, 0, 4.5, 5.5),
+        (-600, 0, 4.5, 9),
+        (-720, 0, 4.5, 0),
+        (-450, 0, 4.5, 0),
+        (-600, 5, 4, -8),
+        (-600, 0, 2.5, 0),
+        (-600, 0, 7.5, 0),
+    ],
+)
+def test_a_solid_part_makes_a_nodule_part_solid_wherever_the_point_lies(halo_hu, core_x, core_radius, point_x):
+    painted = (ball((-20, 0, 0), 11), halo_hu), (ball((core_x - 20, 0, 0), core_radius), 30)
+    labels, _ = outline([(point_x - 20, 0, 0)], *painted)
+    assert dice(labels > 0, painted[0][0]) > 0.85
+    texture, solid = find_texture(scan(*painted), Volume(labels > 0, GRID))
+    assert (texture, pdist(solid).max()) == ("part-solid", pytest.approx(2 * core_radius, abs=1.5))
+
+
+@pytest.mark.parametrize("noise_hu", [20, 100])
+@pytest.mark.parametrize(
+    ("x", "radius", "painted", "expected"),
+    [
+        pytest.param(0, 10, [(10, -600)], "ground glass", id="a vessel through it"),
+        pytest.param(-20, 9, [(9, -420)], "ground glass", id="dense"),
+        pytest.param(22, 9, [(8, -600)], "ground glass", id="drawn into the chest wall"),
+        pytest.param(0, 11, [(11, -600), (4.5, 30)], "part-solid", id="a core on a vessel"),
+        pytest.param(-20, 3.5, [(2.5, 30)], "solid", id="small, drawn around its rim"),
+        pytest.param(-20, 11.5, [(10, 30)], "solid", id="large, drawn around its rim"),
+        pytest.param(-20, 11, [(11, 30), (7, -980)], "solid", id="a cavity"),
+    ],
+)
+def test_only_a_solid_lump_in_ground_glass_is_part_solid(x, radius, painted, expected, noise_hu):
+    ct = scan(*((ball((x, 0, 0), size), hu) for size, hu in painted), noise_hu=noise_hu)
+    assert find_texture(ct, Volume(ball((x, 0, 0), radius), GRID))[0] == expected
 
 
 def test_a_nodule_on_the_pleura_that_the_lung_mask_left_out():

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -6,52 +8,106 @@ from hilum.core.anatomy import NOT_DETERMINED, Findings, Lobe, Segment
 from hilum.core.volume import Geometry, Volume
 
 GRID = Geometry.axial((24, 24, 130), (2, 2, 2))
-X = np.broadcast_to(2 * np.arange(130), GRID.shape)
+POINTS = 2 * np.moveaxis(np.indices(GRID.shape), 0, -1)
+LUNGS = np.pad(np.ones(np.subtract(GRID.shape, 2), np.uint8), 1)
+SLABS = POINTS[..., 2] // 60
+FINDINGS = Findings(
+    lobes=(Lobe("right middle lobe", 300, -850, 0), Lobe("right lower lobe", 500, -850, 0)),
+    segments=(
+        Segment("right S4", "right middle lobe", 100, -850, 0, "right B4", "right A4", NOT_DETERMINED, 3, 3, None),
+        Segment("right S5", "right middle lobe", 200, -850, 0, "right B5", "right A5", "right V5", 3, 3, 3),
+    ),
+)
+NAMES = np.array(["right S4", "right S5", "right lower lobe", "right lung", "right lung"])
 
 
-def plan(centre_x, radius=4, hu=20, margin_mm=20):
+def plan(centre_x, radius=4, hu=20, margin_mm=None, slabs=SLABS):
     """Slabs along x, 60 mm each: right S4, right S5, a lower lobe without segments, and lung without lobes."""
-    lungs = np.pad(np.ones(np.subtract(GRID.shape, 2), np.uint8), 1)
-    lobes, segments = (np.array(values, np.uint8)[X // 60] * lungs for values in ((2, 2, 3, 0, 0), (4, 5, 0, 0, 0)))
-    findings = Findings(
-        lobes=(Lobe("right middle lobe", 300, -850, 0), Lobe("right lower lobe", 500, -850, 0)),
-        segments=(
-            Segment("right S4", "right middle lobe", 100, -850, 0, "right B4", "right A4", NOT_DETERMINED, 3, 3, None),
-            Segment("right S5", "right middle lobe", 200, -850, 0, "right B5", "right A5", "right V5", 3, 3, 3),
-        ),
-    )
-    offsets = 2 * np.moveaxis(np.indices(GRID.shape), 0, -1) - [24, 24, centre_x]
-    nodule = Volume((np.linalg.norm(offsets, axis=-1) <= radius).astype(np.uint8), GRID)
-    planner = Planner(Volume(lungs, GRID), lobes, segments, 0 * lungs, findings, 1000, margin_mm)
-    return planner.plan(1, Volume(np.full(GRID.shape, hu), GRID), nodule, "given")
+    lobes, segments = (np.array(values, np.uint8)[slabs] * LUNGS for values in ((2, 2, 3, 0, 0), (4, 5, 0, 0, 0)))
+    nodule = Volume((np.linalg.norm(POINTS - [24, 24, centre_x], axis=-1) <= radius).astype(np.uint8), GRID)
+    planner = Planner(Volume(LUNGS, GRID), lobes, segments, 0 * LUNGS, FINDINGS, 1000, margin_mm)
+    return planner.plan(1, Volume(np.where(nodule.array, hu, -850), GRID), nodule, "given")
 
 
 def test_a_margin_inside_the_segment_takes_it_alone():
     nodule = plan(24, hu=-600)
     assert (nodule.segment, nodule.margin_inside_segment, nodule.texture) == ("right S4", True, "ground glass")
     assert nodule.segment_distances_mm == {"right S5": pytest.approx(31, abs=1)}
-    assert nodule.resection.procedure == "Segmentectomy of right S4"
+    assert (nodule.resection.procedure, nodule.options) == ("Segmentectomy of right S4", ())
     assert (nodule.resection.arteries, nodule.resection.veins) == (("right A4",), ())
     assert (nodule.resection.remaining_ml, nodule.resection.remaining_percent) == (900, 90)
 
 
-def test_a_large_nodule_asks_for_its_diameter_and_all_segments_make_a_lobectomy():
-    nodule = plan(24, radius=14)
-    assert (nodule.margin_mm, nodule.margin_inside_segment) == (28, False)
-    assert nodule.resection.procedure == "Lobectomy of the right middle lobe"
-    assert nodule.resection.bronchi == ("right middle lobe bronchus",)
+@pytest.mark.parametrize(
+    ("asked", "radius", "used"), [(None, 4, 20), (None, 14, 28), (20, 14, 20), (5, 14, 5), (0, 4, 0)]
+)
+def test_a_margin_that_is_set_is_used_as_given(asked, radius, used):
+    nodule = plan(22, radius, margin_mm=asked)
+    assert nodule.margin_mm == used
+    assert nodule.resection.wedges == (("right S5",) if used == 28 else ())
 
 
-def test_a_margin_across_a_fissure_is_taken_and_noted():
+def test_the_solid_part_is_measured_for_a_part_solid_nodule_alone():
+    nodule = plan(24, 11, hu=np.where(np.linalg.norm(POINTS - 24, axis=-1) < 4.5, 30, -600))
+    assert (nodule.texture, nodule.solid_diameter_mm) == ("part-solid", pytest.approx(9, abs=1.5))
+    assert plan(24, 11).solid_diameter_mm is plan(24, 11, hu=-600).solid_diameter_mm is None
+
+
+def test_a_segment_that_lies_mostly_within_the_margin_is_taken_whole():
+    resection = plan(50, margin_mm=50).resection
+    assert resection.procedure == "Lobectomy of the right middle lobe"
+    assert resection.bronchi == ("right middle lobe bronchus",)
+
+
+def test_a_margin_across_a_fissure_gives_a_wedge_that_is_counted():
     nodule = plan(104)
     assert nodule.resection.procedure == "Segmentectomy of right S5, with a wedge of the right lower lobe"
-    assert nodule.resection.removed_ml == 200
+    height = 24 - (119 - 104)
+    assert nodule.resection.removed_ml == pytest.approx(200 + np.pi * height**2 * (24 - height / 3) / 1000, abs=2)
     assert "crosses a fissure into the right lower lobe (10 mm away)" in nodule.notes[0]
-    assert plan(118).resection.procedure == "Lobectomy of the right lower lobe, with segmentectomy of right S5"
     assert plan(104, margin_mm=5).resection.procedure == "Segmentectomy of right S5"
+
+
+@pytest.mark.parametrize("margin_mm", [None, 0])
+def test_a_nodule_over_a_fissure_adds_no_lobectomy(margin_mm):
+    resection = plan(112, radius=12, margin_mm=margin_mm).resection
+    assert resection.procedure == "Segmentectomy of right S5, with a wedge of the right lower lobe"
+
+
+def test_a_nodule_centred_on_a_border_has_options_instead_of_a_plan():
+    nodule = plan(118)
+    assert nodule.resection is None
+    assert [option.procedure for option in nodule.options] == [
+        "Segmentectomy of right S5, with a wedge of the right lower lobe",
+        "Lobectomy of the right lower lobe, with a wedge of right S5",
+    ]
+    assert plan(120).options[0].procedure == nodule.options[0].procedure
+    assert "on the border of right S5 and the right lower lobe" in nodule.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_moving_the_borders_2_mm_changes_a_plan_by_wedges_at_most(seed):
+    """Bent and tilted borders pass right through the nodule and its margin, in steps of 2 mm."""
+    random = np.random.default_rng(seed)
+    centre_x, radius, margin_mm = random.choice([60, 120]), random.uniform(3, 16), random.choice([None, 5, 20, 35])
+    across = (POINTS[..., :2] - 24) / 24
+    x = POINTS[..., 2] + across @ random.uniform(-12, 12, 2) + across**2 @ random.uniform(-12, 12, 2)
+    gaps = np.linalg.norm(POINTS - [24, 24, centre_x], axis=-1) - radius
+    wholes = []
+    for shift in range(-14, 16, 2):
+        slabs = ((x + shift) // 60).clip(0, 4).astype(int)
+        nodule = plan(centre_x, radius, margin_mm=margin_mm, slabs=slabs)
+        needed = set(NAMES[slabs[(gaps < nodule.margin_mm - 2) & (LUNGS > 0)]])
+        for resection in nodule.options or [nodule.resection]:
+            assert needed <= {*resection.segments, *resection.lobes, *resection.wedges}
+        wholes.append((nodule.resection, {(one.segments, one.lobes) for one in nodule.options or [nodule.resection]}))
+    for (plan_before, before), (plan_after, after) in pairwise(wholes):
+        assert before == after if plan_before and plan_after else before & after
+    assert any(proposed for proposed, _ in wholes)
 
 
 def test_no_plan_where_the_lobes_are_not_known():
     nodule = plan(220)
-    assert (nodule.lung, nodule.lobe, nodule.resection) == ("right lung", None, None)
+    assert (nodule.lung, nodule.lobe, nodule.resection, nodule.options) == ("right lung", None, None, ())
     assert "no plan" in nodule.notes[0]
+    assert plan(166).resection.wedges == ("right lung",)

@@ -28,16 +28,19 @@ class ChestAnalysis:
     """Finds the anatomy that a segmentectomy is planned on.
 
     Attributes:
-        margin_mm: The least margin around a nodule; a larger nodule gets its own diameter.
+        margin_mm: Around every nodule. None gives 20 mm, or the nodule's diameter if that is larger.
         max_slice_mm: On slices further apart than this, vessels and segments are not given.
     """
 
-    margin_mm: float = 20.0
+    margin_mm: float | None = None
     max_slice_mm: float = 3.2
 
     def __post_init__(self) -> None:
-        for name in ("margin_mm", "max_slice_mm"):
-            if not isinstance(value := getattr(self, name), int | float) or not 0 <= value < np.inf:
+        for name, value in (
+            ("margin_mm", 0 if self.margin_mm is None else self.margin_mm),
+            ("max_slice_mm", self.max_slice_mm),
+        ):
+            if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < np.inf:
                 raise UsageError(f"{name} must be a number of millimetres, 0 or more, not {value!r}")
 
     def __call__(

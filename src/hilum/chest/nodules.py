@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from hilum.chest.filters import dilate, erode, smooth
 from hilum.chest.grid import WorkingGrid, points_of, resize_field
+from hilum.chest.nodule_texture import RIM_MM
 from hilum.core.anatomy import Point
 from hilum.core.errors import RefusedError
 from hilum.core.resample import resample
@@ -22,8 +23,11 @@ AIM_MM = 2.5
 MIN_CONTRAST_HU = 60
 EDGE_SHARE = 0.33
 """Of a nodule's height over the lung. Radiologists draw a little outside the half-way line."""
-HALO_HU = 170
-MIN_HALO_SHARE = 0.35
+HALO_HU = (60, 110, 170, 250)
+"""Heights over the lung at which ground glass around a denser part is tried; the one with the clearest edge is kept."""
+MIN_HALO_EDGE_HU = 100
+MIN_HALO_SHARE = 0.6
+"""Of the nodule, for the faintest halo; one with a clearer edge may be that much smaller."""
 MIN_RADIUS_MM = 1.2
 MAX_ELONGATION = 4.5
 MAX_LUNG_SHARE = 0.5
@@ -115,12 +119,24 @@ def _grow(hu: np.ndarray, lung: np.ndarray, seed: tuple[int, ...], spacing_mm: f
     if contrast < MIN_CONTRAST_HU:
         return np.zeros_like(lung)
     body = _blob(lung & (hu > background + EDGE_SHARE * contrast), aimed, spacing_mm)
-    if EDGE_SHARE * contrast > HALO_HU:
-        with_halo = _blob(lung & (hu > background + HALO_HU), aimed, spacing_mm)
-        near_solid = dilate(hu > background + contrast / 2, round(2 / spacing_mm))
-        if np.count_nonzero(with_halo & ~near_solid) > MIN_HALO_SHARE * with_halo.sum():
-            return with_halo | body
-    return body
+    solid = hu > background + max(contrast / 2, 400)
+    clear = lung & ~dilate(solid, int(RIM_MM / spacing_mm))
+    halos = [
+        _blob(lung & (hu > background + height), aimed, spacing_mm) | body
+        for height in HALO_HU
+        if height < EDGE_SHARE * contrast
+    ]
+    edges = [_halo_edge(hu, halo, body, clear, spacing_mm) for halo in halos]
+    return halos[int(np.argmax(edges))] if max(edges, default=0) > MIN_HALO_EDGE_HU else body
+
+
+def _halo_edge(hu: np.ndarray, blob: np.ndarray, body: np.ndarray, clear: np.ndarray, spacing_mm: float) -> float:
+    """How far the ground glass that `blob` adds to `body` stands above the lung just outside; 0 if there is little."""
+    inside, outside = blob & clear & ~body, dilate(blob, round(3 / spacing_mm)) & ~blob & clear
+    if not (inside.any() and outside.any()):
+        return 0
+    edge = float(np.median(hu[inside]) - np.median(hu[outside]))
+    return edge if edge * inside.sum() > MIN_HALO_EDGE_HU * MIN_HALO_SHARE * blob.sum() else 0
 
 
 def _blob(dense: np.ndarray, aimed: np.ndarray, spacing_mm: float) -> np.ndarray:

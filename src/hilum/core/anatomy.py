@@ -8,6 +8,7 @@ import numpy as np
 from hilum.core.volume import Volume
 
 Point = tuple[float, float, float]
+Texture = Literal["solid", "part-solid", "ground glass"]
 Origin = Literal["found", "outlined", "given"]
 """Found by Hilum alone, outlined by Hilum from the user's point, or given by the user as a mask."""
 
@@ -96,18 +97,20 @@ class Fissure:
 
 @dataclass(frozen=True)
 class Resection:
-    """The fewest whole segments, or lobes where segments are not known, that hold a nodule and its margin.
+    """Whole segments or lobes, and wedges of their neighbours, that hold a nodule and its margin.
 
     Attributes:
         procedure: In words, such as "Segmentectomy of right S1 and right S2".
         segments: Segments to take.
         lobes: Lobes to take whole.
+        wedges: Segments or lobes that give only what lies within the margin; `removed_ml` counts that.
         bronchi: Airway labels to divide; `arteries` and `veins` are vessel labels, and omit those not determined.
     """
 
     procedure: str
     segments: tuple[str, ...]
     lobes: tuple[str, ...]
+    wedges: tuple[str, ...]
     bronchi: tuple[str, ...]
     arteries: tuple[str, ...]
     veins: tuple[str, ...]
@@ -123,11 +126,14 @@ class Nodule:
     Attributes:
         value: Its value in the nodule map.
         diameter_mm: Longest diameter in any direction.
+        solid_diameter_mm: That of the largest solid part of a part-solid nodule; None for the others.
         lung: "right lung" or "left lung".
-        lobe: None where lobes are not known; likewise `segment`.
+        lobe: That of its centre, or None where lobes are not known; likewise `segment`.
         segment_distances_mm: To each segment that borders its own or lies within the margin, nearest first.
-        margin_mm: The margin asked for: 20 mm, or the diameter if that is larger.
+        margin_mm: The user's, else 20 mm or the diameter, whichever is larger.
         margin_inside_segment: None where the segment is not known.
+        resection: The plan, if moving any border by 2 mm changes only its wedges.
+        options: Otherwise the resections to choose from; each holds the nodule and its margin.
         notes: What a reader should know about the plan, or why there is none.
     """
 
@@ -138,7 +144,8 @@ class Nodule:
     diameter_mm: float
     volume_ml: float
     mean_hu: float
-    texture: Literal["solid", "part solid", "ground glass"]
+    texture: Texture
+    solid_diameter_mm: float | None
     lung: str
     lobe: str | None
     segment: str | None
@@ -147,6 +154,7 @@ class Nodule:
     margin_mm: float
     margin_inside_segment: bool | None
     resection: Resection | None
+    options: tuple[Resection, ...]
     notes: tuple[str, ...] = ()
 
     @property

@@ -5,8 +5,8 @@ function goToNodule(nodule) {
   moveCursorTo(nodule.centre.map((coordinate, axis) => coordinate - scene.slices.origin[axis]));
 }
 
-function showPlan(nodule) {
-  const plan = nodule.resection ?? { segments: [], lobes: [], bronchi: [] };
+function showPlan(nodule, option) {
+  const plan = nodule.options[option] ?? nodule.resection ?? { segments: [], lobes: [], bronchi: [] };
   const regions = [...plan.segments, ...plan.lobes];
   const side = byName[nodule.lung]?.laterality;
   for (const structure of structures) {
@@ -29,7 +29,7 @@ function showPlan(nodule) {
 }
 
 for (const button of document.querySelectorAll("[data-nodule]")) {
-  button.onclick = () => showPlan(scene.nodules[button.dataset.nodule]);
+  button.onclick = () => showPlan(scene.nodules[button.dataset.nodule], button.dataset.option);
 }
 document.getElementById("reset").onclick = () => {
   resetStructures();

@@ -11,7 +11,8 @@ function withNeighbours(answer, candidates) {
 }
 
 function planOptions(nodule, segment) {
-  const taken = [...nodule.resection.segments, ...nodule.resection.lobes];
+  const { segments, lobes } = nodule.resection;
+  const taken = [...segments.filter((name) => !lobes.includes(byName[name]?.lobe)), ...lobes];
   const siblings = inLayer("segments").filter((other) => other.lobe === segment.lobe);
   const neighbours = withNeighbours(segment, inLayer("segments")).slice(1);
   const plans = [taken, [segment.name], [segment.lobe], ...neighbours.map((other) => [segment.name, other.name])];
@@ -26,7 +27,7 @@ function questionsFor(nodule, segment) {
   const names = withNeighbours(segment, inLayer("segments")).map((one) => ({ text: one.title }));
   const questions = [{ ask: `Which segment holds ${subject}?`, options: names, lit: nodule ? [byName[nodule.name]] : [segment] }];
   if (nodule?.resection) {
-    questions.push({ ask: `What is the least to take for a ${Math.round(nodule.margin_mm)} mm margin?`, options: planOptions(nodule, segment) });
+    questions.push({ ask: `What is taken whole, wedges aside, for a ${Math.round(nodule.margin_mm)} mm margin?`, options: planOptions(nodule, segment) });
   }
   for (const part of ["artery", "vein", "bronchus"]) {
     const answer = byName[segment[part]];
