@@ -20,8 +20,8 @@ WALL_MM = (40, 40, 160)
 """Around the lungs; to the sides, enough for the ribs around a missing one."""
 BONE_HU, BONE_RIDGE_HU = 150, 100
 """Bone is this dense, and stands out this much within a centimetre, which blood with contrast does not."""
-FAINT_SPINE, PLAIN_SPINE = 0.12, 0.17
-"""The share of bone around a line that makes it the spine, and that a refusal needs. Adults have 0.23 to 0.36."""
+FAINT_SPINE, PLAIN_SPINE, SURE_SPINE = 0.12, 0.17, 0.24
+"""The share of bone around a line that makes it the spine, that a refusal needs, and that no rib has."""
 MAX_ROLL_DEGREES = 60
 UPSIDE_DOWN = -0.18
 """Of the two cues for the apex together, which are 0.3 to 0.7 in a whole chest and about 0 in a thin slab."""
@@ -73,18 +73,27 @@ def check_posture(cage: Cage, ct: Volume) -> None:
         raise RefusedError(f"the header's spacing contradicts the anatomy: {cause}; export or convert the scan again")
 
 
+def _plain_spine(cage: Cage, axis: int) -> bool:
+    """Whether a strong column of bone runs along an axis, with lung reaching past it as it does past no rib or arm."""
+    columns = cage.columns[axis]
+    lung = np.argwhere(cage.lung.array.max(axis=axis) > 0.5)
+    spine = np.array(np.unravel_index(columns.argmax(), columns.shape))
+    return bool(columns.max() >= PLAIN_SPINE and ((lung - spine) @ unit(spine - lung.mean(axis=0))).max() >= 1)
+
+
 def _spine_across(cage: Cage, ct: Volume) -> str | None:
     """The spine runs along the body, and the body goes on beyond both ends of a scan."""
     for axis, way in ((1, "from front to back"), (2, "from side to side")):
         leaves_scan = min((ct.array.take(end, axis) > BODY_HU).mean() for end in (0, -1)) > 0.05
-        if leaves_scan and cage.columns[axis].max() > max(1.4 * cage.columns[0].max(), PLAIN_SPINE):
+        bone = cage.columns[axis].max()
+        if leaves_scan and bone > 1.4 * cage.columns[0].max() and (bone >= SURE_SPINE or _plain_spine(cage, axis)):
             return f"the spine runs {way}"
     return None
 
 
 def _spine_out_of_place(cage: Cage, ct: Volume) -> str | None:
-    """The spine lies behind the middle of the body and of the lungs, and lung reaches past it, unlike a sternum."""
-    if cage.spine is None or cage.columns[0].max() < PLAIN_SPINE:
+    """The spine lies behind the middle of the body, and behind that of the lungs."""
+    if cage.spine is None or not _plain_spine(cage, 0):
         return None
     lung = cage.lung.geometry.to_patient(np.argwhere(cage.lung.array > 0.5))
     sparse = ct.crop(np.s_[::4, ::4, ::4])
@@ -93,7 +102,7 @@ def _spine_out_of_place(cage: Cage, ct: Volume) -> str | None:
     spine = cage.lung.geometry.to_patient([len(cage.bone) / 2, *cage.spine])[:2]
     ways = spine - np.array([body[:, :2].mean(axis=0), lung[:, :2].mean(axis=0)])
     rolls = np.abs(np.degrees(np.arctan2(*ways.T)))
-    if rolls.min() < MAX_ROLL_DEGREES or ((lung[:, :2] - spine) @ unit(ways[0])).max() < STEP_MM:
+    if rolls.min() < MAX_ROLL_DEGREES:
         return None
     return "the spine is in front" if rolls[0] > 135 else "the spine is at the side"
 

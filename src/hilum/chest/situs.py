@@ -20,14 +20,12 @@ ADULT_HALF_WIDTH_MM = 125.0
 
 
 def is_reversed(cage: Cage, lungs: Volume, ct: Volume) -> bool:
-    """Whether the aorta is on the right and the bronchi are reversed or, where they do not show, the heart is.
-
-    Disease shifts the heart, so it weighs little; the aorta is tied to the spine.
-    """
+    """Whether two of the three are reversed. Disease shifts the heart, so it weighs least and alone may dissent."""
     heart, aorta, bronchi = situs_cues(cage, lungs, ct)
-    if bronchi < -0.5:
-        return aorta < -0.35 and aorta + bronchi + 0.3 * max(heart, -1) < -1.4
-    return aorta < -1.6 and heart < -0.3 and bronchi < 0.5
+    aorta_and_bronchi = aorta < -0.35 and bronchi < -0.5 and heart < 2 and aorta + bronchi + 0.3 * max(heart, -1) < -1.4
+    aorta_and_heart = aorta < -1.6 and heart < -0.3 and bronchi < 0.5
+    bronchi_and_heart = bronchi < -1.5 and heart < -0.5 and aorta < 0
+    return aorta_and_bronchi or aorta_and_heart or bronchi_and_heart
 
 
 def situs_cues(cage: Cage, lungs: Volume, ct: Volume) -> tuple[float, float, float]:
