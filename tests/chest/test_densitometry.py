@@ -30,6 +30,8 @@ def test_contrast_is_seen_in_the_blood(phantom):
         ({"sharp_kernel": True}, False, "sharp kernel"),
         ({"contrast": True}, False, "contrast"),
         ({"slice_thickness_mm": 5.0}, False, "5 mm slices"),
+        ({"expiration": True}, False, "expiration"),
+        ({"expiration": None}, None, "expiration"),
         ({"sharp_kernel": None}, None, "sharp kernel"),
     ],
 )

@@ -97,11 +97,12 @@ def blood_is_enhanced(ct: Volume, lungs: Volume) -> bool | None:
 
 
 def emphysema_comparability(scan: CtScan) -> Comparability:
-    """A sharp kernel raises the share below -950 HU; contrast and thick slices lower it."""
+    """A sharp kernel raises the share below -950 HU; contrast, expiration and thick slices lower it."""
     thickness_mm = scan.slice_thickness_mm or scan.slice_step_mm
     causes = {
         "a sharp kernel": scan.sharp_kernel,
         "contrast": scan.contrast,
+        "its lungs in expiration": scan.expiration,
         f"{thickness_mm:g} mm slices": thickness_mm > THICKEST_COMPARABLE_MM,
     }
     if present := [cause for cause, applies in causes.items() if applies]:

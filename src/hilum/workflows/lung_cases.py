@@ -15,7 +15,8 @@ from hilum.core.lung_mask import LungMask, ReversedError
 from hilum.core.scan import CtScan
 from hilum.core.volume import Volume
 from hilum.formats.atomic import scratch_folder
-from hilum.formats.studies import Study, case_name, find_studies, read_scan, series_names
+from hilum.formats.namesakes import in_own_folder
+from hilum.formats.studies import Study, find_studies, read_scan, series_names
 from hilum.workflows.console import tracked
 from hilum.workflows.lung_facts import earlier_facts
 
@@ -37,16 +38,8 @@ def find_cases(
 
 
 def apart_from_namesakes(study: Case, output_dir: Path) -> Case:
-    """The study, under a name of its own if another patient's `ct.nii.gz`, on the same grid, has the usual one.
-
-    A file that was edited where it lies, or that was only moved, is still the same case.
-    """
-    if not isinstance(study, Study) or study.file is None or study.problem:
-        return study
-    source = earlier_facts(output_dir / study.case).get("source")
-    if not source or source["place"] == study.place_digest or source["content"] == study.content_digest():
-        return study
-    return replace(study, case=case_name(study.case, study.place_digest))
+    """The study, under a name of its own if another patient's results have the usual one."""
+    return in_own_folder(study, output_dir, earlier_facts) if isinstance(study, Study) else study
 
 
 @contextmanager
