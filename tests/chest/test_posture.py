@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 from hilum.chest.lung_grid import resize, shrink_to_body
+from hilum.chest.lungs import find_lungs
 from hilum.chest.posture import Cage, check_posture
 from hilum.chest.situs import is_reversed
 from hilum.core.errors import RefusedError
@@ -20,9 +21,10 @@ def chest():
 
 def judge(ct, lungs):
     """Whether a chest of 2 mm voxels, under a canonical header, is reversed."""
-    ct, lungs = (Volume(array, Geometry.axial(array.shape, (2, 2, 2))) for array in (ct, lungs))
+    ct = Volume(ct, Geometry.axial(ct.shape, (2, 2, 2)))
+    lungs, coverage = find_lungs((lungs > 0).astype(np.float32), ct)
     cage = Cage.around(lungs, ct)
-    check_posture(cage, ct)
+    check_posture(cage, ct, coverage)
     return is_reversed(cage, lungs, ct)
 
 

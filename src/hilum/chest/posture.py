@@ -12,6 +12,7 @@ from scipy import ndimage
 from hilum.chest.filters import largest_near, resize_planes, smallest_near, smooth
 from hilum.chest.lung_grid import BODY_HU
 from hilum.core.errors import RefusedError
+from hilum.core.lung_mask import Coverage
 from hilum.core.vectors import unit
 from hilum.core.volume import Volume, bounding_box
 
@@ -63,9 +64,11 @@ class Cage:
         return np.array(np.unravel_index(upright.argmax(), upright.shape)) if upright.max() >= FAINT_SPINE else None
 
 
-def check_posture(cage: Cage, ct: Volume) -> None:
+def check_posture(cage: Cage, ct: Volume, coverage: Coverage) -> None:
     """Refuse a canonical scan whose header contradicts its anatomy."""
-    if cause := _spine_across(cage, ct) or _spine_out_of_place(cage, ct) or _apex_below(cage):
+    # A field of view around the heart may leave the spine out, and the sternum is then the strongest column.
+    has_spine = set(coverage.cut) <= {"top", "bottom"} or cage.columns[0].max() >= SURE_SPINE
+    if cause := _spine_across(cage, ct) or (has_spine and _spine_out_of_place(cage, ct)) or _apex_below(cage):
         raise RefusedError(
             f"the header's orientation contradicts the anatomy: {cause}; export or convert the scan again"
         )

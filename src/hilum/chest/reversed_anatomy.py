@@ -52,7 +52,7 @@ def _mirror(value: Any, name: str = "") -> Any:
 
 def _nodules_alone(found: Anatomy) -> Anatomy:
     unplaced: dict[str, Any] = dict.fromkeys(("lobe", "segment", "margin_inside_segment", "resection"))
-    unplaced |= {"segment_distances_mm": {}, "notes": (f"There is no plan: {NOT_NAMED}.",)}
+    unplaced |= {"segment_distances_mm": {}, "options": (), "notes": (f"There is no plan: {NOT_NAMED}.",)}
     nodules = tuple(replace(nodule, **unplaced) for nodule in found.findings.nodules)
     none = LabelMap(reason=NOT_NAMED)
     return Anatomy(found.ct, found.lungs, none, none, none, none, found.nodules, (), (), Findings(nodules=nodules))

@@ -102,7 +102,7 @@ class LabelLungsd(MapTransform):
             probability = ct.with_array(values).canonical().array
             sides, coverage = find_lungs(probability, ct.canonical())
             cage = Cage.around(sides, ct.canonical())
-            check_posture(cage, ct.canonical())
+            check_posture(cage, ct.canonical(), coverage)
             check_agreement(agreement)
             reversal = self._answer() if is_reversed(cage, sides, ct.canonical()) else None
             if reversal == "mirrored":
