@@ -16,13 +16,13 @@ from hilum.chest.vessel_tree import VesselTree
 from hilum.core.vectors import unit
 from hilum.core.volume import Volume
 
-ESCORT_WEIGHT = 1.5
-WIDEST_ESCORTED_MM = 5.0
-BOND = 40.0
+BRONCHUS_WEIGHT = 1.5
+MAX_BRONCHUS_RADIUS_MM = 5.0
+CHANGE_COST = 40.0
 """What a change of kind costs along a straight, even vessel; a millimetre of clear evidence is worth about 1."""
-FORK_BOND_SHARE = 0.7
-RIVAL_MM = 7.0
-RIVAL_WEIGHT = 1.5
+FORK_COST_SHARE = 0.7
+NEIGHBOUR_MM = 7.0
+NEIGHBOUR_WEIGHT = 1.5
 ROUNDS = 8
 
 
@@ -31,26 +31,29 @@ def arterial_odds(vessels: VesselTree, bronchi: Skeleton, walls: Volume) -> np.n
     tree, calibres = vessels
     nodes = KDTree(tree.points)
     directions = tree.directions(3)
-    escorting = _escorting(vessels, nodes, directions, bronchi)
-    shadowed = _shadowed(vessels, directions, walls)
+    beside_bronchus = _beside_bronchus(vessels, nodes, directions, bronchi)
+    beside_lumen = _beside_lumen(vessels, directions, walls)
     # Both clues are stronger in some regions than in others, so each counts only against its surroundings.
     expected = np.clip((calibres - 0.25) / 0.3, 0, 1)
     weights = np.clip((calibres - 0.15) / 0.3, 0, 1)
-    escorting, shadowed = _centred(escorting, expected, tree.points), _centred(shadowed * weights, weights, tree.points)
-    evidence = ESCORT_WEIGHT * escorting + shadowed
-    bonds, rivals = _bonds(vessels), _rivals(vessels, nodes)
+    beside_bronchus, beside_lumen = (
+        _centred(beside_bronchus, expected, tree.points),
+        _centred(beside_lumen * weights, weights, tree.points),
+    )
+    evidence = BRONCHUS_WEIGHT * beside_bronchus + beside_lumen
+    change_costs, neighbours = _change_costs(vessels), _neighbours(vessels, nodes)
 
-    leaning = _relaxed(tree.forest, evidence, bonds, rivals)
+    leaning = _relaxed(tree.forest, evidence, change_costs, neighbours)
     for _ in range(ROUNDS):
-        odds = _beliefs(tree.forest, evidence - RIVAL_WEIGHT * (rivals @ leaning), bonds)
+        odds = _beliefs(tree.forest, evidence - NEIGHBOUR_WEIGHT * (neighbours @ leaning), change_costs)
         leaning = 0.7 * leaning + 0.3 * np.tanh(odds / 10)
     return odds
 
 
-def _escorting(vessels: VesselTree, nodes: KDTree, directions: np.ndarray, bronchi: Skeleton) -> np.ndarray:
+def _beside_bronchus(vessels: VesselTree, nodes: KDTree, directions: np.ndarray, bronchi: Skeleton) -> np.ndarray:
     """Each stretch of bronchus casts one vote, shared among the vessels that run close and parallel to it."""
     tree, calibres = vessels
-    small = bronchi.radii < WIDEST_ESCORTED_MM
+    small = bronchi.radii < MAX_BRONCHUS_RADIUS_MM
     distances, near = nodes.query(bronchi.points[small], k=list(range(1, min(40, nodes.n) + 1)))
     gaps = distances - bronchi.radii[small, None] - tree.radii[near]
     parallel = np.abs(np.einsum("ni,nki->nk", bronchi.directions()[small], directions[near]))
@@ -60,7 +63,7 @@ def _escorting(vessels: VesselTree, nodes: KDTree, directions: np.ndarray, bronc
     return np.bincount(near.ravel(), votes.ravel(), nodes.n)
 
 
-def _shadowed(vessels: VesselTree, directions: np.ndarray, walls: Volume) -> np.ndarray:
+def _beside_lumen(vessels: VesselTree, directions: np.ndarray, walls: Volume) -> np.ndarray:
     """How clearly a walled lumen runs alongside, ranked from -1 to 1 among vessels of the same calibre."""
     tree, calibres = vessels
     around = spokes(directions)
@@ -90,7 +93,7 @@ def _centred(values: np.ndarray, weights: np.ndarray, points: np.ndarray) -> np.
     return values - weights * nearby(values) / (nearby(weights) + 1e-6)
 
 
-def _bonds(vessels: VesselTree) -> np.ndarray:
+def _change_costs(vessels: VesselTree) -> np.ndarray:
     """What it costs a node to differ from its parent: less at a neck, bend or fork, where vessels may only touch."""
     tree, calibres = vessels
     necks = calibres / tree.forest.gather(calibres, np.maximum)
@@ -98,12 +101,12 @@ def _bonds(vessels: VesselTree) -> np.ndarray:
     straight = np.clip(((unit(behind) * unit(ahead)).sum(axis=1) + 0.1) / 0.9, 0.05, 1)
     straight[~ahead.any(axis=1) | ~behind.any(axis=1)] = 1
     forks = np.bincount(tree.forest.upstream, tree.reach > 15, len(calibres))[tree.forest.upstream] > 1
-    return BOND * necks**4 * np.minimum(calibres / 0.5, 1) * straight * np.where(forks, FORK_BOND_SHARE, 1)
+    return CHANGE_COST * necks**4 * np.minimum(calibres / 0.5, 1) * straight * np.where(forks, FORK_COST_SHARE, 1)
 
 
-def _rivals(vessels: VesselTree, nodes: KDTree) -> sparse.csr_array:
+def _neighbours(vessels: VesselTree, nodes: KDTree) -> sparse.csr_array:
     """Symmetric weights between nodes that are close in space but not along the tree."""
-    pairs = nodes.query_pairs(RIVAL_MM, output_type="ndarray")
+    pairs = nodes.query_pairs(NEIGHBOUR_MM, output_type="ndarray")
     pairs = pairs[vessels.calibres[pairs].min(axis=1) < 0.6]
     pairs = pairs[~vessels.skeleton.forest.are_close(pairs[:, 0], pairs[:, 1], steps=40)]
     crowding = np.bincount(pairs.ravel(), minlength=nodes.n)[pairs].prod(axis=1)
@@ -111,21 +114,21 @@ def _rivals(vessels: VesselTree, nodes: KDTree) -> sparse.csr_array:
     return one_way + one_way.T
 
 
-def _relaxed(tree: Forest, evidence: np.ndarray, bonds: np.ndarray, rivals: sparse.csr_array) -> np.ndarray:
+def _relaxed(tree: Forest, evidence: np.ndarray, change_costs: np.ndarray, neighbours: sparse.csr_array) -> np.ndarray:
     """A first answer, from -1 to 1, by least squares; unlike a search, it cannot get stuck."""
-    joined = sparse.csr_array((4 * bonds, (np.arange(len(tree)), tree.upstream)), shape=rivals.shape)
+    joined = sparse.csr_array((4 * change_costs, (np.arange(len(tree)), tree.upstream)), shape=neighbours.shape)
     joined = joined + joined.T
-    system = sparse.diags_array(joined.sum(axis=1) + rivals.sum(axis=1) + 0.002) - joined + rivals
+    system = sparse.diags_array(joined.sum(axis=1) + neighbours.sum(axis=1) + 0.002) - joined + neighbours
     solution = spsolve(system.tocsc(), evidence, permc_spec="MMD_AT_PLUS_A")
     return np.tanh(solution / (np.median(np.abs(solution)) + 1e-9))
 
 
-def _beliefs(tree: Forest, evidence: np.ndarray, bonds: np.ndarray) -> np.ndarray:
+def _beliefs(tree: Forest, evidence: np.ndarray, change_costs: np.ndarray) -> np.ndarray:
     """Max-product belief propagation, which is exact on a tree."""
     beliefs = evidence.copy()
     for level in reversed(tree.levels):
-        np.add.at(beliefs, tree.parents[level], beliefs[level].clip(-bonds[level], bonds[level]))
+        np.add.at(beliefs, tree.parents[level], beliefs[level].clip(-change_costs[level], change_costs[level]))
     for level in tree.levels:
-        limits = -bonds[level], bonds[level]
+        limits = -change_costs[level], change_costs[level]
         beliefs[level] += (beliefs[tree.parents[level]] - beliefs[level].clip(*limits)).clip(*limits)
     return beliefs

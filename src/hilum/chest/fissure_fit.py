@@ -13,8 +13,8 @@ from hilum.chest.height_field import CELL_MM, HeightField, cheapest_layers
 from hilum.core.vectors import unit
 
 LAYER_MM = 2.0
-FISSURE_WEIGHT, BARENESS_WEIGHT, BRONCHUS_WEIGHT = 3.0, 1.5, 3.0
-NEUTRAL_BARENESS = 0.15
+FISSURE_WEIGHT, AVASCULARITY_WEIGHT, BRONCHUS_WEIGHT = 3.0, 1.5, 3.0
+NEUTRAL_AVASCULARITY = 0.15
 """Halfway from ordinary lung to a fissure's gap. Without it, a border would gain by mere size."""
 USUAL_OFFSET_MM = 72.0
 """Straying this far from the usual surface costs 1."""
@@ -32,13 +32,13 @@ class Clues:
 
     Attributes:
         lung: Points of a regular grid, each standing for `point_mm3` of lung.
-        bareness: For each of them, how much freer of vessels it is than usual.
+        avascularity: For each of them, how much freer of vessels it is than usual.
         bronchi_above: Centrelines on the side that the normal points to; `bronchi_below` are the others.
     """
 
     lung: np.ndarray
     point_mm3: float
-    bareness: np.ndarray
+    avascularity: np.ndarray
     fissures: FissurePoints
     bronchi_above: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
     bronchi_below: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
@@ -46,17 +46,17 @@ class Clues:
     def above(self, surface: HeightField) -> Clues:
         """The clues above a border, less its own fissure and the gap between vessels along it."""
         heights = surface.distances(self.lung)
-        bareness = self.bareness * np.clip((heights - 4) / 6, 0, 1)
+        avascularity = self.avascularity * np.clip((heights - 4) / 6, 0, 1)
         fissures = self.fissures.subset(surface.distances(self.fissures.points) > 4)
-        return Clues(self.lung[heights > 0], self.point_mm3, bareness[heights > 0], fissures)
+        return Clues(self.lung[heights > 0], self.point_mm3, avascularity[heights > 0], fissures)
 
 
 class Fit(NamedTuple):
-    """A border, the share of it on which a fissure shows, its mean bareness, and its cost."""
+    """A border, the share of it on which a fissure shows, its mean avascularity, and its cost."""
 
     surface: HeightField
     seen: float
-    bareness: float
+    avascularity: float
     cost: float
 
 
@@ -68,7 +68,9 @@ def fit_border(clues: Clues, normal: np.ndarray, share_below: float, bow: float)
     # Disease can swing a fissure out of reach of the usual surface; but it takes clear evidence to believe so.
     tilts = TILT * np.concatenate([usual.surface.axes.T[:2], -usual.surface.axes.T[:2]])
     tilted = [_fit(clues, HeightField.dome(clues.lung, unit(normal + tilt), share_below, bow)) for tilt in tilts]
-    better = [fit for fit in tilted if fit.cost + TILT_COST < usual.cost and fit.bareness > 0.8 * usual.bareness]
+    better = [
+        fit for fit in tilted if fit.cost + TILT_COST < usual.cost and fit.avascularity > 0.8 * usual.avascularity
+    ]
     return min(better, key=lambda fit: fit.cost, default=usual)
 
 
@@ -89,10 +91,13 @@ def _fit(clues: Clues, start: HeightField) -> Fit:
 
     on = np.abs(surface.distances(clues.lung)) < LAYER_MM
     seen = _fissure_near(surface, clues.fissures, LAYER_MM, 0.9)[0].ravel()[surface.cells(clues.lung[on])] >= 5
-    bareness = clues.bareness[on & (clues.bareness != 0)]
+    avascularity = clues.avascularity[on & (clues.avascularity != 0)]
     cost = _costs(surface, clues, LAYER_MM * np.arange(-3, 4))[0][..., 3].sum()
     return Fit(
-        surface, float(seen.sum() / max(seen.size, 1)), float(bareness.sum() / max(bareness.size, 1)), float(cost)
+        surface,
+        float(seen.sum() / max(seen.size, 1)),
+        float(avascularity.sum() / max(avascularity.size, 1)),
+        float(cost),
     )
 
 
@@ -122,11 +127,13 @@ def _costs(surface: HeightField, clues: Clues, offsets: np.ndarray) -> tuple[np.
         return ndimage.gaussian_filter(counts[..., 1:-1], (1, 1, 0.8), mode="nearest", truncate=2.5)
 
     share_of_cell = clues.point_mm3 / (CELL_MM**2 * LAYER_MM)
-    gaps = clues.bareness - NEUTRAL_BARENESS * (clues.bareness != 0)
-    inside, bareness = (counts * share_of_cell for counts in tally(clues.lung, None, gaps))
+    gaps = clues.avascularity - NEUTRAL_AVASCULARITY * (clues.avascularity != 0)
+    inside, avascularity = (counts * share_of_cell for counts in tally(clues.lung, None, gaps))
     facing = np.clip((_agreement(surface, clues.fissures) - 0.6) / 0.25, 0, 1)
     trust = np.sqrt(np.minimum(clues.fissures.patch_sizes / 400, 1))
     fissure = np.minimum(tally(clues.fissures.points, facing * trust)[0] / CELL_MM**2, 1)
     (above,), (below,) = tally(clues.bronchi_above, None), tally(clues.bronchi_below, None)
     on_wrong_side = above.cumsum(axis=2) + below[..., ::-1].cumsum(axis=2)[..., ::-1]
-    return blur(BRONCHUS_WEIGHT * on_wrong_side - BARENESS_WEIGHT * bareness - FISSURE_WEIGHT * fissure), blur(inside)
+    return blur(BRONCHUS_WEIGHT * on_wrong_side - AVASCULARITY_WEIGHT * avascularity - FISSURE_WEIGHT * fissure), blur(
+        inside
+    )

@@ -20,7 +20,7 @@ from hilum.core.volume import Volume, bounding_box
 COARSE_MM = 3.0
 MIN_LUNG_ML = 50
 MIN_SEEN_SHARE = 0.25
-MIN_BARENESS = 0.2
+MIN_AVASCULARITY = 0.2
 STUMP_NODES = 12
 CUT_SECTION_SHARE = 0.4
 """A lung whose first or last slice is this large, against its largest, goes on well beyond the scan."""
@@ -75,9 +75,9 @@ def find_lobes(lungs: Volume, vessels: np.ndarray, fissures: FissurePoints, bron
         coarse = lung.geometry.respaced(COARSE_MM)
         everywhere = points_of(np.ones(coarse.shape, bool), coarse)
         inside = resize_labels(lung.array, coarse.shape).ravel() > 0
-        bareness = _bareness(vessels[box], lung.array, coarse.shape).ravel()
+        avascularity = _avascularity(vessels[box], lung.array, coarse.shape).ravel()
         own_fissures = fissures.subset(values_at(lungs, fissures.points) == side)
-        clues = Clues(everywhere[inside], coarse.voxel_ml * 1000, bareness[inside], own_fissures)
+        clues = Clues(everywhere[inside], coarse.voxel_ml * 1000, avascularity[inside], own_fissures)
         undivided, cut_off = lung.array, _is_cut_off(lung.array)
         for border in borders:
             try:
@@ -113,11 +113,11 @@ def _place(border: Border, clues: Clues, bronchi: dict[int, np.ndarray], cut_off
         raise cut_short
     clues = replace(clues, bronchi_above=above, bronchi_below=below)
     fit = fit_border(clues, unit(np.array(border.normal)), border.share_below, border.bow)
-    if fit.seen >= MIN_SEEN_SHARE and fit.bareness >= MIN_BARENESS / 2:
+    if fit.seen >= MIN_SEEN_SHARE and fit.avascularity >= MIN_AVASCULARITY / 2:
         return fit
     if cut_off:
         raise cut_short
-    if fewest <= STUMP_NODES and not (fewest and fit.bareness >= MIN_BARENESS):
+    if fewest <= STUMP_NODES and not (fewest and fit.avascularity >= MIN_AVASCULARITY):
         bronchus = f"{'more than a stump of ' if fewest else ''}the {load_labels('lobes')[lobe].name} bronchus"
         raise RefusedError(f"the scan shows neither the {border.name} nor {bronchus}")
     return fit
@@ -128,7 +128,7 @@ def _is_cut_off(lung: np.ndarray) -> bool:
     return bool(max(sections[0], sections[-1]) > CUT_SECTION_SHARE * sections.max())
 
 
-def _bareness(vessels: np.ndarray, lung: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _avascularity(vessels: np.ndarray, lung: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """On a coarse grid, how much freer of vessels each place is than its surroundings; 0 in the lung's bare rind."""
     density = resize_field(smooth(vessels.astype(np.float32), 3), shape)
     inner = resize_labels(erode(lung, 5), shape) > 0

@@ -16,7 +16,7 @@ COARSE_MM = 3.0
 ONWARD_MM = 90.0
 SIZE_RANGE = (0.33, 2.3)
 """Of a segment, as a multiple of its usual share of the lobe."""
-TRESPASS_MM = 12.0
+MISPLACED_ARTERY_MM = 12.0
 """An artery that is this much nearer to another segment's bronchi than to its own was probably misread."""
 
 
@@ -59,7 +59,7 @@ def _territories(lobe: Volume, members: list[Label], airways: NamedTree, vessels
     labels, nearest = np.zeros(lobe.array.shape, np.uint8), np.full(lobe.array.shape, np.inf, np.float32)
     for member, course, excess in zip(members, courses, excesses, strict=True):
         artery = vessels.skeleton.points[served == member.value]
-        artery = artery[values_at(lobe, artery) & (values_at(Volume(excess, coarse), artery) < TRESPASS_MM)]
+        artery = artery[values_at(lobe, artery) & (values_at(Volume(excess, coarse), artery) < MISPLACED_ARTERY_MM)]
         distances = resize_field(smooth(_distances(np.concatenate([course, artery]), coarse), 1.5), nearest.shape)
         np.copyto(labels, member.value, where=distances < nearest)
         np.minimum(nearest, distances, out=nearest)

@@ -21,7 +21,7 @@ from hilum.core.errors import RefusedError
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume
 
-AERATED_HU = -600
+MAX_PARENCHYMA_HU = -600
 MAX_NOISE_HU = 24
 MAX_BLURS = 3
 
@@ -75,7 +75,7 @@ def _denoised(ct: Volume, lungs: np.ndarray) -> Volume:
     """Blurs a sharp or low-dose scan until it is as quiet as the scans that the thresholds suit."""
     for _ in range(MAX_BLURS):
         rows = ct.array[::4, ::4]
-        bends = np.diff(rows, 2)[(lungs[::4, ::4] & (rows < AERATED_HU))[..., 1:-1]]
+        bends = np.diff(rows, 2)[(lungs[::4, ::4] & (rows < MAX_PARENCHYMA_HU))[..., 1:-1]]
         if not bends.size or 0.6 * np.median(np.abs(bends)) < MAX_NOISE_HU:  # The deviation, if noise were white.
             break
         ct = ct.with_array(smooth(ct.array, 0.5))

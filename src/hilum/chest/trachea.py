@@ -8,7 +8,7 @@ from hilum.chest.filters import erode
 from hilum.core.errors import RefusedError
 from hilum.core.volume import Volume
 
-AIR_HU = -700
+MAX_LUMEN_HU = -700
 MAX_SECTION_MM2 = 1200
 MAX_WIDTH_MM = 70
 MIN_CORE_ML = 0.3
@@ -35,7 +35,7 @@ def _trachea(ct: Volume, lungs: np.ndarray) -> np.ndarray:
     pixel_mm = ct.geometry.spacing[1:].mean()
     islands = np.zeros(ct.array.shape, bool)
     for index, plane in enumerate(ct.array):
-        _, parts, statistics, _ = cv2.connectedComponentsWithStats((plane < AIR_HU).view(np.uint8))
+        _, parts, statistics, _ = cv2.connectedComponentsWithStats((plane < MAX_LUMEN_HU).view(np.uint8))
         width, height, area = (statistics[:, 2:] * [pixel_mm, pixel_mm, pixel_mm**2]).T
         compact = (area < MAX_SECTION_MM2) & (area > width * height / 4) & (np.maximum(width, height) < MAX_WIDTH_MM)
         compact[0] = False

@@ -18,10 +18,10 @@ from hilum.core.volume import Volume
 UNDETERMINED, ARTERY, VEIN = 1, 2, 3
 MIN_ODDS = 1.5
 HILAR_RADIUS_MM = 2.5
-ESCORT_MM = 7.0
-PURITY = 0.75
+MAX_TO_BRONCHUS_MM = 7.0
+MIN_SEGMENT_SHARE = 0.75
 """A vessel is one segment's own from where this share of what lies beyond belongs to that segment."""
-MIN_ESCORT_MM = 5.0
+MIN_ALONG_BRONCHUS_MM = 5.0
 MIN_DRAINED_MM = 25.0
 
 
@@ -40,8 +40,8 @@ def find_vessels(mask: np.ndarray, blurred: Volume, lungs: Volume, airways: Name
 
     odds = arterial_odds(traced, bronchi, walls)
     kinds[odds >= MIN_ODDS], kinds[odds <= -MIN_ODDS] = ARTERY, VEIN
-    nearest = KDTree(bronchi.points).query(tree.points, distance_upper_bound=ESCORT_MM)[1]
-    return _name(NamedTree(tree, kinds, spec), ARTERY, np.append(segments, 0)[nearest], MIN_ESCORT_MM)
+    nearest = KDTree(bronchi.points).query(tree.points, distance_upper_bound=MAX_TO_BRONCHUS_MM)[1]
+    return _name(NamedTree(tree, kinds, spec), ARTERY, np.append(segments, 0)[nearest], MIN_ALONG_BRONCHUS_MM)
 
 
 def keep_guided(vessels: NamedTree, airways: NamedTree, lobes: Volume) -> tuple[NamedTree, str | None]:
@@ -84,7 +84,7 @@ def _name(vessels: NamedTree, kind: int, votes: np.ndarray, min_length_mm: float
     lengths[np.arange(len(votes)), votes] = tree.steps * members * (votes > 0)
     lengths = forest.gather(lengths)
     longest = lengths.max(axis=1)
-    pure = (longest >= PURITY * lengths.sum(axis=1)) & (longest >= min_length_mm)
+    pure = (longest >= MIN_SEGMENT_SHARE * lengths.sum(axis=1)) & (longest >= min_length_mm)
     owners = forest.inherit(lengths.argmax(axis=1) * pure)
     key = vessels.spec[kind].properties["kind"]
     values = np.array([0, *(vessels.spec[segment.properties[key]].value for segment in segments)], np.uint8)
