@@ -20,6 +20,7 @@ def test_contrast_is_seen_in_the_blood(phantom):
     enhanced = np.where((phantom.ct.array > 20) & (phantom.ct.array < 110), phantom.ct.array + 200, phantom.ct.array)
     assert blood_is_enhanced(phantom.ct, phantom.lungs) is False
     assert blood_is_enhanced(phantom.ct.with_array(enhanced), phantom.lungs) is True
+    assert blood_is_enhanced(phantom.ct, phantom.lungs.with_array(2 * phantom.lungs.array % 3)) is False
     assert blood_is_enhanced(phantom.ct, phantom.lungs.with_array(phantom.lungs.array % 2)) is None
 
 

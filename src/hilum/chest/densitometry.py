@@ -84,8 +84,9 @@ def blood_is_enhanced(ct: Volume, lungs: Volume) -> bool | None:
     tissue = []
     for index in 4 * np.linspace(box[0].start, box[0].stop - 1, 24).astype(int)[6:18]:
         plane = sides[index, rows]
-        between = np.maximum.accumulate(plane == RIGHT, axis=1) & (plane == 0)
-        between &= np.maximum.accumulate(plane[:, ::-1] == LEFT, axis=1)[:, ::-1]
+        # Either lung may come first, as the file may be mirrored.
+        before, after = (np.bitwise_or.accumulate(plane[:, ::step], axis=1)[:, ::step] for step in (1, -1))
+        between = (plane == 0) & (before > 0) & (after > 0) & (before | after == RIGHT | LEFT)
         smooth = ndimage.uniform_filter(
             values[index, rows], round(_SMOOTHING_MM / ct.geometry.spacing.min()) or 1, np.float32
         )

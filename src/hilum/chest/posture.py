@@ -68,12 +68,13 @@ def check_posture(cage: Cage, ct: Volume, coverage: Coverage) -> None:
     """Refuse a canonical scan whose header contradicts its anatomy."""
     # A field of view around the heart may leave the spine out, and the sternum is then the strongest column.
     has_spine = set(coverage.cut) <= {"top", "bottom"} or cage.columns[0].max() >= SURE_SPINE
-    if cause := _spine_across(cage, ct) or (has_spine and _spine_out_of_place(cage, ct)) or _apex_below(cage):
-        raise RefusedError(
-            f"the header's orientation contradicts the anatomy: {cause}; export or convert the scan again"
-        )
-    if cause := _impossible_size(cage.lung):
-        raise RefusedError(f"the header's spacing contradicts the anatomy: {cause}; export or convert the scan again")
+    across = _spine_across(cage, ct)
+    causes = {
+        "orientation": across or (has_spine and _spine_out_of_place(cage, ct)) or _apex_below(cage),
+        "spacing": not across and _impossible_size(cage.lung),
+    }
+    if found := [f"{name} contradicts the anatomy ({cause})" for name, cause in causes.items() if cause]:
+        raise RefusedError(f"the header's {', and its '.join(found)}: export or convert the scan again")
 
 
 def _plain_spine(cage: Cage, axis: int) -> bool:
