@@ -46,7 +46,7 @@ class _Quantities:
         if column.factor is None and role == "depth":
             raise self.refuse("depth has no unit, and could be in mm, cm or m", "time:s,force:N,depth:mm")
         if column.factor is None:
-            self.notes.append(f"{self.table.source.name} gives no unit of {role}; {_BASE_UNITS[role]} was assumed.")
+            self.notes.append(f"The file gives no unit of {role}; {_BASE_UNITS[role]} was assumed.")
         values = self.table.numbers(column.index) * (column.factor or 1.0)
         values[np.isinf(values)] = np.nan
         if np.isfinite(values).sum() < _LEAST_SAMPLES:
@@ -135,7 +135,7 @@ def _guess_columns(source: _Quantities, allowed: bool) -> None:
     if (np.diff(first[np.isfinite(first)]) < 0).any():
         raise source.refuse("has no header, and its first column is out of order, so it may not be time", example)
     source.columns = {"time": Column(0, 1.0), "force": Column(1, 1.0)}
-    source.notes.append(f"{source.table.source.name} has no header; it was read as time in s and force in N.")
+    source.notes.append("The force file has no header; it was read as time in s and force in N.")
 
 
 def _against_time(source: _Quantities) -> ForceRecording:
@@ -151,7 +151,7 @@ def _against_time(source: _Quantities) -> ForceRecording:
         raise source.refuse(cause, "time:ms,force:N")
     depth_mm = source.read_rising("depth") if "depth" in source.columns else None
     if gaps := int(np.isnan(force_n).sum()):
-        source.notes.append(f"{gaps} rows of {source.table.source.name} have no force.")
+        source.notes.append(f"{gaps} rows of the force file have no force.")
     return ForceRecording(time_s, force_n, depth_mm, notes=tuple(source.notes))
 
 
