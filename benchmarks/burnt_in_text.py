@@ -72,11 +72,11 @@ def main(folder: Path) -> None:
             in_video.append(alone[-1] or covered(frame, TextFinder(samples).follow(frame))[opacity > 0.4].mean() > 0.9)
         blurred = [covered(image, find_text(image)).mean() for image in images]
         print(f"| {name} | {sum(alone)} | {sum(in_video)} | {np.count_nonzero(blurred)} | {np.mean(blurred):.1%} |")
-    finder, frames = TextFinder(), [cv2.resize(image, (1280, 720)) for image in images]
-    started = time.process_time()
-    for frame in frames:
-        finder.follow(frame)
-    print(f"{1000 * (time.process_time() - started) / len(frames):.1f} ms of CPU time for a frame of 1280 x 720")
+        frames = [cv2.resize(image, (1280, 720)) for image in images]
+        started = time.process_time()
+        for frame in frames:
+            find_text(frame)
+        print(f"{1000 * (time.process_time() - started) / len(frames):.1f} ms of CPU time a frame at 1280 x 720")
 
 
 if __name__ == "__main__":

@@ -74,10 +74,13 @@ def find_text(image: np.ndarray, known: Sequence[Box] = ()) -> list[Box]:
             cells = _pooled(cv2.subtract(edges, grain) if grain else edges)
             for first, last, foot in _baselines(cells):
                 rows = cells[: foot + 1, first:last].mean(axis=1)
-                top = int(np.flatnonzero(rows[: 1 - LOWEST] < rows[-LOWEST:].mean() / 2)[-1]) + 1
+                strength = rows[-LOWEST:].mean()
+                top = int(np.flatnonzero(rows[: 1 - LOWEST] < strength / 2)[-1]) + 1
                 y0, y1, height = top - _MARGIN, foot + 1 - _MARGIN, foot + 1 - top
                 band = (first * CELL, y0, last * CELL, y1)
-                if height > TALLEST or _is_covered(np.multiply(band, scale), boxes):
+                # Most baselines are glints, and these checks cost little beside the likeness.
+                is_slight = last - first < 8 and rows[top - _MARGIN : top].min() > strength / 4
+                if height > TALLEST or is_slight or (boxes and _is_covered(np.multiply(band, scale), boxes)):
                     continue
                 if _likeness(whole, scale, band) > _least_likeness(band, image.shape):
                     tails = height // 2 + 1
@@ -107,7 +110,7 @@ def _baselines(cells: np.ndarray) -> Iterator[tuple[int, int, int]]:
         feet = cv2.morphologyEx(feet, operation, np.ones((1, 3), np.uint8))
     for outline in cv2.findContours(feet, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         x, y, width, height = cv2.boundingRect(outline)
-        if width > 3:
+        if width > 4:
             yield x, x + width, y + height - 1 - int(feet[y : y + height, x : x + width].sum(axis=1)[::-1].argmax())
 
 
