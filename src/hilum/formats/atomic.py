@@ -2,9 +2,8 @@
 
 import glob
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryFile
@@ -44,35 +43,14 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: Path, replacing: Iterable[str] | None = None) -> Iterator[Path]:
-    """Yields a folder to fill, which takes `path`'s place if the block ends without an error.
-
-    Args:
-        replacing: Patterns, such as `masks/*.png`, for an earlier run's files. If given, every other file in `path`
-            is the user's own, and is carried over.
-    """
-    draft, replaced = _draft_of(path), _draft_of(path)
-    draft.mkdir()
-    try:
-        yield draft
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which takes `path`'s place if the block ends without an error."""
+    with scratch_folder(path) as scratch:
+        (scratch / "new").mkdir()
+        yield scratch / "new"
         if path.exists():
-            if replacing is not None:
-                _carry_over(path, draft, list(replacing))
-            path.rename(replaced)
-        draft.rename(path)
-    finally:
-        if replaced.exists() and not path.exists():
-            replaced.rename(path)
-        shutil.rmtree(draft, ignore_errors=True)
-        shutil.rmtree(replaced, ignore_errors=True)
-
-
-def _carry_over(old: Path, new: Path, replaced: list[str]) -> None:
-    for file in old.rglob("*"):
-        name = file.relative_to(old).as_posix()
-        if not (file.is_dir() or (new / name).exists() or any(fnmatchcase(name, pattern) for pattern in replaced)):
-            (new / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(file, new / name, follow_symlinks=False)
+            path.rename(scratch / "old")
+        (scratch / "new").rename(path)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 import fast_simplification
 import numpy as np
 
+from hilum.core.lung_mask import REVERSALS
 from hilum.core.specs import Label
 from hilum.core.surface import Surface
 from hilum.reports.page import write_page
@@ -47,7 +48,8 @@ def write_lung_page(
         terms=facts["weights"]["terms"],
         facts=facts,
         colours={structure["name"]: structure["colour"] for structure in structures},
-        scene={"slices": slices, "structures": structures, "nodules": nodules, "stepsPerMm": _STEPS_PER_MM},
+        scene={"slices": slices, "structures": structures, "nodules": nodules, "stepsPerMm": _STEPS_PER_MM}
+        | {"mirrored": REVERSALS["mirrored"] in facts["notes"]},
         plotly=plotly.read_text(encoding="utf-8"),
     )
 

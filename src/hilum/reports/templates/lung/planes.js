@@ -3,8 +3,8 @@ const { shape, spacing, origin, columns } = scene.slices;
 const STRIDES = [shape[1] * shape[2], shape[2], 1];
 // `across`, `down` and `right` are array axes; `sides` name the left, right and top edges.
 const PLANES = [
-  { name: "Transverse", across: 0, down: 1, right: 2, sides: "RLA" },
-  { name: "Coronal", across: 1, down: 0, right: 2, sides: "RLS" },
+  { name: "Transverse", across: 0, down: 1, right: 2, sides: scene.mirrored ? "LRA" : "RLA" },
+  { name: "Coronal", across: 1, down: 0, right: 2, sides: scene.mirrored ? "LRS" : "RLS" },
   { name: "Sagittal", across: 2, down: 0, right: 1, sides: "APS" },
 ];
 const ZOOM = 2;

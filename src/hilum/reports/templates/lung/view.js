@@ -1,7 +1,9 @@
 // The 3D view. Coordinates are millimetres from the first voxel of the planes.
 const view = document.getElementById("view");
+const TO_LEFT = scene.mirrored ? -1 : 1;
 const LOOKING_FROM = {
-  Front: [0, -1, 0], Back: [0, 1, 0], Right: [-1, 0, 0], Left: [1, 0, 0], Above: [0, 0, 1], Below: [0, 0, -1],
+  Front: [0, -1, 0], Back: [0, 1, 0], Right: [-TO_LEFT, 0, 0], Left: [TO_LEFT, 0, 0],
+  Above: [0, 0, 1], Below: [0, 0, -1],
 };
 
 function cameraFrom([x, y, z]) {
