@@ -16,23 +16,21 @@ import numpy as np
 from scipy.spatial import KDTree
 from timing import DATA, print_table
 
+from hilum.chest.airways.naming import name_bronchi
 from hilum.chest.anatomy import ChestAnalysis
-from hilum.chest.bronchus_names import name_bronchi
-from hilum.chest.filters import smooth
-from hilum.chest.grid import points_of, resize_field
-from hilum.chest.named_tree import NamedTree
-from hilum.chest.nodule_texture import find_texture
-from hilum.chest.nodules import outline_nodules
-from hilum.chest.skeleton import Skeleton, VoxelGraph
+from hilum.chest.geometry.filters import smooth
+from hilum.chest.geometry.grid import points_of, resize_field
+from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
+from hilum.chest.nodules.outline import outline_nodules
+from hilum.chest.nodules.texture import find_texture
 from hilum.core.anatomy import NOT_DETERMINED, Anatomy
-from hilum.core.resample import resample
 from hilum.core.specs import load_labels
-from hilum.core.volume import Volume, bounding_box
+from hilum.core.volume import Volume, bounding_box, resample
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume
-from hilum.synthetic.phantom import ARTERY, VEIN, make_phantom
+from hilum.synthetic.ct.phantom import ARTERY, VEIN, make_phantom
+from hilum.workflows.ct.segmenter import LungSegmenter
 from hilum.workflows.launch import load_recipe
-from hilum.workflows.lung_segmenter import LungSegmenter
 
 CT = DATA / "ct"
 THIN = ("R01-001", "LIDC-IDRI-0002")

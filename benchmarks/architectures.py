@@ -12,14 +12,14 @@ from pathlib import Path
 import torch
 from timing import DATA, median_seconds, print_table
 
-from hilum.evaluators.frame_metrics import OverlapScorer
+from hilum.evaluators.frames import OverlapScorer
 from hilum.evaluators.validator import Validator
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.networks.hsv_threshold import HsvThreshold
 from hilum.networks.segmenters import ARCHITECTURES, ENCODERS, Segmenter
 from hilum.runtime.compute import Compute
 from hilum.runtime.weights import load_weights
-from hilum.transforms.frame_dataset import FrameBatches, FrameDataset
+from hilum.transforms.datasets.frames import FrameBatches, FrameDataset
 from hilum.workflows.launch import load_job, load_recipe
 
 LARYNX = DATA / "video" / "larynx"

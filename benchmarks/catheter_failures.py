@@ -7,13 +7,13 @@ import torch
 from timing import DATA, print_table
 
 from hilum.core.frame import Frame
-from hilum.evaluators.frame_metrics import OverlapMetric
+from hilum.evaluators.frames import OverlapMetric
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.formats.annotations.pictures import read_pictures
 from hilum.formats.annotations.records import LabelledFrame
-from hilum.transforms.frame_effects import Effect, add_blood, change_light
-from hilum.workflows.frame_evaluation import to_prediction
+from hilum.transforms.augmentation.effects import Effect, add_blood, change_light
 from hilum.workflows.launch import load_job
+from hilum.workflows.video.evaluation import to_prediction
 
 
 def pictures(frames: list[LabelledFrame], effect: Effect | None = None) -> Iterator[Frame]:

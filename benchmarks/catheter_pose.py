@@ -6,11 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 from timing import print_table
 
-from hilum.core.frame import Frame
-from hilum.core.pose import Pose
-from hilum.evaluators.pose_metrics import Jitter
-from hilum.guidance.catheter_pose import PoseFinder
-from hilum.synthetic.catheter_clip import FPS, LABELS, RenderedFrame, catheter_clip
+from hilum.core.frame import Frame, Pose
+from hilum.evaluators.pose import Jitter
+from hilum.guidance.catheter.pose import PoseFinder
+from hilum.synthetic.video.catheter_clip import FPS, LABELS, RenderedFrame, catheter_clip
 from hilum.workflows.launch import load_recipe
 
 SEEDS = range(100, 106)

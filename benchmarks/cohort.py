@@ -13,8 +13,8 @@ from timing import print_table, task_command
 from hilum.core.outcome import CaseResult
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import write_nifti
-from hilum.workflows.cohort import CohortJob
-from hilum.workflows.recipe import Recipe
+from hilum.workflows.bundle.recipe import Recipe
+from hilum.workflows.cohort.loop import CohortJob
 
 STUDIES = 100
 STUDIES_ON_WORKERS = 30

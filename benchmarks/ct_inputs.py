@@ -6,7 +6,7 @@ import numpy as np
 import pydicom
 from timing import DATA
 
-from hilum.core.resample import resample
+from hilum.core.volume import resample
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.studies import read_only_scan
 

@@ -22,12 +22,10 @@ from torchvision.models.detection import maskrcnn_resnet50_fpn
 
 from hilum.core.frame import Frame
 from hilum.core.streams import in_background
-from hilum.guidance.canvas import Canvas
-from hilum.guidance.colours import label_colours
-from hilum.guidance.cutting_cost import Lattice
-from hilum.guidance.path_search import FrogLeaping, ShortestPath
-from hilum.workflows.cutting_guidance import CuttingGuidance
+from hilum.guidance.cutting.search import FrogLeaping, Lattice, ShortestPath
+from hilum.guidance.drawing.canvas import Canvas, label_colours
 from hilum.workflows.launch import load_recipe
+from hilum.workflows.video.cutting import CuttingGuidance
 
 SIZE = (1280, 720)
 FRAMES_PER_STILL = 10

@@ -17,14 +17,13 @@ import numpy as np
 from scipy.spatial import KDTree
 from timing import DATA, print_table
 
-from hilum.core.frame import Frame
-from hilum.core.pose import Pose
+from hilum.core.frame import Frame, Pose
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.formats.annotations.pictures import read_pictures
-from hilum.guidance.polylines import densify, values_at
-from hilum.synthetic.catheter_clip import render_tube
-from hilum.workflows.cutting_guidance import CuttingGuidance
+from hilum.guidance.drawing.polylines import densify, values_at
+from hilum.synthetic.video.catheter_clip import render_tube
 from hilum.workflows.launch import load_recipe
+from hilum.workflows.video.cutting import CuttingGuidance
 
 CLIPS = 6
 FRAMES = 25

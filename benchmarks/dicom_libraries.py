@@ -12,10 +12,9 @@ import numpy as np
 import pydicom
 from timing import DATA, print_table
 
-from hilum.core.resample import resample
 from hilum.core.scan import CtScan
 from hilum.core.specs import load_labels
-from hilum.core.volume import Volume
+from hilum.core.volume import Volume, resample
 from hilum.formats.dicom import headers
 from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.export import Opener, list_files

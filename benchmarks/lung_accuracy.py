@@ -8,9 +8,9 @@ from pathlib import Path
 
 from timing import DATA, print_table
 
-from hilum.core.lung_mask import AXES
-from hilum.evaluators.mask_scores import score_mask
-from hilum.formats.labelled_scans import find_labelled_scans
+from hilum.core.scan import AXES
+from hilum.evaluators.lungs import score_mask
+from hilum.formats.annotations.scans import find_labelled_scans
 from hilum.formats.studies import read_scan
 from hilum.workflows.launch import load_recipe
 

@@ -11,16 +11,16 @@ import torch
 from timing import DATA, print_table
 
 from hilum.core.frame import Frame
-from hilum.evaluators.average_precision import AveragePrecision, Instances
+from hilum.evaluators.detection import AveragePrecision, Instances
 from hilum.evaluators.fusion_trials import score_fusion
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.formats.annotations.pictures import read_pictures
-from hilum.formats.force import read_force
-from hilum.guidance.force_fit import fit_force
-from hilum.guidance.force_patterns import simulate_chart
-from hilum.guidance.needle_tip import LeadingEnd
-from hilum.inferers.box_finder import BoxFinder
-from hilum.synthetic.needles import NeedleLook, paint_needles, random_needles
+from hilum.formats.tables.force import read_force
+from hilum.guidance.puncture.force_fit import fit_force
+from hilum.guidance.puncture.needle import LeadingEnd
+from hilum.inferers.boxes import BoxFinder
+from hilum.synthetic.video.ultrasound import NeedleLook, paint_needles, random_needles
+from hilum.transforms.datasets.puncture import simulate_chart
 from hilum.workflows.launch import load_recipe
 
 SEED = 2027

@@ -17,7 +17,7 @@ from timing import DATA, median_seconds, print_table
 
 from hilum.core.frame import Frame
 from hilum.formats.video.writer import write_video
-from hilum.synthetic.puncture_clip import needle_clip
+from hilum.synthetic.video.puncture_clip import needle_clip
 from hilum.workflows.launch import load_job
 
 FRAMES, THREADS, SIZES = 50, 2, (640, 320)

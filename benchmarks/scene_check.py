@@ -16,12 +16,12 @@ from timing import DATA, print_table
 from hilum.core.frame import Frame
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.formats.annotations.pictures import read_pictures
-from hilum.formats.video.reader import read_frames
+from hilum.formats.video.picture import read_frames
 from hilum.formats.video.sources import find_videos
 from hilum.inferers.scene_check import SceneWatch
-from hilum.transforms.blinding import blind_some
+from hilum.transforms.augmentation.effects import blind_some
 from hilum.workflows.launch import load_job
-from hilum.workflows.video_job import VideoJob
+from hilum.workflows.video.job import VideoJob
 
 OWN_SETS = {"overlay": "larynx", "track": "polyps", "guide": "cholecystectomy", "puncture": "ultrasound"}
 NEVER_LEARNT = {

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from timing import DATA, INTERFACES, print_table, run_process, task_command
 from video import BUNDLES, FRAMES, repeat_clip, write_clip
 
-from hilum.workflows.bundles import SHORT_NAMES
+from hilum.workflows.bundle.finding import SHORT_NAMES
 
 VIDEO_TASKS = [task for task, bundle in SHORT_NAMES.items() if bundle in BUNDLES]
 FRAMES_IN_4K = 25

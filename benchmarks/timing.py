@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hilum.workflows.bundles import find_config
+from hilum.workflows.bundle.finding import find_config
 
 INTERFACES = ("hilum", "monai.bundle", "Python")
 ROOT = Path(__file__).resolve().parents[1]

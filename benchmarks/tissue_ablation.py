@@ -21,13 +21,13 @@ from scipy import ndimage
 from timing import DATA, print_table
 
 from hilum.core.frame import Frame
-from hilum.evaluators.target_metrics import Matches
+from hilum.evaluators.tracking import Matches
 from hilum.formats.annotations.raster import rasterise_mask
-from hilum.guidance.targets import TargetFinder
-from hilum.transforms.blinding import blind_some
-from hilum.transforms.clip_simulation import crop_target_free
-from hilum.transforms.frame_augment import FrameAugment
-from hilum.transforms.frame_dataset import FrameBatches, FrameDataset
+from hilum.guidance.tracking.targets import TargetFinder
+from hilum.transforms.augmentation.effects import blind_some
+from hilum.transforms.augmentation.frames import FrameAugment
+from hilum.transforms.datasets.clips import crop_target_free
+from hilum.transforms.datasets.frames import FrameBatches, FrameDataset
 from hilum.workflows.launch import load_job
 
 POLYPS = DATA / "video" / "polyps"

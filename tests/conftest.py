@@ -42,7 +42,7 @@ def bundles_dir():
 
 @pytest.fixture(scope="session")
 def phantom():
-    from hilum.synthetic.phantom import make_phantom
+    from hilum.synthetic.ct.phantom import make_phantom
 
     return make_phantom()
 
@@ -52,7 +52,7 @@ def labelled_frames(tmp_path_factory):
     """Four rendered videos of two frames each, with masks."""
     from PIL import Image
 
-    from hilum.synthetic.catheter_clip import catheter_clip
+    from hilum.synthetic.video.catheter_clip import catheter_clip
 
     folder = tmp_path_factory.mktemp("labelled")
     for video in range(4):
@@ -68,7 +68,7 @@ def labelled_frames(tmp_path_factory):
 def quick_fit(monkeypatch, bundles_dir):
     """Scene checks train briefly, on a shipped check's encoder instead of a downloaded one."""
     from hilum.inferers.scene_check import load_scene_check
-    from hilum.workflows import scene_training
+    from hilum.workflows.training import scene_check as scene_training
 
     shipped = bundles_dir / "catheter_overlay" / "models" / "model.pt"
     monkeypatch.setattr(scene_training, "pretrained_encoder", lambda _: load_scene_check(shipped).network.encoder)

@@ -8,7 +8,7 @@ import pytest
 from hilum import api
 from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.formats.volumes import write_nifti
-from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.ct.phantom import make_phantom
 
 
 def test_results_are_typed_and_errors_are_raised(tmp_path):

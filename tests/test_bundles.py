@@ -7,7 +7,7 @@ import torch
 from monai.bundle import ConfigParser, ConfigWorkflow
 
 from hilum.runtime.weights import read_card
-from hilum.workflows.bundles import SHORT_NAMES
+from hilum.workflows.bundle.finding import SHORT_NAMES
 
 pytestmark = pytest.mark.parametrize("name", SHORT_NAMES.values())
 

@@ -15,12 +15,11 @@ import typer
 from hilum.cli.app import build_app
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.volumes import write_nifti
-from hilum.synthetic import polyp_clip
-from hilum.synthetic.catheter_clip import write_demo_clip
-from hilum.synthetic.phantom import make_phantom
-from hilum.synthetic.prostate import write_prostate_model
-from hilum.synthetic.puncture_clip import write_demo_insertion
-from hilum.workflows import training
+from hilum.synthetic.ct.phantom import make_phantom
+from hilum.synthetic.video import polyp_clip
+from hilum.synthetic.video.catheter_clip import write_demo_clip, write_prostate_model
+from hilum.synthetic.video.puncture_clip import write_demo_insertion
+from hilum.workflows.training import trainer as training
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("monai_bundles/*/docs/README.md"))]

@@ -19,11 +19,11 @@ from typing import TYPE_CHECKING, Any
 from hilum.core.outcome import CaseResult
 from hilum.core.specs import read_json
 from hilum.runtime.memory import collector_paused
-from hilum.workflows.bundles import config_keys
+from hilum.workflows.bundle.finding import config_keys
 
 if TYPE_CHECKING:
     from hilum.core.comparison import Comparison
-    from hilum.core.surface import Surface
+    from hilum.core.volume import Surface
     from hilum.formats.studies import Study
 
 
@@ -66,7 +66,7 @@ def inspect(source: str | Path) -> list[Study]:
 
 def mesh(label_map: str | Path, output: str | Path, *, labels: str | Path | None = None) -> list[Surface]:
     """Writes STL files and a glTF scene, and returns the surfaces."""
-    from hilum.workflows.meshing import mesh_label_map
+    from hilum.workflows.ct.meshing import mesh_label_map
 
     return mesh_label_map(expanduser(label_map), expanduser(output), labels)
 
@@ -101,14 +101,14 @@ def compare(
 
 def export(bundle: str | Path, output: str | Path, **options: Any) -> Path:
     """Writes a bundle's network as ONNX, checked against torch, and returns the file."""
-    from hilum.workflows.exporting import export_bundle
+    from hilum.workflows.bundle.export import export_bundle
 
     return export_bundle(bundle, expanduser(output), options)
 
 
 def copy(bundle: str | Path, output: str | Path, *, weights: str | Path | None = None) -> Path:
     """Copies a bundle to a new folder, with other `weights` if given, and returns that folder."""
-    from hilum.workflows.copying import copy_bundle
+    from hilum.workflows.bundle.copy import copy_bundle
 
     return copy_bundle(bundle, output, weights)
 

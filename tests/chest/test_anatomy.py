@@ -7,14 +7,13 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from hilum.chest.anatomy import ChestAnalysis
-from hilum.chest.grid import points_of, values_at
+from hilum.chest.geometry.grid import points_of, values_at
 from hilum.core.errors import RefusedError, UsageError
-from hilum.core.resample import resample
 from hilum.core.specs import load_labels
-from hilum.core.volume import Geometry, Volume
+from hilum.core.volume import Geometry, Volume, resample
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume
-from hilum.synthetic.phantom import ARTERY, NODULE_CENTRE, NODULE_DIAMETER_MM, VEIN
+from hilum.synthetic.ct.phantom import ARTERY, NODULE_CENTRE, NODULE_DIAMETER_MM, VEIN
 
 TURNED = Geometry((1, 1, 1), np.diag([-1.0, 1.0, -1.0, 1.0]))
 """Axes towards the right, the back and the feet: nothing like the canonical order."""

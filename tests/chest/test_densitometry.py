@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hilum.chest.densitometry import blood_is_enhanced, emphysema_comparability, measure_lungs
+from hilum.chest.lungs.densitometry import blood_is_enhanced, emphysema_comparability, measure_lungs
 from hilum.core.scan import CtScan
 
 

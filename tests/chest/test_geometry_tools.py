@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from hilum.chest.curvature import Curvature
-from hilum.chest.filters import largest_near, smooth
-from hilum.chest.forest import Forest
-from hilum.chest.lumen import wall_height
-from hilum.chest.skeleton import Skeleton, VoxelGraph
+from hilum.chest.airways.tracing import wall_height
+from hilum.chest.geometry.filters import Curvature, largest_near, smooth
+from hilum.chest.geometry.forest import Forest
+from hilum.chest.geometry.skeleton import Skeleton, VoxelGraph
 from hilum.core.volume import Geometry
 
 

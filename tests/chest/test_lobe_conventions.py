@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hilum.chest.lobe_conventions import adopt_lobes, convert_lobes
+from hilum.chest.lobes.conventions import adopt_lobes, convert_lobes
 from hilum.core.errors import RefusedError, UsageError
 
 

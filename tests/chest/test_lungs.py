@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from hilum.chest.lung_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
-from hilum.chest.lung_rules import Corrections, label_lungs
-from hilum.chest.lung_sides import assign_sides
-from hilum.chest.lungs import check_agreement, describe, describe_undecided, find_lungs
+from hilum.chest.lungs.coarse_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
+from hilum.chest.lungs.labelling import assign_sides, check_agreement, describe, describe_undecided, find_lungs
+from hilum.chest.lungs.rules import Corrections, label_lungs
 from hilum.core.errors import RefusedError
-from hilum.core.lung_mask import Coverage
+from hilum.core.scan import Coverage
 from hilum.core.volume import Geometry, Volume
 
 GRID = Geometry.axial((70, 64, 90), (4, 4, 4), origin=(-178, -126, -138))

@@ -3,9 +3,9 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.distance import pdist
 
-from hilum.chest.grid import points_of
-from hilum.chest.nodule_texture import find_texture
-from hilum.chest.nodules import number_nodules, outline_nodules
+from hilum.chest.geometry.grid import points_of
+from hilum.chest.nodules.outline import number_nodules, outline_nodules
+from hilum.chest.nodules.texture import find_texture
 from hilum.core.errors import RefusedError
 from hilum.core.volume import Geometry, Volume
 

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from hilum.chest.lung_grid import resize, shrink_to_body
-from hilum.chest.lungs import find_lungs
-from hilum.chest.posture import Cage, check_posture
-from hilum.chest.situs import is_reversed
+from hilum.chest.lungs.coarse_grid import resize, shrink_to_body
+from hilum.chest.lungs.labelling import find_lungs
+from hilum.chest.lungs.orientation import Cage, check_posture, is_reversed
 from hilum.core.errors import RefusedError
 from hilum.core.volume import Geometry, Volume
-from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.ct.phantom import make_phantom
 
 
 @pytest.fixture(scope="module")

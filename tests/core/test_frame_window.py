@@ -1,6 +1,6 @@
 import pytest
 
-from hilum.core.frame_window import with_neighbours
+from hilum.core.timeline import with_neighbours
 
 
 def windows(text, causal):

@@ -5,14 +5,13 @@ import pytest
 from skimage.metrics import peak_signal_noise_ratio
 
 from hilum.core.frame import Frame, FrameResult, PictureArea
-from hilum.evaluators.cutting_metrics import CurveMetric, MaskPrecisionMetric, compare_curves, occlusion_state
-from hilum.evaluators.frame_metrics import Prediction
+from hilum.evaluators.cutting import CurveMetric, MaskPrecisionMetric, compare_curves, occlusion_state
+from hilum.evaluators.frames import Prediction
 from hilum.formats.annotations.records import Annotation
-from hilum.guidance.curve_labels import BAND_HALF_WIDTH
-from hilum.guidance.cutting_path import CurveStatus, CuttingPlan
-from hilum.guidance.cutting_result import Guidance, Segmentation
-from hilum.guidance.instance_masks import FoundInstances
-from hilum.guidance.polylines import band
+from hilum.guidance.cutting.curve_labels import BAND_HALF_WIDTH
+from hilum.guidance.cutting.instance_masks import FoundInstances
+from hilum.guidance.cutting.path import CurveStatus, CuttingPlan, Guidance, Segmentation
+from hilum.guidance.drawing.polylines import band
 
 LINE = np.array([[50.0, 100], [350, 100]])
 CROPPED = PictureArea((250, 400), (20, 30, 400, 250))

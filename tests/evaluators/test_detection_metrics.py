@@ -6,9 +6,8 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from hilum.evaluators.average_precision import AveragePrecision, Instances
-from hilum.evaluators.detection_metrics import DetectionMetric
-from hilum.evaluators.frame_metrics import Prediction
+from hilum.evaluators.detection import AveragePrecision, DetectionMetric, Instances
+from hilum.evaluators.frames import Prediction
 from hilum.formats.annotations.records import Annotation
 
 LABELS = {"background": 0, "nerve": 1, "vessel": 2}

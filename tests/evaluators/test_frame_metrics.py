@@ -7,7 +7,7 @@ from monai.metrics import compute_dice, compute_iou
 from monai.networks import one_hot
 
 from hilum.core.frame import IGNORE
-from hilum.evaluators.frame_metrics import OverlapMetric, OverlapScorer, Prediction
+from hilum.evaluators.frames import OverlapMetric, OverlapScorer, Prediction
 from hilum.formats.annotations.records import Annotation
 
 LABELS = {"background": 0, "tool": 1, "tube": 2, "clip": 3}

@@ -5,7 +5,7 @@ from monai import metrics
 from scipy import ndimage
 
 from hilum.core.volume import Geometry
-from hilum.evaluators.mask_scores import score_mask
+from hilum.evaluators.lungs import score_mask
 
 SPACING = (3.0, 0.8, 1.1)
 GRID = Geometry.axial((14, 30, 26), SPACING)

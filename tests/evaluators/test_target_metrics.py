@@ -6,7 +6,7 @@ import pytest
 import torch
 from monai.metrics import compute_dice, compute_iou
 
-from hilum.evaluators.target_metrics import Matches, TargetMetric, dice_and_jaccard
+from hilum.evaluators.tracking import Matches, TargetMetric, dice_and_jaccard
 from hilum.formats.annotations.raster import rasterise_mask
 
 CLASSES = {0: 0, 1: 1, 2: 2, 255: 255}

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from hilum.formats.case_folder import MANIFEST, CaseFolder, file_names
+from hilum.workflows.cohort.case_folder import MANIFEST, CaseFolder, file_names
 
 
 def write(path, files, parts=None):

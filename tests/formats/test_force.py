@@ -3,7 +3,7 @@ import openpyxl
 import pytest
 
 from hilum.core.errors import InputError, UsageError
-from hilum.formats.force import read_force
+from hilum.formats.tables.force import read_force
 
 TIME = np.arange(20) / 50
 FORCE = np.round(np.linspace(0, 1.9, 20) ** 2, 4)

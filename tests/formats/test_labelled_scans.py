@@ -4,10 +4,10 @@ import pytest
 from hilum.core.errors import InputError
 from hilum.core.specs import Label, load_labels
 from hilum.core.volume import Geometry, Volume
+from hilum.formats.annotations.scans import find_labelled_scans
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.dicom.rtstruct import write_rtstruct
 from hilum.formats.dicom.segmentation import write_segmentation
-from hilum.formats.labelled_scans import find_labelled_scans
 from hilum.formats.studies import read_only_scan, read_scan
 from hilum.formats.volumes import write_nifti
 

@@ -7,8 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from hilum.core.specs import load_labels
 from hilum.core.volume import Geometry, Volume
-from hilum.formats.mesh import extract_surfaces
-from hilum.formats.mesh_files import write_meshes
+from hilum.formats.meshes.surfaces import extract_surfaces, write_meshes
 
 LUNGS = load_labels("lungs")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from hilum.core.errors import InputError, UsageError
-from hilum.formats.nodule_points import parse_point, read_nodule_points
+from hilum.formats.tables.nodule_points import parse_point, read_nodule_points
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import pytest
 import trimesh
 
 from hilum.core.errors import InputError, UsageError
-from hilum.formats.mesh_files import write_meshes
-from hilum.formats.patient_model import read_patient_model
+from hilum.formats.meshes.patient_model import read_patient_model
+from hilum.formats.meshes.surfaces import write_meshes
 
 BOUNDS = np.array([[10, -40, 100], [40, 0, 150]])
 

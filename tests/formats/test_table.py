@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from hilum.core.errors import InputError
-from hilum.formats.table import read_table, write_csv
+from hilum.formats.tables.table import read_table, write_csv
 
 
 def table_of(tmp_path, text, **options):

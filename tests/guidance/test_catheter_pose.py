@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from hilum.core.pose import Pose
-from hilum.evaluators.pose_metrics import Jitter
-from hilum.guidance.catheter_pose import NoPose, PoseFinder
-from hilum.guidance.pose_smoothing import PoseSmoother
-from hilum.synthetic.catheter_clip import LABELS, render_tube
+from hilum.core.frame import Pose
+from hilum.evaluators.pose import Jitter
+from hilum.guidance.catheter.pose import NoPose, PoseFinder, PoseSmoother
+from hilum.synthetic.video.catheter_clip import LABELS, render_tube
 
 SHAPE = (416, 608)
 find_pose = PoseFinder(LABELS)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hilum.guidance.curve_labels import BorderRule
+from hilum.guidance.cutting.curve_labels import BorderRule
 
 RULE = BorderRule(organ=[1], plane=[2], protected=[3], instruments=[4])
 

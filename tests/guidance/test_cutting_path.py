@@ -4,11 +4,10 @@ import pytest
 from scipy.spatial import KDTree
 
 from hilum.core.errors import UsageError
-from hilum.guidance.cutting_cost import CostFactors
-from hilum.guidance.cutting_path import CurveStatus, CuttingPlanner, choose_wariness
-from hilum.guidance.path_search import FrogLeaping, ShortestPath
-from hilum.guidance.polylines import band, densify
-from hilum.guidance.tissue_roles import TissueRoles
+from hilum.guidance.cutting.path import CurveStatus, CuttingPlanner, choose_wariness
+from hilum.guidance.cutting.search import CostFactors, FrogLeaping, ShortestPath
+from hilum.guidance.cutting.tissue_roles import TissueRoles
+from hilum.guidance.drawing.polylines import band, densify
 
 ORGAN, VESSEL, TOOL = 1, 2, 3
 ROLES = TissueRoles(protected=(VESSEL,), instruments=(TOOL,), followed=(ORGAN,))

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from hilum.core.force import ForceRecording
-from hilum.core.puncture import Phase
-from hilum.formats.force import read_force
-from hilum.guidance.force_fit import fit_force
+from hilum.core.puncture import ForceRecording, Phase
+from hilum.formats.tables.force import read_force
+from hilum.guidance.puncture.force_fit import fit_force
 from hilum.synthetic.needle_force import Specimen, uneven_clock
 
 

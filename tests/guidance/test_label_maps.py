@@ -3,7 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from hilum.guidance.label_maps import enlarge_labels, find_objects
+from hilum.guidance.drawing.label_maps import enlarge_labels, find_objects
 
 
 def test_enlarging_agrees_with_torch():

@@ -5,11 +5,10 @@ import pytest
 import trimesh
 from skimage.draw import polygon2mask
 
-from hilum.core.pose import Pose
+from hilum.core.frame import Pose
 from hilum.core.specs import Label
-from hilum.core.surface import Surface
-from hilum.guidance.model_overlay import ModelOverlay
-from hilum.guidance.rasteriser import rasterise
+from hilum.core.volume import Surface
+from hilum.guidance.catheter.model_overlay import ModelOverlay, rasterise
 
 
 def ball(radius, centre, lesion=False, closed=True):

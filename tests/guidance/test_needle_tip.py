@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from hilum.guidance.needle_tip import LeadingEnd, find_shaft
-from hilum.synthetic.puncture_clip import needle_clip
-from hilum.synthetic.ultrasound import ultrasound_phantom
+from hilum.guidance.puncture.needle import LeadingEnd, find_shaft
+from hilum.synthetic.video.puncture_clip import needle_clip
+from hilum.synthetic.video.ultrasound import ultrasound_phantom
 
 SHAPE = (240, 320)
 TISSUE = ultrasound_phantom(SHAPE, [], np.random.default_rng(1))

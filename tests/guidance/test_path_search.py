@@ -5,8 +5,14 @@ from scipy.sparse import lil_array
 from scipy.sparse.csgraph import dijkstra
 
 from hilum.core.errors import UsageError
-from hilum.guidance.cutting_cost import build_lattice, distance_to, lay_nodes
-from hilum.guidance.path_search import FrogLeaping, ShortestPath, choose_search
+from hilum.guidance.cutting.search import (
+    FrogLeaping,
+    ShortestPath,
+    build_lattice,
+    choose_search,
+    distance_to,
+    lay_nodes,
+)
 
 
 def random_lattice(seed, stations=40, offsets=25):

@@ -4,9 +4,9 @@ import torch
 from PIL import Image
 
 from hilum.core.frame import Frame
-from hilum.guidance.scene_cuts import CutDetector, Glance
-from hilum.synthetic.polyp_clip import polyp_clip
-from hilum.transforms.blinding import BLINDINGS
+from hilum.guidance.tracking.scene_cuts import CutDetector, Glance
+from hilum.synthetic.video.polyp_clip import polyp_clip
+from hilum.transforms.augmentation.effects import BLINDINGS
 
 
 @pytest.fixture(scope="module")

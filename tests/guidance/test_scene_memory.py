@@ -1,8 +1,8 @@
 import cv2
 import numpy as np
 
-from hilum.guidance.scene_memory import SceneMemory
-from hilum.synthetic.texture import tissue_texture
+from hilum.guidance.cutting.scene_memory import SceneMemory
+from hilum.synthetic.video.texture import tissue_texture
 
 VESSEL, TOOL, EVIDENCE = 1, 2, 3
 

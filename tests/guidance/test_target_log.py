@@ -1,5 +1,5 @@
 from hilum.core.frame import Detection
-from hilum.guidance.target_log import MOST_TARGETS, TargetLog
+from hilum.guidance.tracking.targets import MOST_TARGETS, TargetLog
 
 
 def target(number, score=0.8):

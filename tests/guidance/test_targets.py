@@ -3,7 +3,7 @@ import pytest
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import Frame
-from hilum.guidance.targets import TargetFinder
+from hilum.guidance.tracking.targets import TargetFinder
 
 LABELS = {"background": 0, "polyp": 1}
 

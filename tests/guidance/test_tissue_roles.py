@@ -4,7 +4,7 @@ import pytest
 
 from hilum.core.errors import UsageError
 from hilum.core.specs import load_labels
-from hilum.guidance.tissue_roles import name_roles
+from hilum.guidance.cutting.tissue_roles import name_roles
 
 SITE = {"background": 0, "Ureter": 1, "Nervous_Tissue": 2, "fat": 3}
 

@@ -1,5 +1,5 @@
 from hilum.core.frame import Detection
-from hilum.guidance.tracker import Tracker
+from hilum.guidance.tracking.targets import Tracker
 
 
 def at(x, y=100, side=40, label="polyp"):

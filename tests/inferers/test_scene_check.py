@@ -5,7 +5,7 @@ import pytest
 
 from hilum.core.frame import Frame
 from hilum.inferers.scene_check import SceneWatch, load_scene_check
-from hilum.synthetic.scenes import RENDERERS, other_pictures
+from hilum.synthetic.video.scenes import RENDERERS, other_pictures
 
 DEMO_SCENES = {
     "catheter_overlay": "catheter",

@@ -4,13 +4,13 @@ import torch
 from monai.inferers import SimpleInferer
 
 from hilum.core.frame import Frame
-from hilum.guidance.scene_cuts import CutDetector
+from hilum.guidance.tracking.scene_cuts import CutDetector
 from hilum.inferers.frame_model import FrameModel
 from hilum.inferers.streaming import ClipModel, StreamingInferer
 from hilum.networks.video_trans_uhrnet import VideoTransUHRNet
 from hilum.runtime.compute import Compute
-from hilum.synthetic.polyp_clip import polyp_clip
-from hilum.transforms.frame_input import PrepareFramed
+from hilum.synthetic.video.polyp_clip import polyp_clip
+from hilum.transforms.frames import PrepareFramed
 
 PAST = torch.tensor([[0, 0], [0, 0], [0, 1], [1, 2], [2, 3]])
 

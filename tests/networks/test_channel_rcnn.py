@@ -4,8 +4,13 @@ import torch
 from torchvision.ops import masks_to_boxes
 
 from hilum.networks.channel_rcnn import ChannelRCNN, image_list
-from hilum.networks.channel_rcnn_loss import CutObjective, DetectionObjective, cut_loss
-from hilum.networks.mask_rcnn_loss import detection_losses, objects_from_maps
+from hilum.networks.channel_rcnn_loss import (
+    CutObjective,
+    DetectionObjective,
+    cut_loss,
+    detection_losses,
+    objects_from_maps,
+)
 
 
 @pytest.fixture

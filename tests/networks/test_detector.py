@@ -4,16 +4,12 @@ import pytest
 import torch
 from torchvision.ops import complete_box_iou
 
-from hilum.inferers.likely_boxes import LikelyBoxInferer
-from hilum.networks.detector.assigner import TaskAlignedAssigner, complete_iou
-from hilum.networks.detector.blocks import GlobalAttention
-from hilum.networks.detector.head import BINS, grid_cells
-from hilum.networks.detector.loss import DetectionLoss, distribution_focal_loss
-from hilum.networks.detector.model import Detector
+from hilum.inferers.boxes import LikelyBoxInferer
+from hilum.networks.detector.loss import DetectionLoss, TaskAlignedAssigner, complete_iou, distribution_focal_loss
+from hilum.networks.detector.model import BINS, Detector, GlobalAttention, grid_cells
 from hilum.runtime.compute import Compute
-from hilum.runtime.folding import fold_batch_norms
-from hilum.runtime.fused_convolutions import fuse_activations
-from hilum.transforms.best_boxes import best_boxes
+from hilum.runtime.folding import fold_batch_norms, fuse_activations
+from hilum.transforms.frames import best_boxes
 
 CELLS = grid_cells(64, 64, torch.device("cpu"))
 

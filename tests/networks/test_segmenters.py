@@ -6,8 +6,7 @@ from monai.losses import DiceCELoss
 
 from hilum.core.errors import UsageError
 from hilum.networks.hsv_threshold import HsvThreshold, to_hsv
-from hilum.networks.segmentation_loss import SegmentationLoss
-from hilum.networks.segmenters import ARCHITECTURES, ENCODERS, Segmenter
+from hilum.networks.segmenters import ARCHITECTURES, ENCODERS, SegmentationLoss, Segmenter
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -4,8 +4,7 @@ from torch import nn
 
 from hilum.core.errors import UsageError
 from hilum.inferers.tri_axis import TriAxisInferer
-from hilum.networks.lung_unet import DilatedConvolutions
-from hilum.networks.tri_axis import TriAxisNetwork, slab_loss
+from hilum.networks.lungs import DilatedConvolutions, TriAxisNetwork, slab_loss
 from hilum.runtime.compute import Compute
 from hilum.runtime.folding import fold_batch_norms
 

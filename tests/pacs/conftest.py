@@ -14,7 +14,7 @@ import requests
 
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.dicom.ct_series import write_ct_series
-from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.ct.phantom import make_phantom
 
 USER, PASSWORD = "reader", "s3cret-päss"
 PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")

@@ -14,14 +14,14 @@ from pynetdicom import AE
 from hilum.core.errors import HilumError, InputError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.specs import load_labels
+from hilum.formats.dicom.derived import Revision
 from hilum.formats.dicom.measurements import write_measurements
-from hilum.formats.dicom.revision import Revision
 from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.pacs import receiver
 from hilum.formats.pacs.network import Peer, Tls, send_files
 from hilum.formats.studies import read_scan
-from hilum.workflows import serving
-from hilum.workflows.serving import Service, ServiceSettings
+from hilum.workflows.ct import serve as serving
+from hilum.workflows.ct.serve import Service, ServiceSettings
 
 
 class ThresholdJob:

@@ -3,8 +3,8 @@ import torch
 
 from hilum.core.errors import UsageError
 from hilum.runtime.fine_tuning import load_for_fine_tuning, match_classes
+from hilum.workflows.bundle.recipe import literal
 from hilum.workflows.launch import load_recipe
-from hilum.workflows.recipe import literal
 
 
 def numbered(*names):

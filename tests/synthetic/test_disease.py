@@ -3,12 +3,12 @@ import torch
 
 from hilum.core.errors import UsageError
 from hilum.runtime.compute import Compute
-from hilum.synthetic.disease import around_lung, in_lung
-from hilum.synthetic.disease.deformation import deform
-from hilum.synthetic.disease.patient import FINDINGS, PAINTERS, PatientPainter
-from hilum.transforms.lung_slabs import SlabBatches
-from hilum.workflows.lung_training_data import PreparedScan
-from hilum.workflows.recipe import seed_everything
+from hilum.synthetic.ct import around_lung, in_lung
+from hilum.synthetic.ct.acquisition import deform
+from hilum.synthetic.ct.patient import FINDINGS, PAINTERS, PatientPainter
+from hilum.transforms.datasets.lung_slabs import SlabBatches
+from hilum.workflows.bundle.recipe import seed_everything
+from hilum.workflows.training.lung_data import PreparedScan
 
 CPU = torch.device("cpu")
 IN_LUNG = {name: paint for name, paint in PAINTERS.items() if paint.__module__ == in_lung.__name__}

@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from hilum.transforms.blinding import BLINDINGS, blind_some
-from hilum.transforms.clip_simulation import (
+from hilum.transforms.augmentation.effects import BLINDINGS, blind_some
+from hilum.transforms.augmentation.frames import FrameAugment
+from hilum.transforms.datasets.clips import (
     SimulateClips,
     add_debris,
     add_tool,
@@ -10,7 +11,6 @@ from hilum.transforms.clip_simulation import (
     crop_target_free,
     warp_tissue,
 )
-from hilum.transforms.frame_augment import FrameAugment
 
 
 @pytest.fixture

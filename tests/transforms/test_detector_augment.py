@@ -4,11 +4,10 @@ import pytest
 import torch
 
 from hilum.core.errors import UsageError
-from hilum.synthetic.needles import NeedleLook, needle_boxes, paint_needles, random_needles
-from hilum.transforms.detector_augment import DetectorAugment, MosaicSchedule
-from hilum.transforms.frame_augment import FrameAugment
-from hilum.transforms.mosaic import mosaic
-from hilum.transforms.simulated_examples import KINDS, labels_with_simulated
+from hilum.synthetic.video.ultrasound import NeedleLook, needle_boxes, paint_needles, random_needles
+from hilum.transforms.augmentation.frames import FrameAugment
+from hilum.transforms.datasets.detector import DetectorAugment, MosaicSchedule, mosaic
+from hilum.transforms.datasets.puncture import KINDS, labels_with_simulated
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torchvision.ops import box_iou, masks_to_boxes
 
-from hilum.transforms import frame_effects
-from hilum.transforms.frame_augment import FrameAugment, boxes_of
-from hilum.transforms.scene_mixing import MixFrames, PaintShafts, PaintTissue, ShadeClass
+from hilum.transforms.augmentation import effects as frame_effects
+from hilum.transforms.augmentation.frames import FrameAugment, boxes_of
+from hilum.transforms.augmentation.scene_mixing import MixFrames, PaintShafts, PaintTissue, ShadeClass
 
 EFFECTS = ["shift_colour", "change_light", "add_blood", "blur", "add_smoke", "add_glare", "add_noise"]
 

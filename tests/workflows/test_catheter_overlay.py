@@ -10,15 +10,15 @@ import trimesh
 from hilum.core.errors import UsageError
 from hilum.core.frame import Frame
 from hilum.core.specs import validate
-from hilum.evaluators.frame_metrics import Prediction
-from hilum.evaluators.pose_metrics import PoseMetric
+from hilum.evaluators.frames import Prediction
+from hilum.evaluators.pose import PoseMetric
 from hilum.formats.video.writer import write_video
-from hilum.guidance.canvas import Canvas
+from hilum.guidance.drawing.canvas import Canvas
 from hilum.inferers.frame_model import FrameModel
 from hilum.runtime.compute import Compute
-from hilum.synthetic.catheter_clip import LABELS, catheter_clip
-from hilum.transforms.frame_input import PrepareFramed
-from hilum.workflows.catheter_overlay import CatheterOverlay
+from hilum.synthetic.video.catheter_clip import LABELS, catheter_clip
+from hilum.transforms.frames import PrepareFramed
+from hilum.workflows.video.overlay import CatheterOverlay
 
 SHAPE = (208, 304)
 

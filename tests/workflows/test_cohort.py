@@ -11,15 +11,15 @@ from distributed import LocalCluster
 
 from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.formats.atomic import locked, scratch_folder
-from hilum.workflows.recipe import Recipe
+from hilum.workflows.bundle.recipe import Recipe
 
 # Workers import the job by name, so it lies in a module of its own.
 JOB = """
 import os
 from hilum.core.errors import RefusedError
 from hilum.core.outcome import CaseResult
-from hilum.formats.case_folder import CaseFolder
-from hilum.workflows.cohort import CohortJob
+from hilum.workflows.cohort.case_folder import CaseFolder
+from hilum.workflows.cohort.loop import CohortJob
 
 class Job(CohortJob):
     figures = {"size": "Size"}
@@ -112,7 +112,9 @@ def test_a_users_own_summary_is_never_overwritten(run):
 
 def test_a_script_with_workers_needs_no_main_guard(run):
     config = {"job": {"_target_": "counting.Job", "output_dir": "out", "dataset": ["a", "b"], "workers": 2}}
-    Path("script.py").write_text(f"from hilum.workflows.recipe import Recipe\nRecipe({config}).build_job().run()\n")
+    Path("script.py").write_text(
+        f"from hilum.workflows.bundle.recipe import Recipe\nRecipe({config}).build_job().run()\n"
+    )
     subprocess.run([sys.executable, "script.py"], check=True, timeout=120)
     assert statuses() == [("a", "done"), ("b", "done")]
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from hilum.core.errors import InputError, UsageError
-from hilum.formats.case_folder import CaseFolder
+from hilum.workflows.cohort.case_folder import CaseFolder
 from hilum.workflows.comparing import compare_tables
 
 TAUGHT, CONTROL = [88, 91.5, 79, 85, 90, 93], [70, 64, 75.5, 81, 60]

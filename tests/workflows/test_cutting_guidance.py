@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from hilum.core.pose import Pose
+from hilum.core.frame import Pose
 from hilum.core.specs import validate
-from hilum.guidance.polylines import densify
+from hilum.guidance.drawing.polylines import densify
 from hilum.runtime.weights import read_card, read_recall, read_tensors
-from hilum.synthetic.catheter_clip import render_tube
-from hilum.synthetic.gallbladder_clip import write_demo_clip
+from hilum.synthetic.video.catheter_clip import render_tube
+from hilum.synthetic.video.gallbladder_clip import write_demo_clip
 from hilum.workflows.launch import load_job, load_recipe
 
 TINY = {"encoder": "test_resnet", "width": 16, "size": [64, 64], "pretrained": False, "batch_size": 2, "epochs": 1}

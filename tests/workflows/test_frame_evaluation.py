@@ -9,12 +9,12 @@ from PIL import Image
 
 from hilum.core.errors import InputError
 from hilum.core.frame import Detection, FrameResult
-from hilum.evaluators.frame_metrics import OverlapMetric
+from hilum.evaluators.frames import OverlapMetric
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.runtime.weights import read_card
-from hilum.transforms.frame_dataset import FrameBatches, FrameDataset
-from hilum.workflows.frame_evaluation import FrameEvaluation, choose_frames
-from hilum.workflows.training_data import open_training_data
+from hilum.transforms.datasets.frames import FrameBatches, FrameDataset
+from hilum.workflows.training.frame_data import open_training_data
+from hilum.workflows.video.evaluation import FrameEvaluation, choose_frames
 from hilum.workflows.video_task import VideoTask
 
 

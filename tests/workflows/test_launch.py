@@ -8,8 +8,8 @@ from torch import nn
 
 from hilum.core.errors import InputError, UsageError
 from hilum.runtime.weights import save_weights
+from hilum.workflows.bundle.recipe import Recipe, literal
 from hilum.workflows.launch import load_job
-from hilum.workflows.recipe import Recipe, literal
 
 CONFIG = {
     "imports": ["$from hilum.workflows.launch import launch", "$from hilum.workflows.launch import locate_bundle"],

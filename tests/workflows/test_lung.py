@@ -16,9 +16,9 @@ from monai.bundle import ConfigWorkflow, verify_net_in_out
 from hilum.core.specs import validate
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.dicom.ct_series import write_ct_series
-from hilum.formats.table import write_csv
+from hilum.formats.tables.table import write_csv
 from hilum.formats.volumes import read_volume, write_nifti
-from hilum.synthetic.phantom import NODULE_CENTRE, NODULE_DIAMETER_MM, make_phantom
+from hilum.synthetic.ct.phantom import NODULE_CENTRE, NODULE_DIAMETER_MM, make_phantom
 from hilum.workflows.launch import load_job
 
 
@@ -229,7 +229,7 @@ def test_a_full_disk_leaves_no_case_folder(hilum, export, tmp_path, monkeypatch)
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("hilum.workflows.lung.write_json", full)
+    monkeypatch.setattr("hilum.workflows.ct.job.write_json", full)
     status, output = hilum("lung", export, "-o", tmp_path / "out", "--mask-only")
     assert status == 1
     assert "No space left" in output
@@ -287,7 +287,7 @@ def test_a_mask_that_was_cut_short_is_made_again_among_the_other_results(hilum, 
 def test_a_crash_in_the_anatomy_keeps_the_lungs_fails_the_case_and_is_tried_again(hilum, export, tmp_path, monkeypatch):
     run = ("lung", export, "-o", tmp_path / "out")
     with monkeypatch.context() as patch:
-        patch.setattr("hilum.chest.grid.WorkingGrid.around", lambda *_: [][0])
+        patch.setattr("hilum.chest.geometry.grid.WorkingGrid.around", lambda *_: [][0])
         assert hilum(*run)[0] == 1
     (row,), case = summary(tmp_path / "out"), only_case(tmp_path / "out")
     assert (row["status"], float(row["total_ml"]) > 2000, (case / "lungs.nii.gz").exists()) == ("failed", True, True)

@@ -7,14 +7,13 @@ import torch
 from monai.bundle import ConfigWorkflow
 from scipy import ndimage
 
-from hilum.chest.lung_grid import resize
+from hilum.chest.lungs.coarse_grid import resize
 from hilum.core.errors import InputError, RefusedError
-from hilum.core.resample import resample
-from hilum.core.volume import Geometry, Volume
+from hilum.core.volume import Geometry, Volume, resample
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import write_nifti
 from hilum.runtime.weights import read_card
-from hilum.transforms.lung_ct import tensor_to_volume
+from hilum.transforms.lungs import tensor_to_volume
 from hilum.workflows.launch import load_job, load_recipe
 
 BUNDLE = "lung_ct_segmentation"

@@ -3,8 +3,8 @@ import pytest
 
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.volumes import write_nifti
-from hilum.synthetic.phantom import make_phantom
-from hilum.workflows.lung_training_data import LungTrainingData, PreparedScan
+from hilum.synthetic.ct.phantom import make_phantom
+from hilum.workflows.training.lung_data import LungTrainingData, PreparedScan
 
 SPACING_MM = 8.0
 

@@ -14,9 +14,9 @@ from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 
 from hilum.formats.volumes import write_nifti
-from hilum.networks.tri_axis import TriAxisNetwork
+from hilum.networks.lungs import TriAxisNetwork
 from hilum.runtime.weights import save_weights
-from hilum.synthetic.phantom import make_phantom
+from hilum.synthetic.ct.phantom import make_phantom
 from hilum.workflows.launch import load_job
 
 IN_MONAI_LABEL = """

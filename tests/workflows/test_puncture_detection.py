@@ -9,11 +9,11 @@ from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import Frame
 from hilum.core.recall import Recall
 from hilum.core.specs import load_labels, validate
-from hilum.inferers.box_finder import Finds
+from hilum.inferers.boxes import Finds
 from hilum.runtime.weights import add_validation, read_card, read_recall, read_tensors
 from hilum.synthetic.needle_force import Specimen
-from hilum.synthetic.puncture_clip import ENTRY, LENGTH_MM, SPEED_MM_S, TARGET, needle_clip, write_demo_insertion
-from hilum.synthetic.ultrasound import ultrasound_phantom
+from hilum.synthetic.video.puncture_clip import ENTRY, LENGTH_MM, SPEED_MM_S, TARGET, needle_clip, write_demo_insertion
+from hilum.synthetic.video.ultrasound import ultrasound_phantom
 from hilum.workflows.launch import load_job
 from hilum.workflows.puncture_detection import open_session
 

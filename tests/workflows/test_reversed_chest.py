@@ -8,7 +8,7 @@ from hilum.chest.anatomy import ChestAnalysis
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume, write_nifti
-from hilum.synthetic.phantom import NODULE_CENTRE, make_phantom
+from hilum.synthetic.ct.phantom import NODULE_CENTRE, make_phantom
 
 X, Y, Z = NODULE_CENTRE
 MIRRORED_NODULE = f"--nodule={-X},{Y},{Z}"

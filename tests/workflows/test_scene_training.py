@@ -12,9 +12,9 @@ from hilum.core.specs import validate
 from hilum.formats.video.writer import write_video
 from hilum.inferers.scene_check import load_scene_check
 from hilum.runtime.weights import read_card
-from hilum.synthetic.polyp_clip import polyp_clip
-from hilum.synthetic.puncture_clip import write_demo_insertion
-from hilum.synthetic.scenes import RENDERERS, other_pictures
+from hilum.synthetic.video.polyp_clip import polyp_clip
+from hilum.synthetic.video.puncture_clip import write_demo_insertion
+from hilum.synthetic.video.scenes import RENDERERS, other_pictures
 from hilum.workflows.puncture_detection import open_session
 
 QUICK = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "size": [64, 64], "job#views": 96}

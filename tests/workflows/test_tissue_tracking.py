@@ -11,7 +11,7 @@ from PIL import Image
 from hilum.core.frame import Frame
 from hilum.core.specs import validate
 from hilum.runtime.weights import read_card
-from hilum.synthetic.polyp_clip import SMOKE_EVERY, polyp_clip, write_demo_clip
+from hilum.synthetic.video.polyp_clip import SMOKE_EVERY, polyp_clip, write_demo_clip
 from hilum.workflows.launch import load_job, load_recipe
 
 TINY = {"encoder": "test_convnext", "widths": [8, 8, 16, 16], "hidden": 64, "layers": 1, "size": [64, 64]}

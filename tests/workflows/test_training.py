@@ -8,8 +8,8 @@ from hilum.core.errors import RefusedError, UsageError
 from hilum.evaluators.validator import Validator
 from hilum.runtime.compute import Compute
 from hilum.runtime.weights import load_weights, read_card, save_weights
-from hilum.workflows.recipe import Recipe
-from hilum.workflows.training import SupervisedObjective, Trainer
+from hilum.workflows.bundle.recipe import Recipe
+from hilum.workflows.training.trainer import SupervisedObjective, Trainer
 
 COMPUTE = Compute("cpu", "float32")
 

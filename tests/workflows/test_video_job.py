@@ -13,13 +13,13 @@ import torch
 from hilum.core.frame import Detection, Frame, FrameResult
 from hilum.core.specs import validate
 from hilum.formats.video.footage import Footage, Shot
-from hilum.formats.video.reader import read_frames
+from hilum.formats.video.picture import read_frames
 from hilum.formats.video.sources import Kind, VideoSource, find_videos
 from hilum.formats.video.writer import VideoWriter, write_video
 from hilum.inferers.frame_model import FrameModel
 from hilum.runtime.compute import Compute
-from hilum.transforms.frame_input import PrepareFramed
-from hilum.workflows.video_job import VideoJob
+from hilum.transforms.frames import PrepareFramed
+from hilum.workflows.video.job import VideoJob
 from hilum.workflows.video_task import VideoTask
 
 

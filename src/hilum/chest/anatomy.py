@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from toolz import groupby
 
-from hilum.chest.densitometry import Density, measure_regions
-from hilum.chest.grid import WorkingGrid
-from hilum.chest.lobe_conventions import adopt_lobes
-from hilum.chest.nodules import number_nodules, outline_nodules
-from hilum.chest.resection import Planner
+from hilum.chest.geometry.grid import WorkingGrid
+from hilum.chest.lobes.conventions import adopt_lobes
+from hilum.chest.lungs.densitometry import Density, measure_regions
+from hilum.chest.nodules.outline import number_nodules, outline_nodules
+from hilum.chest.nodules.resection import Planner
 from hilum.chest.survey import Survey, survey
-from hilum.chest.vessels import vessel_volumes
+from hilum.chest.vessels.naming import vessel_volumes
 from hilum.core.anatomy import NOT_DETERMINED, Anatomy, Findings, LabelMap, Lobe, Origin, Point, Segment
 from hilum.core.errors import RefusedError, UsageError
-from hilum.core.resample import resample
 from hilum.core.specs import load_labels
-from hilum.core.volume import Volume
+from hilum.core.volume import Volume, resample
 
 SPACING_MM = 1.0
 NOT_SEARCHED = "nodules were not searched for; point one out to have it measured"

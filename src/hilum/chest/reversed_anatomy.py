@@ -9,7 +9,7 @@ import numpy as np
 
 from hilum.core.anatomy import Anatomy, Findings, LabelMap
 from hilum.core.errors import RefusedError
-from hilum.core.lung_mask import LungMask
+from hilum.core.scan import LungMask
 from hilum.core.volume import Geometry, Volume
 
 NOT_NAMED = "Hilum has no names for the anatomy of situs inversus"

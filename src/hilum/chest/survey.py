@@ -5,18 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hilum.chest.airways import find_airways
-from hilum.chest.bronchus_names import name_bronchi
-from hilum.chest.filters import dilate, erode, smooth
-from hilum.chest.fissure_points import FissurePoints, find_fissure_points
-from hilum.chest.grid import values_at
-from hilum.chest.lobes import Lobes, find_lobes
-from hilum.chest.lumen import wall_height
-from hilum.chest.named_tree import NamedTree
-from hilum.chest.segments import Segments, find_segments
-from hilum.chest.skeleton import Skeleton
-from hilum.chest.vessel_mask import BrightShapes, find_bright_shapes, vessel_masks
-from hilum.chest.vessels import find_vessels, keep_guided, name_veins
+from hilum.chest.airways.naming import name_bronchi
+from hilum.chest.airways.tracing import find_airways, wall_height
+from hilum.chest.geometry.filters import dilate, erode, smooth
+from hilum.chest.geometry.grid import values_at
+from hilum.chest.geometry.skeleton import NamedTree, Skeleton
+from hilum.chest.lobes.division import Lobes, find_lobes
+from hilum.chest.lobes.fissures import FissurePoints, find_fissure_points
+from hilum.chest.lobes.segments import Segments, find_segments
+from hilum.chest.vessels.naming import find_vessels, keep_guided, name_veins
+from hilum.chest.vessels.tracing import BrightShapes, find_bright_shapes, vessel_masks
 from hilum.core.errors import RefusedError
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume

@@ -1,14 +1,11 @@
 """The `hilum` command."""
 
-import importlib
-import pkgutil
 from typing import Annotated
 
 import typer
 
 import hilum
-from hilum.cli import commands
-from hilum.workflows.bundles import SHORT_NAMES
+from hilum.cli import bundles, compare, ct, video
 from hilum.workflows.console import exit_on_error
 
 
@@ -25,7 +22,6 @@ def _options(
 
 
 def build_app() -> typer.Typer:
-    """Every module of `hilum.cli.commands` gives the command of its name. The five tasks come first."""
     app = typer.Typer(
         callback=_options,
         no_args_is_help=True,
@@ -34,10 +30,11 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    for name in dict.fromkeys([*SHORT_NAMES, *(module.name for module in pkgutil.iter_modules(commands.__path__))]):
-        command = getattr(importlib.import_module(f"{commands.__name__}.{name}"), name)
+    tasks = (ct.lung, video.overlay, video.track, video.guide, video.puncture)
+    tools = (bundles.demo, bundles.train, bundles.evaluate, bundles.export, bundles.copy)
+    for command in (*tasks, ct.inspect, ct.serve, ct.mesh, *tools, compare.compare):
         # Inside the command, or typer would swallow Ctrl-C without a word.
-        app.command(name, short_help=command.__doc__)(exit_on_error()(command))
+        app.command(short_help=command.__doc__)(exit_on_error()(command))
     return app
 
 

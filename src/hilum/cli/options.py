@@ -8,7 +8,7 @@ import typer
 
 from hilum.cli.startup import import_monai_lean, owns_process
 from hilum.core.errors import UsageError
-from hilum.workflows.bundles import config_keys
+from hilum.workflows.bundle.finding import config_keys
 
 Bundle = Annotated[str, typer.Argument(help="A bundle's folder, name or short command, such as lung or track.")]
 Output = Annotated[Path, typer.Option("-o", "--output", help="The folder for the results.")]

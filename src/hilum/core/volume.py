@@ -1,7 +1,4 @@
-"""Voxels together with their place in the patient.
-
-Patient space is DICOM's LPS, in millimetres: x grows to the patient's left, y to the back, z to the head.
-"""
+"""Voxels and surfaces together with their place in the patient."""
 
 from __future__ import annotations
 
@@ -10,6 +7,13 @@ from itertools import permutations
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from hilum.core.specs import Label
+
+# Voxels together with their place in the patient.
+#
+# Patient space is DICOM's LPS, in millimetres: x grows to the patient's left, y to the back, z to the head.
+
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Turns an LPS affine into NIfTI's and MONAI's RAS, and back."""
@@ -135,3 +139,40 @@ def label_volumes_ml(labels: Volume) -> dict[int, float]:
     for plane in labels.array:  # Counting widens the values to 64 bits, so not all at once.
         counts += np.bincount(plane[plane > 0], minlength=len(counts))
     return {int(value): float(counts[value]) * labels.geometry.voxel_ml for value in np.flatnonzero(counts)}
+
+
+def resample(volume: Volume, geometry: Geometry, *, linear: bool = False, outside: float = 0) -> Volume:
+    """Takes the nearest voxel, as labels need, unless `linear`. The type of the values is kept."""
+    turned = volume.oriented_like(geometry)
+    if turned.geometry.matches(geometry):
+        return Volume(turned.array, geometry)
+    import SimpleITK as sitk  # noqa: N813  (slow to import)
+
+    # In index space, where shear is no obstacle. ITK's first axis is NumPy's last.
+    to_source = np.linalg.inv(volume.geometry.affine) @ geometry.affine
+    transform = sitk.AffineTransform(to_source[2::-1, 2::-1].ravel().tolist(), to_source[2::-1, 3].tolist())
+    array = volume.array.view(np.uint8) if volume.array.dtype == bool else volume.array
+    image = sitk.Resample(
+        sitk.GetImageFromArray(array),
+        [int(size) for size in geometry.shape[::-1]],
+        transform,
+        sitk.sitkLinear if linear else sitk.sitkNearestNeighbor,
+        defaultPixelValue=float(outside),
+    )
+    return Volume(sitk.GetArrayFromImage(image).view(volume.array.dtype), geometry)
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A closed surface around one label.
+
+    Attributes:
+        vertices: (N, 3) LPS millimetres.
+        faces: (M, 3) vertex indices, anticlockwise as seen from outside.
+        normals: (N, 3) unit vectors, pointing outwards.
+    """
+
+    label: Label
+    vertices: np.ndarray
+    faces: np.ndarray
+    normals: np.ndarray

@@ -9,7 +9,7 @@ import numpy as np
 from hilum.core.puncture import Advice, PunctureState
 from hilum.core.recall import Recall
 from hilum.guidance.fusion import PunctureFusion
-from hilum.synthetic.insertion import MM_PER_PIXEL, Event, Insertion, simulate_insertion
+from hilum.synthetic.video.insertion import MM_PER_PIXEL, Event, Insertion, simulate_insertion
 
 _HALTS = (Advice.STOP, Advice.WITHDRAW)
 _SIMULATED_RECALL = {"vessel": Recall(90, 100)}  # `simulate_insertion` drops a tenth of the structures.

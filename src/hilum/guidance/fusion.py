@@ -9,11 +9,10 @@ from hilum.core.errors import UsageError
 from hilum.core.puncture import DEFAULT_JUMP_N, Advice, Phase, Plan, PunctureState, Sight
 from hilum.core.recall import Recall
 from hilum.core.text import match_key
-from hilum.guidance.advice import Evidence, advise
-from hilum.guidance.force_monitor import ForceMonitor
-from hilum.guidance.needle_course import Course, Fix, PlannedPath
-from hilum.guidance.planned_layers import LayerTracker
-from hilum.guidance.structures import StructureMemory
+from hilum.guidance.puncture.advice import Evidence, advise
+from hilum.guidance.puncture.force_monitor import ForceMonitor
+from hilum.guidance.puncture.needle import Course, Fix, PlannedPath
+from hilum.guidance.puncture.tissues import LayerTracker, StructureMemory
 
 OTHER_TISSUE = "other tissue"
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hilum.core.errors import UsageError
 from hilum.networks.channel_rcnn import ChannelRCNN
-from hilum.transforms.frame_augment import to_unit_range
+from hilum.transforms.augmentation.frames import to_unit_range
 
 PATCH_OVERLAP = 0.25
 MOST_PATCHES = 8  # along a side

@@ -8,9 +8,8 @@ import torch
 from monai.inferers import Inferer, SimpleInferer
 
 from hilum.core.frame import Frame
-from hilum.runtime.compute import Compute
+from hilum.runtime.compute import Compute, map_frames
 from hilum.runtime.folding import cast_kernels, fold_batch_norms
-from hilum.runtime.frame_workers import map_frames
 from hilum.runtime.memory import reuse_freed_memory
 
 DictTransform = Callable[[dict[str, Any]], Mapping[str, Any]]

@@ -12,8 +12,7 @@ import torch
 from hilum.core.frame import Frame
 from hilum.formats.video.picture import shrink
 from hilum.networks.scene_net import SIDE, SceneNet
-from hilum.runtime.compute import Compute
-from hilum.runtime.frame_workers import map_frames
+from hilum.runtime.compute import Compute, map_frames
 from hilum.runtime.weights import read_card
 
 UNFAMILIAR_BELOW, FAMILIAR_ABOVE = -4.0, -1.0

@@ -8,10 +8,10 @@ import torch
 from monai.inferers import Inferer
 
 from hilum.core.frame import Frame
-from hilum.core.frame_window import with_neighbours
-from hilum.guidance.scene_cuts import CutDetector, Glance
+from hilum.core.timeline import with_neighbours
+from hilum.guidance.tracking.scene_cuts import CutDetector, Glance
 from hilum.inferers.frame_model import FrameModel
-from hilum.runtime.frame_workers import map_frames
+from hilum.runtime.compute import map_frames
 
 
 class StreamingInferer(Inferer):

@@ -8,7 +8,7 @@ from monai.data import MetaTensor
 from monai.inferers import Inferer
 
 from hilum.core.errors import UsageError
-from hilum.core.lung_mask import AXES
+from hilum.core.scan import AXES
 
 
 class TriAxisInferer(Inferer):

@@ -1,9 +1,11 @@
 """The small pieces that several networks share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from toolz import groupby
 from torch import Tensor, nn
 
 
@@ -42,3 +44,14 @@ class Standardise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+
+def parameter_groups(network: nn.Module, encoder: nn.Module | None = None, encoder_rate: float = 0) -> list[dict]:
+    """For an optimiser. Only kernels decay, and a pretrained `encoder` has a learning rate of its own."""
+    pretrained = set(encoder.parameters()) if encoder else set()
+    trained = (parameter for parameter in network.parameters() if parameter.requires_grad)
+    groups: list[dict[str, Any]] = []
+    for (is_pretrained, is_kernel), members in groupby(lambda one: (one in pretrained, one.ndim > 1), trained).items():
+        own = ({"lr": encoder_rate} if is_pretrained else {}) | ({} if is_kernel else {"weight_decay": 0.0})
+        groups.append({"params": members, **own})
+    return groups

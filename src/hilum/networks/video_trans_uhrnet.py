@@ -1,21 +1,108 @@
 """Video-Trans-U-HRNet: segments each frame of a clip with the help of its neighbours."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import timm
 import torch
 import torch.nn.functional as F
+from monai.losses import DiceLoss
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from hilum.core.errors import UsageError
-from hilum.core.frame_window import neighbour_places
-from hilum.networks.layers import Standardise, conv_norm
-from hilum.networks.parameter_groups import parameter_groups
+from hilum.core.frame import IGNORE
+from hilum.core.timeline import neighbour_places
+from hilum.networks.layers import Standardise, conv_norm, enlarge_to, parameter_groups
 from hilum.networks.region_conv import RegionAwareSkip
 from hilum.networks.temporal_context import TemporalContext, blend
-from hilum.networks.uhrnet import PlainDecoder, UHRNetDecoder
+
+# The decoder half of U-HRNet (Wang et al., 2022), and the plain decoder that it is compared with.
+#
+# Both take feature maps from fine to coarse, each half the size of the one before, and return one map like the finest.
+
+
+class UHRNetDecoder(nn.Module):
+    """Climbs two resolutions at a time; the two exchange features at every stage, and all stages feed the output.
+
+    Args:
+        widths: Channels of the maps, from fine to coarse; even numbers.
+        blocks: Residual blocks per branch and stage.
+    """
+
+    def __init__(self, widths: Sequence[int], blocks: int = 1) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(_Stage(fine, coarse, blocks) for coarse, fine in pairwise(reversed(widths)))
+        self.finest = _residual_blocks(widths[0], blocks)
+        # Projecting before enlarging equals one 1 x 1 over all maps enlarged and joined, at a fraction of the cost.
+        self.taps = nn.ModuleList(conv_norm(width // 2, widths[0], 1) for width in reversed(widths))
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        *skips, features = maps
+        outputs = []
+        for stage, skip in zip(self.stages, reversed(skips), strict=True):
+            features, coarse = stage(skip, features)
+            outputs.append(coarse)
+        outputs.append(self.finest(features))
+        joined, *finer = (tap(_halve_channels(output)) for tap, output in zip(self.taps, outputs, strict=True))
+        for output in finer:
+            joined = output + enlarge_to(joined, output)
+        return joined.relu()
+
+
+class PlainDecoder(nn.Module):
+    """U-Net's decoder: enlarge, join the skip, convolve twice."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(
+            nn.Sequential(conv_norm(coarse + fine, fine, 3), nn.ReLU(), conv_norm(fine, fine, 3), nn.ReLU())
+            for coarse, fine in pairwise(reversed(widths))
+        )
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        *skips, features = maps
+        for stage, skip in zip(self.stages, reversed(skips), strict=True):
+            features = stage(torch.cat([enlarge_to(features, skip), skip], 1))
+        return features
+
+
+class _Stage(nn.Module):
+    """Opens a finer branch from the coarse one and the skip, refines both, and lets them exchange features."""
+
+    def __init__(self, fine: int, coarse: int, blocks: int) -> None:
+        super().__init__()
+        self.open = conv_norm(coarse, fine, 1)
+        self.fine = _residual_blocks(fine, blocks)
+        self.coarse = _residual_blocks(coarse, blocks)
+        self.up = conv_norm(coarse, fine, 1)
+        self.down = conv_norm(fine, coarse, 3, stride=2)
+
+    def forward(self, skip: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        opened = enlarge_to(_halve_channels(self.open(coarse).relu()), skip)
+        fine = self.fine(torch.cat([opened, _halve_channels(skip)], 1))
+        coarse = self.coarse(coarse)
+        return (fine + enlarge_to(self.up(coarse), fine)).relu(), (coarse + self.down(fine)).relu()
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(conv_norm(channels, channels, 3), nn.ReLU(), conv_norm(channels, channels, 3))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features + self.body(features)).relu()
+
+
+def _residual_blocks(channels: int, count: int) -> nn.Sequential:
+    return nn.Sequential(*(_Residual(channels) for _ in range(count)))
+
+
+def _halve_channels(features: Tensor) -> Tensor:
+    """Average neighbouring pairs of channels."""
+    return (features[:, 0::2] + features[:, 1::2]) / 2
+
 
 DROP_PATH = 0.1
 HEAD_CHANNELS = 64
@@ -132,3 +219,30 @@ class _Transformer(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         tokens = self.layers((features + self.position(features)).flatten(2).transpose(1, 2))
         return tokens.transpose(1, 2).unflatten(2, features.shape[2:])
+
+
+class ClipObjective:
+    """Half cross-entropy and half Dice, on every frame of three-frame clips.
+
+    Each frame borrows from the other two. The middle one so learns the usual window and the outer ones the causal
+    window, and one set of weights serves both. Dice is taken frame by frame, so small targets count like large ones.
+
+    Args:
+        scene_end: How often a frame stands in for one of its neighbours, as it does at the ends of a scene.
+        smooth_pixels: Added to both sides of Dice; on a frame without a target, a false region this large costs half.
+    """
+
+    def __init__(self, scene_end: float = 0.1, smooth_pixels: float = 100.0) -> None:
+        self.scene_end = scene_end
+        self.dice = DiceLoss(include_background=False, smooth_nr=smooth_pixels, smooth_dr=smooth_pixels)
+
+    def __call__(self, network: nn.Module, batch: dict[str, Any]) -> dict[str, Tensor]:
+        """`image` is B x 3 frames x RGB x H x W, and `label` B x 3 x 1 x H x W."""
+        clips, labels = batch["image"], batch["label"].flatten(0, 1).long()
+        places = torch.arange(3, device=clips.device)
+        is_end = torch.rand(len(clips), 3, device=clips.device) < self.scene_end
+        neighbours = torch.stack([torch.where(is_end, places, (places + 1) % 3), (places + 2).expand_as(is_end) % 3], 2)
+        logits = network(clips.transpose(1, 2), neighbours).transpose(1, 2).flatten(0, 1).float()
+        wanted = labels == torch.arange(logits.shape[1], device=labels.device).view(-1, 1, 1)
+        entropy = F.cross_entropy(logits, labels[:, 0], ignore_index=IGNORE, reduction="none").mean()
+        return {"entropy": entropy / 2, "dice": self.dice(logits.softmax(1) * (labels != IGNORE), wanted.float()) / 2}

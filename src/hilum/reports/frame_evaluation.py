@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from toolz import groupby
 
-from hilum.formats.table import write_csv
+from hilum.formats.tables.table import write_csv
 from hilum.reports.page import picture_uri, plain, versions, write_json, write_page
 
 FORMAT_VERSION = 1

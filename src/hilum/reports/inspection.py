@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hilum.core.scan import describe_gaps
-from hilum.formats.dicom import protocol
+from hilum.formats.dicom import choosing as protocol
 from hilum.formats.dicom.choosing import Verdict
 from hilum.formats.studies import Study
 

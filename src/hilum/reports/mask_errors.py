@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from hilum.core.lung_mask import AXES
+from hilum.core.scan import AXES
 from hilum.core.volume import Volume, bounding_box
 from hilum.reports.page import picture_uri
 

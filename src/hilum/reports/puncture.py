@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hilum.core.force import ForceFit, ForceLayer, ForceRecording
 from hilum.core.frame import Frame
-from hilum.core.puncture import Advice, Pattern, Plan, PunctureState
+from hilum.core.puncture import Advice, ForceFit, ForceLayer, ForceRecording, Pattern, Plan, PunctureState
 from hilum.core.recall import Recall
 from hilum.core.timeline import Timeline
 from hilum.reports.charts import chart

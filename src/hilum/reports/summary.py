@@ -14,8 +14,8 @@ from hilum.core.errors import UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.text import match_key
 from hilum.formats.atomic import locked, write_text
-from hilum.formats.numbers import is_number
-from hilum.formats.table import SEPARATORS, harmless, write_cells
+from hilum.formats.tables.numbers import is_number
+from hilum.formats.tables.table import SEPARATORS, harmless, write_cells
 
 Row = dict[str, Any]
 SUMMARY = "summary.csv"

@@ -1,7 +1,7 @@
-"""The one place that picks device, precision and memory layout."""
+"""The one place that picks device, precision, memory layout and threads."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from hilum.core.errors import UsageError
+from hilum.core.streams import Item, Result, ordered_map
 
 Network = TypeVar("Network", bound=nn.Module)
 PRECISIONS = ("auto", "bfloat16", "float32")
@@ -77,3 +78,29 @@ class Compute:
         """Runs the block without gradients, at the chosen precision. It holds for the calling thread only."""
         with torch.inference_mode(), self.autocast():
             yield
+
+
+MOST_WORKERS = 4
+"""More threads than this mostly wait for the interpreter."""
+
+
+def map_frames(work: Callable[[Item], Result], items: Iterable[Item], live: bool = False) -> Iterator[Result]:
+    """`map` for stateless work on frames, within torch's number of threads.
+
+    A small network keeps two cores busier with a frame each than with half a frame each. Live video is the
+    exception: there each frame gets every core, and none is read ahead, so that it comes out soonest.
+    """
+    threads = torch.get_num_threads()
+    workers = 1 if live else min(threads, MOST_WORKERS)
+    if workers == 1:
+        yield from map(work, items)
+        return
+
+    def take_share() -> None:
+        torch.get_num_threads()  # A thread's first call into torch resets its count, so that must come before.
+        torch.set_num_threads(threads // workers)
+
+    try:
+        yield from ordered_map(work, items, workers, take_share)
+    finally:
+        torch.set_num_threads(threads)

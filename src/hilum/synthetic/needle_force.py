@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import lfilter
 
-from hilum.core.force import ForceLayer, ForceModel, ForceRecording
+from hilum.core.puncture import ForceLayer, ForceModel, ForceRecording
 
 _RIPPLE_WAVELENGTH_MM = 1.5
 _REVERSAL_MM = 1.0

@@ -13,10 +13,10 @@ from hilum.core.errors import InputError, UsageError
 from hilum.core.outcome import Status
 from hilum.core.text import first_few
 from hilum.formats.atomic import make_output_folder
-from hilum.formats.case_folder import CaseFolder
-from hilum.formats.numbers import is_number
-from hilum.formats.table import STATISTIC, Table, column_key, read_table, write_csv
+from hilum.formats.tables.numbers import is_number
+from hilum.formats.tables.table import STATISTIC, Table, column_key, read_table, write_csv
 from hilum.reports.page import versions, write_json, write_page
+from hilum.workflows.cohort.case_folder import CaseFolder
 from hilum.workflows.console import say
 
 FORMAT_VERSION = 1

@@ -9,11 +9,11 @@ from hilum.core.errors import UsageError
 from hilum.formats.atomic import atomic_file, atomic_folder
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.reports.page import write_page
-from hilum.synthetic import catheter_clip, gallbladder_clip, polyp_clip
-from hilum.synthetic.phantom import NODULE_CENTRE, make_phantom
-from hilum.synthetic.prostate import write_prostate_model
-from hilum.synthetic.puncture_clip import write_demo_insertion
-from hilum.workflows.bundles import SHORT_NAMES
+from hilum.synthetic.ct.phantom import NODULE_CENTRE, make_phantom
+from hilum.synthetic.video import catheter_clip, gallbladder_clip, polyp_clip
+from hilum.synthetic.video.catheter_clip import write_prostate_model
+from hilum.synthetic.video.puncture_clip import write_demo_insertion
+from hilum.workflows.bundle.finding import SHORT_NAMES
 from hilum.workflows.console import say
 from hilum.workflows.launch import load_job
 

@@ -10,9 +10,9 @@ from typing import Any
 from monai.bundle import ConfigParser, ConfigWorkflow
 
 from hilum.core.errors import UsageError
-from hilum.workflows.bundles import find_config
+from hilum.workflows.bundle.finding import find_config
+from hilum.workflows.bundle.recipe import Recipe, literal
 from hilum.workflows.console import exit_on_error
-from hilum.workflows.recipe import Recipe, literal
 
 _NEED_DATA = ("dataset", "evaluator", "train::dataset", "train::trainer")
 

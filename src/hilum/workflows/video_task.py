@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 
 from hilum.core.frame import Frame, FrameResult
-from hilum.guidance.canvas import Canvas
+from hilum.guidance.drawing.canvas import Canvas
 from hilum.reports.video import TaskReport
 
 

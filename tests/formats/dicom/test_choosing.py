@@ -1,7 +1,7 @@
 import pytest
 
 from hilum.core.errors import RefusedError, UsageError
-from hilum.formats.dicom import protocol
+from hilum.formats.dicom import choosing as protocol
 from hilum.formats.studies import find_studies, read_scan
 
 CHEST = {"depths": range(0, 300, 12), "spacing": (60, 40), "shape": (6, 9)}

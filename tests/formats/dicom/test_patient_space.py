@@ -13,12 +13,11 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 from scipy.spatial.transform import Rotation
 
-from hilum.core.resample import resample
 from hilum.core.specs import load_labels
-from hilum.core.volume import Geometry, Volume
+from hilum.core.volume import Geometry, Volume, resample
 from hilum.formats.dicom.ct_series import ct_slices
 from hilum.formats.dicom.segmentation import write_segmentation
-from hilum.formats.mesh import extract_surfaces
+from hilum.formats.meshes.surfaces import extract_surfaces
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume, write_nifti
 

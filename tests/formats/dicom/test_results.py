@@ -17,15 +17,15 @@ from hilum.core.scan import CtScan
 from hilum.core.specs import Label, load_labels
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.dicom.ct_series import write_ct_series
+from hilum.formats.dicom.derived import Revision
 from hilum.formats.dicom.measurements import QUANTITIES, write_measurements
-from hilum.formats.dicom.revision import Revision
 from hilum.formats.dicom.rtstruct import write_rtstruct
 from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.dicom.structures import read_structures, referenced_series, structure_names
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume, write_nifti
-from hilum.synthetic.phantom import NODULE_CENTRE, make_phantom
-from hilum.workflows.lung_dicom import STRUCTURES, result_files
+from hilum.synthetic.ct.phantom import NODULE_CENTRE, make_phantom
+from hilum.workflows.ct.dicom import STRUCTURES, result_files
 
 LUNGS = load_labels("lungs")
 EXTRA = [Label(1, "absent", (0, 0, 0), None, {}), Label(2, "spot \\ é", (255, 0, 0), None, {})]

@@ -3,7 +3,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from hilum.formats.video.reader import read_frames
+from hilum.formats.video.picture import read_frames
 from hilum.formats.video.sources import find_videos
 
 

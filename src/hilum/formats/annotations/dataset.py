@@ -12,7 +12,8 @@ from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import BACKGROUND, IGNORE
 from hilum.core.specs import read_json, shipped_label_sets
 from hilum.core.text import counted, first_few, match_key
-from hilum.formats.annotations import check, coco, labelme, masks, public, voc, yolo
+from hilum.formats.annotations import check, coco, labelme, masks, voc, yolo
+from hilum.formats.annotations import splits as public
 from hilum.formats.annotations.files import DatasetFiles, collecting
 from hilum.formats.annotations.raster import LINE, rasterise_mask, rasterise_shapes
 from hilum.formats.annotations.records import Annotation, LabelledFrame, Listing, Shape

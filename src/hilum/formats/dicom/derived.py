@@ -4,18 +4,49 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from pydicom import Dataset, FileMetaDataset, config, dcmwrite, uid
+from pydicom import Dataset, FileMetaDataset, config, dcmread, dcmwrite, uid
 from pydicom.datadict import dictionary_VR
+from pydicom.errors import InvalidDicomError
 from pydicom.valuerep import format_number_as_ds, validate_value
 
 import hilum
 from hilum.core.scan import CtScan, DicomSource, SourceSlice
 from hilum.core.specs import Code
 from hilum.formats.dicom.reading import quiet_pydicom
-from hilum.formats.dicom.revision import Revision
+
+
+@dataclass(frozen=True)
+class Revision:
+    """Which result of a study this is.
+
+    Attributes:
+        predecessor: The series and instance UID of the report that it replaces.
+    """
+
+    number: int = 1
+    predecessor: tuple[str, str] | None = None
+
+    @classmethod
+    def after(cls, report: Path) -> Revision:
+        """The revision that follows an earlier measurement report; the first, if there is none."""
+        try:
+            earlier = dcmread(report)
+            return cls(int(earlier.InstanceNumber) + 1, (earlier.SeriesInstanceUID, earlier.SOPInstanceUID))
+        except (OSError, InvalidDicomError, AttributeError):
+            return cls()
+
+    def describe(self, kind: str) -> str:
+        """A series description."""
+        return f"Hilum {kind}" + (f", version {self.number}, replaces earlier ones" if self.number > 1 else "")
+
+
+FIRST = Revision()
+
 
 MANUFACTURER = "Hilum"
 IMPLEMENTATION_UID = "2.25.169815620731485207345871926453380247113"

@@ -17,7 +17,7 @@ from hilum.core.errors import InputError
 from hilum.core.scan import AIR_HU, CtScan, DicomSource, SourceSlice, check_size, describe_gaps
 from hilum.core.volume import Volume
 from hilum.formats.damage import blaming
-from hilum.formats.dicom import protocol
+from hilum.formats.dicom import choosing as protocol
 from hilum.formats.dicom.geometry import Layout
 from hilum.formats.dicom.headers import Image
 from hilum.formats.dicom.pixels import check_decodable, decode_into, read_frames

@@ -16,9 +16,8 @@ from hilum.core.specs import Label
 from hilum.core.volume import bounding_box
 from hilum.formats.atomic import atomic_file
 from hilum.formats.dicom import derived
-from hilum.formats.dicom.derived import item
+from hilum.formats.dicom.derived import FIRST, Revision, item
 from hilum.formats.dicom.geometry import slice_axes
-from hilum.formats.dicom.revision import FIRST, Revision
 from hilum.formats.dicom.segmentation import LabelMaps, algorithm_type, is_nodule, source_masks
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, but what planning systems expect in a study reference

@@ -24,8 +24,7 @@ from hilum.core.specs import Code, Label
 from hilum.core.volume import Volume
 from hilum.formats.atomic import atomic_file
 from hilum.formats.dicom import derived
-from hilum.formats.dicom.derived import coded, decimals, item, short_text
-from hilum.formats.dicom.revision import FIRST, Revision
+from hilum.formats.dicom.derived import FIRST, Revision, coded, decimals, item, short_text
 
 LabelMaps = Sequence[tuple[Volume, Iterable[Label]]]
 """A label's properties may hold its `origin`, the `site` (a label) that it lies in, and a nodule's `texture`."""

@@ -1,15 +1,170 @@
 """The detector: backbone, global attention, neck and head."""
 
+import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hilum.networks.detector.blocks import SPPF, C2f, ConvUnit, GlobalAttention
-from hilum.networks.detector.head import BINS, STRIDES, BoxDecoder, Head, grid_cells
-from hilum.networks.layers import Standardise
+from hilum.networks.layers import Standardise, conv_norm
+
+
+class ConvUnit(nn.Sequential):
+    """Convolution, batch norm and SiLU."""
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: int = 1, stride: int = 1) -> None:
+        super().__init__(
+            *conv_norm(in_channels, out_channels, kernel, stride, eps=1e-3, momentum=0.03), nn.SiLU(inplace=True)
+        )
+
+
+class Bottleneck(nn.Module):
+    """Two 3 x 3 units, with or without a shortcut around them."""
+
+    def __init__(self, channels: int, *, residual: bool) -> None:
+        super().__init__()
+        self.units = nn.Sequential(ConvUnit(channels, channels, 3), ConvUnit(channels, channels, 3))
+        self.residual = residual
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.units(features) if self.residual else self.units(features)
+
+
+class C2f(nn.Module):
+    """Sends half of the channels through a chain of bottlenecks, and fuses every step of that chain."""
+
+    def __init__(self, in_channels: int, out_channels: int, depth: int = 1, *, residual: bool = False) -> None:
+        super().__init__()
+        half = out_channels // 2
+        self.expand = ConvUnit(in_channels, 2 * half)
+        self.chain = nn.ModuleList(Bottleneck(half, residual=residual) for _ in range(depth))
+        self.fuse = ConvUnit((2 + depth) * half, out_channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        steps = [self.expand(features)]
+        latest = steps[0].chunk(2, dim=1)[1]
+        for bottleneck in self.chain:
+            latest = bottleneck(latest)
+            steps.append(latest)
+        return self.fuse(torch.cat(steps, dim=1))
+
+
+class SPPF(nn.Module):
+    """Spatial pyramid pooling: three chained 5 x 5 pools see as far as pools of 5, 9 and 13."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.reduce = ConvUnit(channels, channels // 2)
+        self.pool = nn.MaxPool2d(5, stride=1, padding=2)
+        self.fuse = ConvUnit(4 * (channels // 2), channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        pyramid = [self.reduce(features)]
+        for _ in range(3):
+            pyramid.append(self.pool(pyramid[-1]))
+        return self.fuse(torch.cat(pyramid, dim=1))
+
+
+class GlobalAttention(nn.Module):
+    """GAM (Liu et al., arXiv 2112.05561): a channel gate at every pixel, then a spatial gate, with no pooling.
+
+    Args:
+        channels: Of the input and the output.
+        groups: Of the two 7 x 7 convolutions. Above 1, channels are shuffled between the groups, as in that paper.
+    """
+
+    def __init__(self, channels: int, groups: int = 1) -> None:
+        super().__init__()
+        hidden = channels // 4
+        self.groups = groups
+        self.channel_gate = nn.Sequential(
+            nn.Conv2d(channels, hidden, 1), nn.ReLU(inplace=True), nn.Conv2d(hidden, channels, 1), nn.Sigmoid()
+        )
+        self.spatial_gate = nn.Sequential(
+            nn.Conv2d(channels, hidden, 7, padding=3, groups=groups, bias=False),
+            nn.BatchNorm2d(hidden),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(hidden, channels, 7, padding=3, groups=groups, bias=False),
+            nn.BatchNorm2d(channels),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = features * self.channel_gate(features)
+        gate = self.spatial_gate(features)
+        if self.groups > 1:
+            gate = gate.unflatten(1, (self.groups, -1)).transpose(1, 2).flatten(1, 2)
+        return features * gate
+
+
+STRIDES = (8, 16, 32)
+BINS = 16
+"""Each side of a box is a distribution over this many distances from its cell, one stride apart."""
+
+
+class Cells(NamedTuple):
+    """The output cells of all levels, finest level first."""
+
+    centres: Tensor
+    """(cells, 2): x and y in input pixels."""
+    strides: Tensor
+    """(cells, 1)."""
+
+
+def grid_cells(height: int, width: int, device: torch.device) -> Cells:
+    """Lay out the cells for an input of this size in pixels."""
+    centres, strides = [], []
+    for stride in STRIDES:
+        rows, columns = (torch.arange(side // stride, device=device) for side in (height, width))
+        level = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1).flatten(0, 1)
+        centres.append((level + 0.5) * stride)
+        strides.append(torch.full_like(centres[-1][:, :1], stride))
+    return Cells(torch.cat(centres), torch.cat(strides))
+
+
+class BoxDecoder(nn.Module):
+    """Takes the expected distance to each side of a box."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bin_distances = nn.Parameter(torch.arange(float(BINS)), requires_grad=False)
+
+    def forward(self, side_logits: Tensor, cells: Cells) -> Tensor:
+        """Turn (..., cells, 4 * BINS) logits into (..., cells, 4) boxes as x0, y0, x1, y1 in input pixels."""
+        shares = side_logits.float().unflatten(-1, (4, BINS)).softmax(-1)
+        distances = (shares * self.bin_distances).sum(-1) * cells.strides
+        return torch.cat([cells.centres - distances[..., :2], cells.centres + distances[..., 2:]], dim=-1)
+
+
+class Head(nn.Module):
+    """A box branch and a class branch on each level."""
+
+    def __init__(self, level_channels: Sequence[int], classes: int) -> None:
+        super().__init__()
+        box_width = max(4 * BINS, level_channels[0] // 4)
+        class_width = max(level_channels[0], min(classes, 100))
+        self.box_branches = nn.ModuleList(_branch(channels, box_width, 4 * BINS, 1.0) for channels in level_channels)
+        self.class_branches = nn.ModuleList(
+            # Starts out expecting five objects in a picture of 640 pixels, so the background does not swamp the loss.
+            _branch(channels, class_width, classes, math.log(5 / classes / (640 / stride) ** 2))
+            for channels, stride in zip(level_channels, STRIDES, strict=True)
+        )
+
+    def forward(self, levels: Sequence[Tensor]) -> Tensor:
+        """Return logits of shape (batch, cells, 4 * BINS + classes)."""
+        outputs = [
+            torch.cat([box_branch(level), class_branch(level)], dim=1).permute(0, 2, 3, 1).flatten(1, 2)
+            for level, box_branch, class_branch in zip(levels, self.box_branches, self.class_branches, strict=True)
+        ]
+        return torch.cat(outputs, dim=1)
+
+
+def _branch(in_channels: int, width: int, out_channels: int, bias: float) -> nn.Sequential:
+    output = nn.Conv2d(width, out_channels, 1)
+    nn.init.constant_(output.bias, bias)  # type: ignore[arg-type]
+    return nn.Sequential(ConvUnit(in_channels, width, 3), ConvUnit(width, width, 3), output)
 
 
 class Backbone(nn.Module):

@@ -1,0 +1,1 @@
+"""The bronchial tree."""

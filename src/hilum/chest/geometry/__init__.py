@@ -1,0 +1,1 @@
+"""Grids, filters, trees and surfaces that the anatomy is worked out with."""

@@ -1,0 +1,1 @@
+"""The two lungs: their sides, extent and density."""

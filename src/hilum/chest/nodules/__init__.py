@@ -1,0 +1,1 @@
+"""Nodules, and the resections that remove them."""

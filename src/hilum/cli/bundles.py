@@ -1,0 +1,104 @@
+"""The commands that work on any bundle."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hilum.cli.options import Bundle, Device, Output, Precision, Settings, Weights, parse_settings, run_bundle
+from hilum.workflows.console import say
+
+
+def train(
+    bundle: Bundle,
+    data: Annotated[Path, typer.Argument(help="The labelled data.")],
+    output: Output,
+    weights: Annotated[
+        Path | None,
+        typer.Option(help="Fine-tune a model.pt, a run's folder, or a bundle's own weights: --weights track."),
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Epochs to train for.")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="Stop after about this long, if the epochs take longer.")
+    ] = None,
+    foreign: Annotated[
+        list[Path] | None,
+        typer.Option(help="Video bundles: videos or frames of other scenes, to give no findings on. Repeatable."),
+    ] = None,
+    scene_only: Annotated[
+        bool | None, typer.Option("--scene-only", help="Learn only to tell --foreign scenes, and keep --weights as is.")
+    ] = None,
+    device: Device = None,
+    precision: Precision = None,
+    settings: Settings = None,
+) -> None:
+    """Train a bundle's network; run it again to resume."""
+    run_bundle(
+        bundle,
+        "train",
+        settings,
+        dataset_dir=data,
+        output_dir=output,
+        weights=weights,
+        epochs=epochs,
+        minutes=minutes,
+        foreign=foreign,
+        scene_only=scene_only,
+        device=device,
+        precision=precision,
+    )
+
+
+def evaluate(
+    bundle: Bundle,
+    data: Annotated[Path, typer.Argument(help="The labelled data.")],
+    output: Output,
+    weights: Weights = None,
+    device: Device = None,
+    precision: Precision = None,
+    settings: Settings = None,
+) -> None:
+    """Score a bundle against reference labels."""
+    run_bundle(
+        bundle,
+        "evaluate",
+        settings,
+        dataset_dir=data,
+        output_dir=output,
+        weights=weights,
+        device=device,
+        precision=precision,
+    )
+
+
+def export(
+    bundle: Bundle,
+    output: Annotated[Path, typer.Option("-o", "--output", help="An .onnx file, or a folder for model.onnx.")],
+    weights: Weights = None,
+    settings: Settings = None,
+) -> None:
+    """A bundle's network to ONNX, checked against torch."""
+    from hilum.workflows.bundle.export import export_bundle
+
+    export_bundle(bundle, output, parse_settings(settings) | ({"weights": weights} if weights else {}))
+
+
+def copy(
+    bundle: Bundle,
+    output: Annotated[Path, typer.Option("-o", "--output", help="A new folder.")],
+    weights: Weights = None,
+) -> None:
+    """Copy a bundle, to edit it or to hand it to MONAI."""
+    from hilum.workflows.bundle.copy import copy_bundle
+
+    say(f"done -> {copy_bundle(bundle, output, weights)}")
+
+
+def demo(
+    tasks: Annotated[list[str] | None, typer.Argument(help="Short commands, such as lung; all if left out.")] = None,
+    output: Output = Path("hilum-demo"),
+) -> None:
+    """Run the bundles on made-up input, under the current folder."""
+    from hilum.workflows.demo import run_demo
+
+    typer.echo(f"Open {run_demo(output, tasks or ()).resolve()}")

@@ -1,0 +1,96 @@
+"""Overlap and surface distances between 3D masks, and validation of the lung network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from monai.inferers import Inferer
+from monai.metrics import compute_dice
+from scipy.spatial import KDTree
+from torch import nn
+
+from hilum.core.volume import Geometry, bounding_box
+from hilum.evaluators.validator import Batch, Validator
+from hilum.runtime.compute import Compute
+
+
+@dataclass(frozen=True)
+class MaskScores:
+    """A mask against its reference.
+
+    Attributes:
+        hd95_mm: The larger of the two directed 95th percentiles of surface distance, as MONAI defines it.
+        surface_dice: The share of both surfaces that lies within the tolerance of the other.
+        volume_error_percent: Positive when the mask is too large.
+    """
+
+    dice: float
+    iou: float
+    hd95_mm: float
+    surface_dice: float
+    volume_error_percent: float
+    volume_ml: float
+    reference_ml: float
+
+
+def score_mask(
+    mask: np.ndarray, reference: np.ndarray, geometry: Geometry, tolerance_mm: float, ignore: np.ndarray | None = None
+) -> MaskScores:
+    """Scores a boolean mask against a reference that is not empty.
+
+    Voxels in `ignore` count in neither volume. For the surfaces they count as inside both, so they add no border.
+    """
+    box = bounding_box(mask | reference)
+    mask, reference = mask[box], reference[box]
+    ignored = np.zeros_like(mask) if ignore is None else ignore[box]
+    found, drawn, shared = (np.count_nonzero(part & ~ignored) for part in (mask, reference, mask & reference))
+    hd95_mm, surface_dice = np.nan, 0.0
+    if found:
+        surfaces = _surface(mask | ignored), _surface(reference | ignored)
+        distances = [_distances(*pair, geometry) for pair in (surfaces, surfaces[::-1])]
+        hd95_mm = max(float(np.percentile(part, 95)) for part in distances)
+        surface_dice = float(np.mean(np.concatenate(distances) <= tolerance_mm))
+    return MaskScores(
+        dice=2 * shared / (found + drawn),
+        iou=shared / (found + drawn - shared),
+        hd95_mm=hd95_mm,
+        surface_dice=surface_dice,
+        volume_error_percent=100 * (found - drawn) / drawn,
+        volume_ml=found * geometry.voxel_ml,
+        reference_ml=drawn * geometry.voxel_ml,
+    )
+
+
+def _surface(mask: np.ndarray) -> np.ndarray:
+    """The voxels with a face on the outside."""
+    padded, inner = np.pad(mask, 1), mask.copy()
+    for axis in range(3):
+        for shifted in (slice(2, None), slice(-2)):
+            inner &= padded[tuple(shifted if other == axis else slice(1, -1) for other in range(3))]
+    return mask & ~inner
+
+
+def _distances(source: np.ndarray, target: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """Millimetres from each source voxel to the nearest target voxel; far quicker than a distance transform."""
+    tree = KDTree(np.argwhere(target) * geometry.spacing, balanced_tree=False, compact_nodes=False)
+    apart, _ = tree.query(np.argwhere(source & ~target) * geometry.spacing, workers=-1)
+    return np.concatenate([apart, np.zeros(np.count_nonzero(source & target))])
+
+
+class VoteDice:
+    """The mean, over scans, of the Dice coefficient between the vote and the label."""
+
+    def reset(self) -> None:
+        self.scores: list[float] = []
+
+    def update(self, prediction: torch.Tensor, batch: Batch) -> None:
+        self.scores.append(float(compute_dice(prediction >= 0.5, batch["label"][None, None])))
+
+    def compute(self) -> dict[str, float]:
+        return {"dice": float(np.mean(self.scores))}
+
+
+def lung_validator(network: nn.Module, scans: Sequence[Batch], inferer: Inferer, compute: Compute) -> Validator | None:
+    """Scores whole held-out scans; None if there are none."""
+    return Validator(network, scans, VoteDice(), compute, inferer) if scans else None

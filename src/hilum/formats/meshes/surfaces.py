@@ -1,0 +1,177 @@
+"""Label maps to closed, smooth surfaces that keep each label's volume, and those to STL files and a glTF scene."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyvista
+import trimesh
+from scipy import ndimage
+from trimesh.visual import TextureVisuals
+from trimesh.visual.material import PBRMaterial
+
+from hilum.core.specs import Label, LabelSet
+from hilum.core.volume import Surface, Volume, bounding_box, label_volumes_ml
+from hilum.formats.atomic import write_bytes
+
+# Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
+_LEVEL = 0.49
+_LARGEST_CELL_MM = 2.0
+_LARGEST_STEP = 32  # A cell's voxels are counted in 16 bits.
+_CELLS_ON_A_SURFACE = 4000
+_CELLS_ACROSS_A_RADIUS = 4
+
+
+def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None = None) -> list[Surface]:
+    """One surface for each label of `label_set` that occurs in `labels`.
+
+    Args:
+        shapes: The same labels on a grid that draws them better, such as an isotropic one. The surfaces follow it,
+            but still enclose the volumes of `labels`.
+    """
+    volumes_ml = label_volumes_ml(labels)
+    shapes = shapes or labels
+    shapes = shapes.crop(bounding_box(shapes.array))
+    boxes = dict(enumerate(ndimage.find_objects(shapes.array), start=1)) if shapes.array.size else {}
+    present = [
+        (label, shapes.crop(box), volumes_ml[label.value] * 1000)
+        for label in label_set
+        if label.value in volumes_ml and (box := boxes.get(label.value))
+    ]
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(lambda parts: _surface_of(*parts), present))
+
+
+def _surface_of(label: Label, labels: Volume, volume_mm3: float) -> Surface:
+    mask = labels.array == label.value
+    step = _cell_in_voxels(mask, labels.geometry.spacing)
+    filled = np.pad(_filled_share(mask, step), 1)
+    # VTK's first axis is the fastest, which is NumPy's last.
+    grid = pyvista.ImageData(dimensions=filled.shape[::-1])
+    mesh = grid.contour([_LEVEL], filled.ravel(), method="flying_edges", compute_scalars=False)
+    mesh = mesh.smooth_taubin(n_iter=20, pass_band=0.04, normalize_coordinates=True, boundary_smoothing=False)
+    vertices = labels.geometry.to_patient((np.asarray(mesh.points)[:, ::-1] - 1) * step + (step - 1) / 2)
+    faces = np.asarray(mesh.regular_faces)
+    if _enclosed_volume(vertices, _area_vectors(vertices, faces)) < 0:
+        faces = faces[:, ::-1]
+    return Surface(label, *_offset_to_volume(vertices, np.ascontiguousarray(faces), volume_mm3))
+
+
+def _cell_in_voxels(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Large, bulky shapes are meshed on coarser cells; thin ones such as vessels never are."""
+    count = np.count_nonzero(mask)
+    runs = [count - np.count_nonzero(lines[1:] & lines[:-1]) for lines in (np.moveaxis(mask, a, 0) for a in range(3))]
+    area_per_voxel_mm3 = 2 * (np.array(runs) / spacing).sum()
+    radius_mm = 2 * count / area_per_voxel_mm3
+    area_mm2 = area_per_voxel_mm3 * spacing.prod()
+    cell_mm = min(_LARGEST_CELL_MM, np.sqrt(area_mm2 / _CELLS_ON_A_SURFACE), radius_mm / _CELLS_ACROSS_A_RADIUS)
+    return np.clip(np.round(cell_mm / spacing), 1, _LARGEST_STEP).astype(int)
+
+
+def _filled_share(mask: np.ndarray, step: np.ndarray) -> np.ndarray:
+    counts: np.ndarray = np.pad(mask, [(0, extra) for extra in -np.array(mask.shape) % step]).view(np.uint8)
+    for axis, size in enumerate(step):
+        lines = np.moveaxis(counts, axis, 0)
+        total = lines[::size].astype(np.uint16)
+        for offset in range(1, size):
+            total += lines[offset::size]
+        counts = np.moveaxis(total, 0, axis)
+    return np.ascontiguousarray(counts, dtype=np.float32) / np.float32(step.prod())
+
+
+def _area_vectors(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """For each vertex, its normal times its share of the area."""
+    first, second, third = (vertices[faces[:, corner]] for corner in range(3))
+    of_faces = np.cross(second - first, third - first) / 6
+    corners = faces.ravel()
+    return np.stack([np.bincount(corners, np.repeat(part, 3), len(vertices)) for part in of_faces.T], axis=1)
+
+
+def _enclosed_volume(vertices: np.ndarray, area_vectors: np.ndarray) -> float:
+    return float((vertices * area_vectors).sum() / 3)
+
+
+def _offset_to_volume(
+    vertices: np.ndarray, faces: np.ndarray, volume_mm3: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Smoothing shrinks thin parts; moving the surface along its normals gives the volume back."""
+    area_vectors = _area_vectors(vertices, faces)
+    areas = np.linalg.norm(area_vectors, axis=1, keepdims=True)
+    normals = np.divide(area_vectors, areas, out=np.full_like(area_vectors, 3**-0.5), where=areas > 1e-12)
+    for _ in range(12):
+        missing = volume_mm3 - _enclosed_volume(vertices, area_vectors)
+        if abs(missing) < 0.003 * volume_mm3:
+            break
+        # A speck has almost no area left, so limit the step to what a ball of that volume would need.
+        reach = 0.5 * abs(missing) ** (1 / 3)
+        vertices = vertices + normals * np.clip(missing / max((area_vectors * normals).sum(), 1e-12), -reach, reach)
+        area_vectors = _area_vectors(vertices, faces)
+    return vertices, faces, normals
+
+
+# glTF has y up and the front of an object towards +z.
+LPS_TO_GLTF = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
+_STL_HEADER = b"Hilum surface in millimetres. SPACE=LPS".ljust(80)
+_STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
+
+
+def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacities: Mapping[str, float]) -> None:
+    """Writes meshes/<name>.stl for each surface, and scene.glb with a node for each group.
+
+    Args:
+        opacities: For those groups that the scene shows see-through.
+    """
+    scene = trimesh.Scene()
+    for group, surfaces in groups.items():
+        parent = scene.graph.base_frame if len(groups) == 1 else group
+        if parent == group and surfaces:
+            scene.graph.update(group, scene.graph.base_frame)
+        for surface in surfaces:
+            name = surface.label.name
+            _write_stl(folder / "meshes" / f"{file_stem(name)}.stl", surface)
+            mesh = _gltf_mesh(surface, opacities.get(group, 1.0))
+            scene.add_geometry(mesh, node_name=name, geom_name=name, parent_node_name=parent)
+    write_bytes(folder / "scene.glb", trimesh.exchange.gltf.export_glb(scene, include_normals=True))
+
+
+def stray_meshes(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Hilum's own STL files there, which meshes of these names would not replace."""
+    stems, strays = set(map(file_stem, names)), []
+    for path in sorted((folder / "meshes").glob("*.stl")):
+        with path.open("rb") as file:
+            if path.stem not in stems and file.read(len(_STL_HEADER)) == _STL_HEADER:
+                strays.append(path)
+    return strays
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "_", name)
+
+
+def _write_stl(path: Path, surface: Surface) -> None:
+    # Not through trimesh, which leaves the header blank: 3D Slicer reads the coordinate system from it.
+    triangles = np.zeros(len(surface.faces), _STL_TRIANGLE)
+    triangles["corners"] = corners = surface.vertices.astype(np.float32)[surface.faces]
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    triangles["normal"] = normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-20)
+    write_bytes(path, _STL_HEADER + len(triangles).to_bytes(4, "little") + triangles.tobytes())
+
+
+def _gltf_mesh(surface: Surface, opacity: float) -> trimesh.Trimesh:
+    linear_colour = (np.array(surface.label.colour) / 255) ** 2.2
+    material = PBRMaterial(
+        name=surface.label.name,
+        baseColorFactor=[*linear_colour, opacity],
+        metallicFactor=0.0,
+        roughnessFactor=0.6,
+        alphaMode="OPAQUE" if opacity == 1 else "BLEND",
+    )
+    return trimesh.Trimesh(
+        surface.vertices @ LPS_TO_GLTF.T / 1000,
+        surface.faces,
+        vertex_normals=surface.normals @ LPS_TO_GLTF.T,
+        visual=TextureVisuals(material=material),
+        process=False,
+    )

@@ -1,0 +1,1 @@
+"""A catheter's pose, and the model laid on it."""

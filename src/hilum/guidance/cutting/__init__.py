@@ -1,0 +1,1 @@
+"""The cutting curve."""

@@ -1,0 +1,1 @@
+"""Masks, lines and captions in picture pixels."""

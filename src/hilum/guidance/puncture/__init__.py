@@ -1,0 +1,1 @@
+"""A needle, by image and by force."""

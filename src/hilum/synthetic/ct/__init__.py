@@ -1,0 +1,1 @@
+"""The chest phantom, and disease painted into real scans."""

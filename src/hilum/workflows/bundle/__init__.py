@@ -1,0 +1,1 @@
+"""Finding, checking, copying, upgrading and exporting bundles."""

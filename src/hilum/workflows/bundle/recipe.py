@@ -1,0 +1,168 @@
+"""A bundle config with its overrides checked and applied: all that is needed to build its job anywhere."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import random
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from difflib import get_close_matches
+from os import PathLike, fspath
+from os.path import expanduser
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.bundle import ConfigParser
+
+from hilum.core.errors import HilumError, InputError, UsageError
+from hilum.runtime.weights import read_card
+from hilum.workflows.bundle.finding import find_weights
+from hilum.workflows.console import describe_error
+
+Config = dict[str, Any]
+_GROUPS = ("train", "validate")
+_REQUIRED = ("dataset_dir", "output_dir")
+
+
+def literal(value: Any) -> Any:
+    """`value` in a form that a config takes as data, even if it starts with `$`, `@` or `%`."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, PathLike):
+        value = fspath(value)
+    if isinstance(value, str) and any(sign in value for sign in "$@%#"):
+        # MONAI rewrites `#` and `@::` in any text, and looks for references inside expressions.
+        return "$" + repr(value).replace("@", r"\x40").replace("#", r"\x23").replace("%", r"\x25")
+    if isinstance(value, list | tuple):
+        return [literal(item) for item in value]
+    if isinstance(value, Mapping):
+        if "_target_" in value:
+            raise UsageError("a value that holds _target_ is code, not data")
+        return {key: literal(item) for key, item in value.items()}
+    return value
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A complete config. It can be pickled, so a worker can build the same job."""
+
+    config: Config
+
+    @classmethod
+    def from_overridden(cls, written: Config, overridden: Config, bundle_root: Path) -> Recipe:
+        """Checks a config that has overrides against the one `written` in the files."""
+        _refuse_unknown_keys(written, overridden)
+        changed = {key for key, value in overridden.items() if value != written.get(key)}
+        _refuse_bad_paths(overridden, changed)
+        config = {
+            key: value for key, value in overridden.items() if key not in ("initialize", "run", ConfigParser.meta_key)
+        }
+        config |= {key: _like(written[key], config[key], key) for key in changed & config.keys()}
+        if config.get("bundle_root") == "$locate_bundle()":
+            config["bundle_root"] = literal(bundle_root)
+        return cls(config)._with_paths_found(changed)._with_settings_of_weights(changed)
+
+    def _with_paths_found(self, changed: set[str]) -> Recipe:
+        """No shell has expanded `~` in a notebook, and `weights` may name a run or a bundle."""
+        typed = {key: self.build(key) for key in changed if _is_path(key) and self.config[key] is not None}
+        found = {key: find_weights(path) if key == "weights" else expanduser(path) for key, path in typed.items()}
+        return self.replacing(**{key: literal(path) for key, path in found.items() if Path(path) != Path(typed[key])})
+
+    def _with_settings_of_weights(self, changed: set[str]) -> Recipe:
+        weights = self.build("weights") if self.config.get("from_weights") else None
+        if weights is None:
+            return self
+        stored = read_card(weights).settings
+        # An older release's weights may lack a setting, but only another bundle's also have unknown ones.
+        if set(self.config["from_weights"]) - stored.keys() and stored.keys() - self.config.keys() - {"seen"}:
+            raise InputError(weights, "these weights were trained by another bundle")
+        settings = {key: literal(stored[key]) for key in self.config["from_weights"] if key in stored}
+        if "labels" in changed and settings.get("labels", self.config["labels"]) != self.config["labels"]:
+            raise UsageError("labels come from the weights and cannot be renamed; train weights for other labels")
+        return self.replacing(**{key: value for key, value in settings.items() if key not in changed})
+
+    def replacing(self, **values: Any) -> Recipe:
+        return Recipe({**self.config, **values})
+
+    def fingerprint(self, ignoring: Collection[str]) -> str:
+        """A hash of every key but those named."""
+        kept = {key: value for key, value in self.config.items() if key not in ignoring}
+        return hashlib.sha256(json.dumps(kept, sort_keys=True, default=repr).encode()).hexdigest()
+
+    def key_fingerprints(self, ignoring: Collection[str]) -> dict[str, str]:
+        """A hash of each key but those named."""
+        return {key: Recipe({key: value}).fingerprint(()) for key, value in self.config.items() if key not in ignoring}
+
+    def build(self, key: str) -> Any:
+        """Makes the object that `key` describes."""
+        with _config_errors():
+            return ConfigParser(deepcopy(self.config)).get_parsed_content(key)
+
+    def build_job(self) -> Any:
+        """Makes the config's `job`, and tells a job that has a `recipe` attribute how it was made."""
+        if isinstance(seed := self.config.get("seed"), int):
+            seed_everything(seed)
+        job = self.build("job")
+        if hasattr(job, "recipe"):
+            job.recipe = self
+        return job
+
+
+def seed_everything(seed: int) -> None:
+    # MONAI's set_determinism would also switch off cuDNN's fast kernels.
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def _refuse_unknown_keys(written: Config, overridden: Config) -> None:
+    levels = [(written, overridden), *((written[key], overridden[key]) for key in _GROUPS if key in written)]
+    for known, given in levels:
+        for key in sorted(given.keys() - known.keys() - {ConfigParser.meta_key}):
+            hint = "".join(f"; did you mean {match}?" for match in get_close_matches(key, known, n=1))
+            raise UsageError(f"the config has no key {key!r}{hint}")
+
+
+def _like(default: Any, value: Any, key: str) -> Any:
+    """An override as its default's kind of value. Fire passes `false` on as text, which Python takes for true."""
+    if isinstance(value, str) and value.startswith(("$", "@", "%")):
+        return value
+    if isinstance(default, bool):
+        if str(value).lower() not in ("true", "false", "1", "0"):
+            raise UsageError(f"{key} must be true or false, got {value!r}")
+        return str(value).lower() in ("true", "1")
+    if isinstance(default, int | float) and isinstance(value, str) and value != "null":
+        raise UsageError(f"{key} must be a number, got {value!r}")
+    return None if value == "null" else value
+
+
+def _is_path(key: str) -> bool:
+    return key.endswith(("_dir", "_file", "_root")) or key == "weights"
+
+
+def _refuse_bad_paths(config: Config, changed: set[str]) -> None:
+    for key in sorted(changed):
+        if _is_path(key) and not isinstance(config[key], str | PathLike | None):
+            raise UsageError(f"{key} must be a path, but arrived as {config[key]!r}; start it with ./ to keep it text")
+    for key in _REQUIRED:
+        if key in config and config[key] is None:
+            raise UsageError(f"{key} is required")
+
+
+@contextmanager
+def _config_errors() -> Iterator[None]:
+    """MONAI wraps whatever a constructor raises; this brings the cause back out."""
+    try:
+        yield
+    except (RuntimeError, LookupError, ValueError, ImportError) as error:
+        cause: BaseException = error
+        while not isinstance(cause, HilumError | OSError) and cause.__cause__ is not None:
+            cause = cause.__cause__
+        if isinstance(cause, HilumError | OSError):
+            raise cause from cause.__cause__
+        raise UsageError(f"the config cannot be built: {describe_error(cause)}") from error

@@ -1,0 +1,1 @@
+"""Many inputs to their case folders, on one machine or many."""

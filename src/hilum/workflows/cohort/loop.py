@@ -1,0 +1,126 @@
+"""The loop over studies or videos that every inference job shares."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar, Generic, TypeVar
+
+from hilum.core.errors import HilumError, RefusedError, UsageError
+from hilum.core.outcome import CaseResult, Outcome, Status
+from hilum.formats.atomic import locked, make_output_folder
+from hilum.reports.cohort import COHORT_PAGE, write_cohort_page
+from hilum.reports.summary import SUMMARY, Row, add_to_summary, read_summary
+from hilum.workflows.bundle.recipe import Recipe
+from hilum.workflows.console import describe_error, progress_bar, say, wants_tracebacks
+
+Item = TypeVar("Item")
+
+
+class CohortJob(ABC, Generic[Item]):
+    """Processes each input by itself, so that a bad one never stops the rest, and writes summary.csv.
+
+    Args:
+        dataset: The inputs, as light values that can be pickled.
+        output_dir: Gets a folder for each input.
+        workers: Processes on this machine.
+        scheduler: The address of a dask.distributed scheduler, whose workers then do the work.
+    """
+
+    recipe: Recipe | None = None
+    columns: ClassVar[Sequence[str]] = ()
+    """Those of summary.csv that `process` fills."""
+    figures: ClassVar[dict[str, str]] = {}
+    """The columns of summary.csv whose distributions the cohort page shows, and their titles."""
+
+    def __init__(
+        self, dataset: Sequence[Item], output_dir: str | Path, workers: int = 1, scheduler: str | None = None
+    ) -> None:
+        self.dataset = dataset
+        self.output_dir = Path(output_dir)
+        self.workers = workers
+        self.scheduler = scheduler
+
+    @abstractmethod
+    def identify(self, item: Item) -> dict[str, Any]:
+        """The first columns of an input's row in summary.csv. `case` names its folder."""
+
+    @abstractmethod
+    def process(self, item: Item) -> CaseResult:
+        """Writes one input's folder. Raises RefusedError or InputError to give up on that input alone."""
+
+    def attempt(self, item: Item) -> CaseResult:
+        """`process`, while no other run works on that case, with any error turned into the result."""
+        try:
+            while True:
+                case = self.identify(item)["case"]
+                with locked(self.output_dir / case, partial(say, f"{case}: waiting for another run to finish it")):
+                    if self.identify(item)["case"] == case:  # Else the other run gave that name to another input.
+                        return self.process(item)
+        except Exception as error:  # Even a fault of ours must cost a cohort only one case.
+            if wants_tracebacks() and not isinstance(error, HilumError):
+                raise
+            return self.failure(item, error)
+
+    def failure(self, item: Item, error: Exception) -> CaseResult:
+        status = Status.REFUSED if isinstance(error, RefusedError) else Status.FAILED
+        # The traceback would keep the case's voxels or frames alive until the cohort ends.
+        error.__traceback__ = error.__cause__ = error.__context__ = None
+        case, reason = self.identify(item)["case"], describe_error(error)
+        if (self.output_dir / case).exists():
+            return CaseResult(case, status, f"{reason} (its folder and figures are from an earlier run)", error=error)
+        return CaseResult(case, status, reason, facts=dict.fromkeys(self.columns), error=error)
+
+    def run(self) -> Outcome:
+        # What would lose every result must stop the run before it works.
+        make_output_folder(self.output_dir)
+        read_summary(self.output_dir)
+        results: dict[int, CaseResult] = {}
+        try:
+            with progress_bar("Cases", len(self.dataset)) as bar:
+                for index, result in self._results():
+                    results[index] = replace(result, facts={**self.identify(self.dataset[index]), **result.facts})
+                    say(_progress_line(results[index], len(results), len(self.dataset)))
+                    bar.advance()
+        finally:
+            outcome = Outcome([results[index] for index in sorted(results)])
+            self.summarise(outcome)
+            if len(self.dataset) > 1:
+                say(self._closing_line(outcome))
+        return outcome
+
+    def _results(self) -> Iterator[tuple[int, CaseResult]]:
+        if self.scheduler is None and min(self.workers, len(self.dataset)) <= 1:
+            return enumerate(map(self.attempt, self.dataset))
+        if self.recipe is None:
+            raise UsageError("workers rebuild a job from its config, so make it with load_job")
+        from hilum.workflows.cohort.cluster import results_from_cluster  # Slow to import.
+
+        return results_from_cluster(self, self.recipe)
+
+    def _closing_line(self, outcome: Outcome) -> str:
+        counts = [f"{count} {status}" for status, count in Counter(case.status for case in outcome.cases).items()]
+        if left := len(self.dataset) - len(outcome.cases):
+            counts.append(f"{left} not reached")
+        pages = [str(path) for name in (SUMMARY, COHORT_PAGE) if (path := self.output_dir / name).exists()]
+        return " -> ".join(filter(None, (", ".join(counts), " and ".join(pages))))
+
+    def doubt(self, row: Row) -> float:
+        """Orders finished cases on the cohort page: higher for one that deserves less trust."""
+        return 0.0
+
+    def summarise(self, outcome: Outcome) -> None:
+        """Writes summary.csv and cohort.html, keeping the rows of earlier runs' other cases."""
+        if len(rows := add_to_summary(self.output_dir, outcome)) > 1:
+            write_cohort_page(self.output_dir, rows, self.figures, self.doubt)
+
+
+def _progress_line(result: CaseResult, number: int, total: int) -> str:
+    status = "already done" if result.skipped else result.status
+    page = result.folder and result.folder / "report.html"
+    place = f" -> {page if page and page.exists() else result.folder}" if result.folder else ""
+    file = PurePosixPath(result.facts.get("path", "")).name if result.error else ""
+    parts = (result.case, status, "" if file in result.reason else file, result.reason)
+    return f"{f'[{number}/{total}] ' if total > 1 else ''}{': '.join(filter(None, parts))}{place}"

@@ -1,0 +1,1 @@
+"""The lung bundle's jobs."""

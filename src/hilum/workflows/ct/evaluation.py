@@ -1,0 +1,159 @@
+"""Scores the lung bundle against reference labels."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hilum.core.errors import HilumError, InputError, RefusedError
+from hilum.core.outcome import CaseResult, Outcome, Status
+from hilum.evaluators.lungs import score_mask
+from hilum.formats.annotations.scans import LabelledScan
+from hilum.formats.atomic import make_output_folder
+from hilum.formats.studies import read_scan
+from hilum.formats.tables.table import write_csv
+from hilum.reports.mask_errors import draw_errors
+from hilum.reports.page import versions, write_json, write_page
+from hilum.runtime.weights import read_card
+from hilum.workflows.cohort.case_folder import CaseFolder
+from hilum.workflows.console import progress_bar, say
+from hilum.workflows.ct.segmenter import LungSegmenter
+
+FORMAT_VERSION = 1
+FIGURES = {
+    "dice": "Dice",
+    "iou": "IoU",
+    "hd95_mm": "HD95, mm",
+    "surface_dice": "Surface Dice",
+    "volume_error_percent": "Volume error, %",
+    "tumour_inside": "Share of tumour inside",
+}
+IDENTITY = ("case", "study_uid", "series_uid", "path", "reference", "status", "reason")
+
+
+@dataclass
+class _Case:
+    row: dict[str, Any]
+    pictures: dict[str, str] = field(default_factory=dict)
+    error: HilumError | None = None
+
+
+class LungEvaluation:
+    """Writes scores.csv, report.json and report.html: each case, all of them together, and pictures of the worst.
+
+    Both lungs are scored as one. Where a tumour is drawn, its voxels are left out of every figure but `tumour_inside`.
+    A scan that the segmenter refuses scores as an empty mask. Scans without labels are listed and not scored.
+
+    Args:
+        lung_values: Those that mean lung in a label volume.
+        tolerance_mm: Of the surface Dice.
+        worst_cases: How many to show as pictures.
+    """
+
+    def __init__(
+        self,
+        scans: Sequence[LabelledScan],
+        segmenter: LungSegmenter,
+        output_dir: str | Path,
+        weights: str | Path,
+        lung_values: Sequence[int] | None = None,
+        tolerance_mm: float = 2.0,
+        worst_cases: int = 5,
+    ) -> None:
+        self.scans, self.segmenter, self.output_dir = scans, segmenter, Path(output_dir)
+        self.card = read_card(weights)
+        self.lung_values, self.tolerance_mm, self.worst_cases = lung_values, tolerance_mm, worst_cases
+
+    def run(self) -> Outcome:
+        labelled = [scan for scan in self.scans if scan.label_file]
+        if not labelled:
+            raise RefusedError(
+                "no scan has lung labels: add <scan>_lungs.nii.gz, a SEG or an RTSTRUCT, or set labels_dir"
+            )
+        make_output_folder(self.output_dir)
+        cases: list[_Case] = []
+        with progress_bar("Scoring", len(labelled)) as bar:
+            for scan in labelled:
+                cases = sorted([*cases, self._score(scan)], key=lambda case: case.row.get("dice", -1))
+                for case in [case for case in cases if case.pictures][self.worst_cases :]:
+                    case.pictures = {}
+                bar.advance()
+        unlabelled = [_Case(_identity(scan, "no labels")) for scan in self.scans if not scan.label_file]
+        self._write(cases + unlabelled)
+        return Outcome([_result(case) for case in cases])
+
+    def _score(self, scan: LabelledScan) -> _Case:
+        try:
+            ct = read_scan(scan.study)
+            reference = scan.read_reference(ct, self.lung_values)
+            if not (reference.lung if reference.tumour is None else reference.lung & ~reference.tumour).any():
+                raise InputError(scan.study.case, "its reference holds no lung")
+        except HilumError as error:
+            say(f"{scan.study.case}: failed: {error}")
+            return _Case(_identity(scan, Status.FAILED, str(error)), error=error)
+        try:
+            lungs = self.segmenter(ct.volume)
+            mask, case = lungs.labels.array > 0, _Case(_identity(scan, Status.DONE, " ".join(lungs.notes)))
+        except RefusedError as error:
+            say(f"{scan.study.case}: refused: {error}")
+            mask, case = np.zeros_like(reference.lung), _Case(_identity(scan, Status.REFUSED, str(error)), error=error)
+        case.row |= asdict(score_mask(mask, reference.lung, ct.volume.geometry, self.tolerance_mm, reference.tumour))
+        if reference.tumour is not None and reference.tumour.any():
+            case.row["tumour_inside"] = float(mask[reference.tumour].mean())
+        case.pictures = draw_errors(ct.volume, mask, reference.lung, reference.tumour)
+        return case
+
+    def _write(self, cases: list[_Case]) -> None:
+        rows = [{key: _rounded(value) for key, value in case.row.items()} for case in cases]
+        overall = {name: _statistics([row[name] for row in rows if row.get(name) is not None]) for name in FIGURES}
+        overall = {name: figures for name, figures in overall.items() if figures}
+        facts = {"weights_sha256": self.card.sha256, "tolerance_mm": self.tolerance_mm, "overall": overall}
+        folder = CaseFolder(self.output_dir)
+        with folder.writing() as draft:
+            write_csv(draft / "scores.csv", rows, [*IDENTITY, *FIGURES, "volume_ml", "reference_ml"])
+            write_json(draft / "report.json", {**versions(FORMAT_VERSION), **facts, "cases": rows})
+            write_page(
+                draft / "report.html",
+                "lung_evaluation.html",
+                title="Lung evaluation",
+                terms=self.card.terms,
+                figures=FIGURES,
+                rows=rows,
+                worst=[case for case in cases if case.pictures],
+                **facts,
+            )
+        for note in folder.notes:
+            say(note)
+        dice = overall.get("dice")
+        say(
+            (f"Mean Dice {dice['mean']:.4f} over {dice['cases']} of {len(rows)} scans" if dice else "No scores")
+            + f" -> {self.output_dir / 'report.html'}"
+        )
+
+
+def _identity(scan: LabelledScan, status: str, reason: str = "") -> dict[str, Any]:
+    study = scan.study
+    # The name of a label file may hold a patient's.
+    reference = ", ".join(scan.structures) or ("label map" if scan.label_file else "")
+    values = (study.case, study.study_uid, study.series_uid, study.path, reference, str(status), reason)
+    return dict(zip(IDENTITY, values, strict=True))
+
+
+def _result(case: _Case) -> CaseResult:
+    facts = {name: case.row[name] for name in FIGURES if name in case.row}
+    return CaseResult(case.row["case"], Status(case.row["status"]), case.row["reason"], facts=facts, error=case.error)
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(float(value), 5) if np.isfinite(value) else None
+    return value
+
+
+def _statistics(values: list[float]) -> dict[str, float]:
+    if not values:
+        return {}
+    figures = {"mean": np.mean(values), "median": np.median(values), "lowest": min(values), "highest": max(values)}
+    return {"cases": len(values)} | {name: _rounded(value) for name, value in figures.items()}

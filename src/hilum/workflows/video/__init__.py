@@ -1,0 +1,1 @@
+"""The video bundles' jobs and tasks."""

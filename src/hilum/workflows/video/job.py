@@ -1,0 +1,232 @@
+"""The one video loop: decoding, the task's work and encoding run at the same time, in constant memory."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+import torch
+
+from hilum.core.errors import InputError, UsageError
+from hilum.core.frame import UNFAMILIAR, Frame, FrameResult
+from hilum.core.outcome import CaseResult, Outcome, Status
+from hilum.core.specs import read_json
+from hilum.core.streams import in_background
+from hilum.formats.video.burnt_in import blur_text
+from hilum.formats.video.footage import Footage
+from hilum.formats.video.picture import read_frames
+from hilum.formats.video.sources import VideoSource
+from hilum.formats.video.writer import MASKS, ResultWriter, is_mask
+from hilum.guidance.drawing.canvas import AMBER, Canvas, label_colours
+from hilum.inferers.scene_check import SceneCheck, SceneWatch
+from hilum.reports.cohort import write_cohort_page
+from hilum.reports.summary import add_to_summary
+from hilum.reports.video import VideoSummary, nameless_row, write_video_report
+from hilum.runtime.weights import Card, read_card
+from hilum.workflows.cohort.case_folder import CaseFolder
+from hilum.workflows.cohort.loop import CohortJob
+from hilum.workflows.console import progress_bar, say
+from hilum.workflows.video.stills import StillPicker
+from hilum.workflows.video_task import VideoTask
+
+FRAMES_IN_HAND = 4
+CORES_PER_CODEC_THREAD = 4
+
+
+class VideoJob(CohortJob[VideoSource]):
+    """Runs a task on each video, and writes its overlay, frame records, masks and report.
+
+    Args:
+        dataset: From `find_videos`.
+        task: The bundle's own work.
+        output_dir: Gets a folder for each video.
+        weights: The task's weights file, whose hash and terms go in the report.
+        save_masks: Whether to write a PNG label map for each frame.
+        crop: Whether to cut off black borders and whatever lies outside the scope's outline.
+        fps: The frame rate of input that states none, such as a folder of frames.
+        seconds: Stop after this much of each video.
+        workers: Processes on this machine.
+        scheduler: The address of a dask.distributed scheduler.
+        scene: Marks the frames whose scene the weights did not learn. They get no objects and no mask.
+        hide_text: Whether to blur burnt-in text in the overlay. The network sees it either way.
+
+    Attributes:
+        on_frame: Called with each result and its drawing (RGB, picture pixels) as soon as they exist.
+        stop: Set it to end the current video early, with whole outputs.
+    """
+
+    columns = ("frames", "duration_s", "in_view", "weights_sha256")
+    figures: ClassVar[dict[str, str]] = {"duration_s": "Length (s)", "frames": "Frames"}
+
+    def __init__(
+        self,
+        dataset: Sequence[VideoSource],
+        task: VideoTask,
+        output_dir: str | Path,
+        weights: str | Path | None = None,
+        save_masks: bool = False,
+        crop: bool = True,
+        fps: float = 25.0,
+        seconds: float | None = None,
+        workers: int = 1,
+        scheduler: str | None = None,
+        scene: SceneCheck | None = None,
+        hide_text: bool = True,
+    ) -> None:
+        super().__init__(dataset, output_dir, workers, scheduler)
+        if not isinstance(fps, int | float) or not 0.01 <= fps <= 1000:
+            raise UsageError(f"fps must be from 0.01 to 1000, got {fps!r}")
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+            raise UsageError(f"seconds must be a number above 0, got {seconds!r}")
+        self.task = task
+        self.card = read_card(weights) if weights else Card({}, "", "")
+        self.scene = scene
+        self.save_masks = save_masks
+        self.crop = crop
+        self.hide_text = hide_text
+        self.fps = fps
+        self.seconds = seconds
+        self.colours = label_colours(task.labels)
+        self.on_frame: Callable[[FrameResult, np.ndarray], None] | None = None
+        self.stop = threading.Event()
+
+    def identify(self, item: VideoSource) -> dict[str, Any]:
+        case = self._folder(item).name
+        return {"case": case, "source": item.shown, "source_id": item.fingerprint, "task": self.task.title}
+
+    def summarise(self, outcome: Outcome) -> None:
+        if len(rows := add_to_summary(self.output_dir, outcome)) > 1:
+            write_cohort_page(self.output_dir, list(map(nameless_row, rows)), self.figures, self.doubt)
+
+    def process(self, item: VideoSource) -> CaseResult:
+        started = time.perf_counter()
+        folder = self._folder(item)
+        stored = CaseFolder(folder, is_mask)
+        save_masks = self.save_masks or MASKS in stored.parts  # Else they would no longer fit the other files.
+        with (
+            closing(item.open(self.fps, _codec_threads())) as footage,
+            stored.writing({MASKS: ""} if save_masks else {}) as draft,
+        ):
+            summary = VideoSummary(folder.name, self.task.title, item.fingerprint, footage, dict(self.task.labels))
+            summary.learnt = self.scene.learnt if self.scene else None
+            picker = StillPicker()
+            writer = ResultWriter(draft, footage, summary.labels, save_masks, _codec_threads())
+            with (
+                closing(writer),
+                self._results_of(footage) as results,
+                progress_bar(folder.name, footage.frame_count) as bar,
+            ):
+                for result in results:
+                    drawing = self._draw(result)
+                    writer.write(result, drawing)
+                    summary.add(result)
+                    picker.offer(result)
+                    if self.on_frame:
+                        self.on_frame(result, drawing)
+                    bar.advance()
+            summary.processing_s = time.perf_counter() - started
+            report = self.task.report()
+            weights = {"sha256": self.card.sha256, "terms": self.card.terms}
+            write_video_report(draft, summary, report, picker.stills(self._draw), self.colours, weights)
+            with suppress(InputError, LookupError, TypeError):
+                if read_json(folder / "report.json")["video"]["frames"] > summary.frames:
+                    stored.parts["more frames"] = ""  # A shorter result sets it aside, and does not replace it.
+        facts = {
+            "frames": summary.frames,
+            "duration_s": round(summary.duration_s, 2),
+            "in_view": ", ".join(summary.in_view.frames),
+            "weights_sha256": self.card.sha256,
+        }
+        if cause := summary.problem(report):
+            error = InputError(footage.damaged, cause)
+            return CaseResult(folder.name, Status.FAILED, " ".join([str(error), *stored.notes]), folder, facts, error)
+        return CaseResult(
+            folder.name, reason=" ".join(summary.notices(report) + stored.notes), folder=folder, facts=facts
+        )
+
+    @contextmanager
+    def _results_of(self, footage: Footage) -> Iterator[Iterator[FrameResult]]:
+        """Decodes on one thread and runs the task on another. Live, the task gets only the newest frame."""
+        self.stop.clear()
+        depth = 1 if footage.live else FRAMES_IN_HAND
+        with (
+            _opencv_threads(_codec_threads()),
+            self._stopping_on_interrupt(footage),
+            in_background(self._frames(footage), depth, drop=footage.live) as frames,
+            in_background(self._process(frames, footage.live), depth) as results,
+        ):
+            yield results
+
+    def _process(self, frames: Iterator[Frame], live: bool) -> Iterator[FrameResult]:
+        if self.scene is None:
+            yield from self.task.process(frames, live)
+            return
+        for result in self.task.process(SceneWatch(self.scene).mark(frames, live), live):
+            if result.frame.unfamiliar:
+                result.objects, result.mask = [], None
+            result.record["unfamiliar"] = result.frame.unfamiliar
+            yield result
+
+    def _frames(self, footage: Footage) -> Iterator[Frame]:
+        with closing(read_frames(footage, self.crop, self.hide_text)) as frames:
+            for frame in frames:
+                if self.seconds is not None and frame.time_s >= self.seconds:
+                    return
+                yield frame
+                if self.stop.is_set():
+                    return
+
+    @contextmanager
+    def _stopping_on_interrupt(self, footage: Footage) -> Iterator[None]:
+        """A recording cannot be made again, so Ctrl-C ends live video with its outputs whole."""
+        if not footage.live or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        say(f"{footage.source}: live; press Ctrl-C to finish")
+        numbers = (signal.SIGINT, signal.SIGTERM)
+        earlier = {number: signal.signal(number, lambda *_: self.stop.set()) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def _draw(self, result: FrameResult) -> np.ndarray:
+        canvas = Canvas(blur_text(result.frame.image, result.frame.text or ()), self.task.labels, self.colours)
+        self.task.draw(canvas, result)
+        if result.frame.unfamiliar:
+            canvas.caption(f"No findings: {UNFAMILIAR}", AMBER)
+        return canvas.image
+
+    def _folder(self, item: VideoSource) -> Path:
+        """A folder that is free, or that holds this task's earlier results for this very video."""
+        marks = ["", f"-{item.fingerprint[:6]}", f"-{item.fingerprint[:6]}-{self.task.title.lower().replace(' ', '-')}"]
+        for folder in (self.output_dir / f"{item.name}{mark}" for mark in marks):
+            if not folder.exists():
+                return folder
+            with suppress(InputError, LookupError, TypeError):
+                earlier = read_json(folder / "report.json")
+                if (earlier["source_id"], earlier["task"]) == (item.fingerprint, self.task.title):
+                    return folder
+        raise InputError(folder, "holds something else; choose another output folder")
+
+
+def _codec_threads() -> int:
+    """On a few cores the network needs them all, and threads in a codec only add work."""
+    return min(max(torch.get_num_threads() // CORES_PER_CODEC_THREAD, 1), 4)
+
+
+@contextmanager
+def _opencv_threads(count: int) -> Iterator[None]:
+    """OpenCV's idle threads spin, on cores that the other stages need."""
+    earlier = cv2.getNumThreads()
+    cv2.setNumThreads(count)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(earlier)
