@@ -29,8 +29,8 @@ from hilum.core.volume import Volume, bounding_box, resample
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume
 from hilum.synthetic.ct.phantom import ARTERY, VEIN, make_phantom
+from hilum.workflows.bundle.recipe import load_recipe
 from hilum.workflows.ct.segmenter import LungSegmenter
-from hilum.workflows.launch import load_recipe
 
 CT = DATA / "ct"
 THIN = ("R01-001", "LIDC-IDRI-0002")

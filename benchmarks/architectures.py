@@ -20,7 +20,8 @@ from hilum.networks.segmenters import ARCHITECTURES, ENCODERS, Segmenter
 from hilum.runtime.compute import Compute
 from hilum.runtime.weights import load_weights
 from hilum.transforms.datasets.frames import FrameBatches, FrameDataset
-from hilum.workflows.launch import load_job, load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
+from hilum.workflows.launch import load_job
 
 LARYNX = DATA / "video" / "larynx"
 SCORES = ("IoU tube", "IoU tool", "mean IoU with background")

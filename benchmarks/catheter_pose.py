@@ -10,7 +10,7 @@ from hilum.core.frame import Frame, Pose
 from hilum.evaluators.pose import Jitter
 from hilum.guidance.catheter.pose import PoseFinder
 from hilum.synthetic.video.catheter_clip import FPS, LABELS, RenderedFrame, catheter_clip
-from hilum.workflows.launch import load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
 
 SEEDS = range(100, 106)
 FRAMES = 40

@@ -24,7 +24,7 @@ from hilum.core.frame import Frame
 from hilum.core.streams import in_background
 from hilum.guidance.cutting.search import FrogLeaping, Lattice, ShortestPath
 from hilum.guidance.drawing.canvas import Canvas, label_colours
-from hilum.workflows.launch import load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
 from hilum.workflows.video.cutting import CuttingGuidance
 
 SIZE = (1280, 720)

@@ -22,7 +22,7 @@ from hilum.formats.annotations.dataset import open_dataset
 from hilum.formats.annotations.pictures import read_pictures
 from hilum.guidance.drawing.polylines import densify, values_at
 from hilum.synthetic.video.catheter_clip import render_tube
-from hilum.workflows.launch import load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
 from hilum.workflows.video.cutting import CuttingGuidance
 
 CLIPS = 6

@@ -12,7 +12,7 @@ from hilum.core.scan import AXES
 from hilum.evaluators.lungs import score_mask
 from hilum.formats.annotations.scans import find_labelled_scans
 from hilum.formats.studies import read_scan
-from hilum.workflows.launch import load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
 
 SCANS = ("LUNG1-002", "LIDC-IDRI-0001")
 

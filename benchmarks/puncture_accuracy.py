@@ -21,7 +21,7 @@ from hilum.guidance.puncture.needle import LeadingEnd
 from hilum.inferers.boxes import BoxFinder
 from hilum.synthetic.video.ultrasound import NeedleLook, paint_needles, random_needles
 from hilum.transforms.datasets.puncture import simulate_chart
-from hilum.workflows.launch import load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
 
 SEED = 2027
 """Not one of those used while the rules and thresholds were being chosen."""

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,27 @@ def demo_folder(tmp_path_factory):
         if not (folder / "index.html").exists():
             run_demo(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def old_release(tmp_path_factory):
+    """Runs the `hilum` of release 0.2.0, taken from this repository's history: `old_release("copy", "lung", ...)`."""
+    archive = subprocess.run(
+        ["git", "archive", "ddae8da", "src", "data_specs", "monai_bundles"], cwd=ROOT, capture_output=True
+    )
+    if archive.returncode:
+        unavailable("release 0.2.0 is not in this clone's history")
+    folder = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "hilum", *map(str, arguments)]
+        done = subprocess.run(
+            command, env=os.environ | {"PYTHONPATH": str(folder / "src")}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """The docs' `sh` blocks are run, with training cut to one step. `bash` blocks need a server, a camera, a cluster or an
 installation, so their `hilum` commands are only parsed."""
 
+import importlib
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -114,3 +116,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(ROOT / "docs" / "write_reference.py")
+    assert script["reference"]() == script["PAGE"].read_text(encoding="utf-8"), "run docs/write_reference.py"
+
+
+def test_configs_name_only_what_the_top_packages_export():
+    for config in ROOT.glob("monai_bundles/*/configs/*.json"):
+        for dotted in re.findall(r"hilum\.[\w.]+", config.read_text().replace(" import ", ".")):
+            package, _, exported = dotted.rpartition(".")
+            assert package.count(".") == 1, dotted
+            assert getattr(importlib.import_module(package), exported).__name__ == exported

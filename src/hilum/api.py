@@ -113,6 +113,13 @@ def copy(bundle: str | Path, output: str | Path, *, weights: str | Path | None =
     return copy_bundle(bundle, output, weights)
 
 
+def upgrade(bundle: str | Path) -> list[str]:
+    """Brings a copy of a bundle up to this release, and returns the changes of yours that it could not carry over."""
+    from hilum.workflows.bundle.upgrade import upgrade_bundle
+
+    return upgrade_bundle(bundle)
+
+
 def _infer(
     bundle: str, source: str | Path, output: str | Path, check: bool, options: dict[str, Any]
 ) -> list[CaseResult]:
@@ -124,6 +131,6 @@ def _infer(
 
 def _run(bundle: str | Path, config: str, source: str | Path, output: str | Path, options: dict[str, Any]) -> Any:
     with collector_paused():
-        from hilum.workflows.launch import load_job
+        from hilum.workflows.bundle.recipe import load_recipe
 
-    return load_job(bundle, config, {"dataset_dir": source, "output_dir": output, **config_keys(options)}).run()
+    return load_recipe(bundle, config, {"dataset_dir": source, "output_dir": output, **config_keys(options)}).run()

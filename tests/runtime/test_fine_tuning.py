@@ -3,8 +3,7 @@ import torch
 
 from hilum.core.errors import UsageError
 from hilum.runtime.fine_tuning import load_for_fine_tuning, match_classes
-from hilum.workflows.bundle.recipe import literal
-from hilum.workflows.launch import load_recipe
+from hilum.workflows.bundle.recipe import literal, load_recipe
 
 
 def numbered(*names):

@@ -12,7 +12,8 @@ from hilum.guidance.drawing.polylines import densify
 from hilum.runtime.weights import read_card, read_recall, read_tensors
 from hilum.synthetic.video.catheter_clip import render_tube
 from hilum.synthetic.video.gallbladder_clip import write_demo_clip
-from hilum.workflows.launch import load_job, load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
+from hilum.workflows.launch import load_job
 
 TINY = {"encoder": "test_resnet", "width": 16, "size": [64, 64], "pretrained": False, "batch_size": 2, "epochs": 1}
 SHAPES = {

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import monai.bundle
 import pytest
@@ -8,11 +9,13 @@ from torch import nn
 
 from hilum.core.errors import InputError, UsageError
 from hilum.runtime.weights import save_weights
-from hilum.workflows.bundle.recipe import Recipe, literal
+from hilum.workflows.bundle.recipe import Recipe, literal, load_recipe
+from hilum.workflows.console import exit_on_error
 from hilum.workflows.launch import load_job
 
 CONFIG = {
-    "imports": ["$from hilum.workflows.launch import launch", "$from hilum.workflows.launch import locate_bundle"],
+    "imports": [f"$from hilum.workflows import {name}" for name in ("check_config", "locate_bundle", "run_job")],
+    "config_name": "inference",
     "bundle_root": "$locate_bundle()",
     "dataset_dir": None,
     "weights": "$@bundle_root + '/models/model.pt'",
@@ -28,7 +31,8 @@ CONFIG = {
         "network": "@network_def",
         "run": "$lambda weights=@weights: print(weights)",
     },
-    "run": ["$launch()"],
+    "initialize": ["$check_config()"],
+    "run": ["$run_job()"],
 }
 
 
@@ -99,3 +103,42 @@ def test_a_file_that_is_not_weights_is_named(bundle):
 def test_any_text_stays_text(text):
     recipe = Recipe({"path": literal(text), "user": {"_target_": "builtins.dict", "value": "@path"}})
     assert recipe.build("user") == {"value": text}
+
+
+def rewrite(bundle, **keys):
+    (bundle / "configs" / "inference.json").write_text(json.dumps(CONFIG | keys))
+
+
+@pytest.fixture(params=["monai", "hilum"])
+def run(request, bundle):
+    if request.param == "monai":
+        return lambda **overrides: run_in_monai(bundle, dataset_dir="in", **overrides)
+    return lambda **overrides: exit_on_error()(
+        lambda: load_recipe(bundle, overrides={"dataset_dir": "in"} | overrides).run()
+    )()
+
+
+def test_the_users_own_steps_and_scripts_work_on_the_jobs_objects(bundle, run, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.delitem(sys.modules, "own_steps", raising=False)
+    (bundle / "own_steps.py").write_text("def show(job): print('after', job.network.in_features, job.network.training)")
+    steps = ["$run_job()", {"_target_": "own_steps.show", "job": "@job"}]
+    rewrite(bundle, initialize=["$check_config()", "$@network_def.eval()"], run=steps, finalize="$print('end')")
+    run()
+    assert capsys.readouterr().out.endswith("model.pt\nafter 4 False\nend\n")
+
+
+def test_a_key_that_nothing_uses_is_refused_even_in_the_file(bundle, run, capsys):
+    rewrite(bundle, shown="text", _remark="mine", finalize=["%step"], step="$print(@shown)")
+    run(shown="other")
+    assert capsys.readouterr().out.endswith("other\n")
+    rewrite(bundle, handlers=[])
+    with pytest.raises(SystemExit, match="2"):
+        run()
+    assert "nothing in the config refers to 'handlers'" in capsys.readouterr().err
+
+
+def test_a_host_gets_the_network_that_the_weights_describe(bundle):
+    workflow = monai.bundle.ConfigWorkflow(str(bundle / "configs" / "inference.json"), workflow_type="infer")
+    workflow.initialize()
+    assert workflow.network_def.in_features == 4

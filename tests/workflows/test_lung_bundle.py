@@ -14,7 +14,8 @@ from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import write_nifti
 from hilum.runtime.weights import read_card
 from hilum.transforms.lungs import tensor_to_volume
-from hilum.workflows.launch import load_job, load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
+from hilum.workflows.launch import load_job
 
 BUNDLE = "lung_ct_segmentation"
 UNUSED = {"dataset_dir": "unused", "output_dir": "unused"}

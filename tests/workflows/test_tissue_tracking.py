@@ -12,7 +12,8 @@ from hilum.core.frame import Frame
 from hilum.core.specs import validate
 from hilum.runtime.weights import read_card
 from hilum.synthetic.video.polyp_clip import SMOKE_EVERY, polyp_clip, write_demo_clip
-from hilum.workflows.launch import load_job, load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
+from hilum.workflows.launch import load_job
 
 TINY = {"encoder": "test_convnext", "widths": [8, 8, 16, 16], "hidden": 64, "layers": 1, "size": [64, 64]}
 

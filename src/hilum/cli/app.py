@@ -31,7 +31,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     tasks = (ct.lung, video.overlay, video.track, video.guide, video.puncture)
-    tools = (bundles.demo, bundles.train, bundles.evaluate, bundles.export, bundles.copy)
+    tools = (bundles.demo, bundles.train, bundles.evaluate, bundles.export, bundles.copy, bundles.upgrade)
     for command in (*tasks, ct.inspect, ct.serve, ct.mesh, *tools, compare.compare):
         # Inside the command, or typer would swallow Ctrl-C without a word.
         app.command(short_help=command.__doc__)(exit_on_error()(command))

@@ -94,6 +94,14 @@ def copy(
     say(f"done -> {copy_bundle(bundle, output, weights)}")
 
 
+def upgrade(bundle: Annotated[Path, typer.Argument(help="The folder of your copy.")]) -> None:
+    """Bring a copy of a bundle up to this release, keeping your changes, your weights and a backup."""
+    from hilum.workflows.bundle.upgrade import upgrade_bundle
+
+    if upgrade_bundle(bundle):
+        raise SystemExit(1)
+
+
 def demo(
     tasks: Annotated[list[str] | None, typer.Argument(help="Short commands, such as lung; all if left out.")] = None,
     output: Output = Path("hilum-demo"),

@@ -18,7 +18,7 @@ from hilum.cli.options import (
     Structures,
     Weights,
     Workers,
-    load_bundle_job,
+    recipe_of,
     run_bundle,
 )
 from hilum.core.errors import UsageError
@@ -145,7 +145,7 @@ def serve(
         keep_hours=keep_hours,
         spool_gb=spool_gb,
     )
-    job = load_bundle_job(
+    job = recipe_of(
         "lung",
         "inference",
         settings,
@@ -156,7 +156,7 @@ def serve(
         weights=weights,
         device=device,
         precision=precision,
-    )
+    ).build_job()
     if job.mask_only:
         raise UsageError("mask_only leaves nothing to send")
     stop = Event()

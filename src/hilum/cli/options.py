@@ -46,21 +46,19 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
 
 def run_bundle(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> None:
     """Runs a bundle's config with the options that were given, and exits with its status."""
-    job = load_bundle_job(bundle, config, settings, **options)
-    from hilum.workflows.launch import run_to_exit_status
-
-    run_to_exit_status(job)
+    if status := getattr(recipe_of(bundle, config, settings, **options).run(), "exit_status", 0):
+        raise SystemExit(status)
 
 
-def load_bundle_job(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> Any:
-    """A bundle's job, with the options that were given."""
+def recipe_of(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> Any:
+    """A bundle's config, with the options that were given."""
     if config == "inference" and not settings and owns_process():
         import_monai_lean()
-    from hilum.workflows.launch import load_job  # Imports torch, which --help must not wait for.
+    from hilum.workflows.bundle.recipe import load_recipe  # Imports torch, which --help must not wait for.
 
     given = config_keys({key: value for key, value in options.items() if value is not None})
     parsed = parse_settings(settings)
     # A JSON object may describe a component, such as another inferer. Everything else stays data.
     components = {key: value for key, value in parsed.items() if isinstance(value, dict)}
     data = {key: value for key, value in parsed.items() if key not in components}
-    return load_job(bundle, config, given | data, components)
+    return load_recipe(bundle, config, given | data, components)

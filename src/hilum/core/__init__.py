@@ -1,1 +1,5 @@
 """Geometry, result types, errors and the data specs. Imports no torch."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,1 +1,5 @@
 """Files and PACS to typed values and back. Imports neither torch nor MONAI."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

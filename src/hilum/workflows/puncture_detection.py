@@ -19,7 +19,7 @@ from hilum.guidance.fusion import PunctureFusion
 from hilum.guidance.puncture.needle import LeadingEnd
 from hilum.inferers.boxes import BoxFinder, Finds
 from hilum.inferers.scene_check import SceneCheck, SceneWatch
-from hilum.workflows.launch import load_recipe
+from hilum.workflows.bundle.recipe import load_recipe
 
 _FROZEN_S = 0.2
 _CHART_EVERY_S = 0.25

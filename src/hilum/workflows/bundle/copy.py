@@ -29,7 +29,7 @@ def copy_bundle(bundle: str | Path, output: str | Path, weights: str | Path | No
 
 def _adopt_weights(bundle: Path, weights: str | Path) -> None:
     from hilum.runtime.weights import read_card, read_recall  # A plain copy need not wait for torch.
-    from hilum.workflows.launch import load_recipe
+    from hilum.workflows.bundle.recipe import load_recipe
 
     paths = {"dataset_dir": bundle, "output_dir": bundle}
     old_labels = load_recipe(bundle, overrides=paths).build("labels")

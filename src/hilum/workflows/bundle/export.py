@@ -17,8 +17,8 @@ from hilum.core.specs import read_json
 from hilum.formats.atomic import atomic_file
 from hilum.runtime.weights import read_card
 from hilum.workflows.bundle.finding import find_config
+from hilum.workflows.bundle.recipe import load_recipe
 from hilum.workflows.console import progress_bar, say
-from hilum.workflows.launch import load_recipe
 
 TOLERANCE = 1e-3
 """The largest difference allowed between the two runtimes, as a share of the largest output."""

@@ -58,3 +58,8 @@ def find_config(bundle: str | Path, config: str) -> Path:
     if not path.is_file():
         raise UsageError(f"{path} does not exist")
     return path
+
+
+def is_old_config(config: Any) -> bool:
+    """Whether release 0.2.0 wrote it."""
+    return isinstance(config, dict) and "$from hilum.workflows.launch import launch" in config.get("imports", ())

@@ -5,6 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import random
+import re
+import shlex
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
@@ -20,13 +23,22 @@ import torch
 from monai.bundle import ConfigParser
 
 from hilum.core.errors import HilumError, InputError, UsageError
+from hilum.core.specs import read_json
 from hilum.runtime.weights import read_card
-from hilum.workflows.bundle.finding import find_weights
+from hilum.workflows.bundle.finding import find_config, find_weights, is_old_config
 from hilum.workflows.console import describe_error
 
 Config = dict[str, Any]
 _GROUPS = ("train", "validate")
 _REQUIRED = ("dataset_dir", "output_dir")
+# Hilum or MONAI's hosts read these; every other key needs a reference to it.
+_READ_BY_NAME = (
+    *("imports", "config_name", "bundle_root", "seed", "from_weights", "job", "initialize", "run", "finalize"),
+    *("export_shape", "export_free_axes", "displayable_configs", "save_execute_config"),
+    *("train::inferer", "validate::inferer"),
+)
+_ID = r"\w+(?:(?:::|#)\w+)*"
+_CHECK_STEP, _JOB_STEP = "$check_config()", "$run_job()"
 
 
 def literal(value: Any) -> Any:
@@ -56,13 +68,11 @@ class Recipe:
     @classmethod
     def from_overridden(cls, written: Config, overridden: Config, bundle_root: Path) -> Recipe:
         """Checks a config that has overrides against the one `written` in the files."""
-        _refuse_unknown_keys(written, overridden)
+        _refuse_unused_keys(written, overridden, bundle_root)
         changed = {key for key, value in overridden.items() if value != written.get(key)}
         _refuse_bad_paths(overridden, changed)
-        config = {
-            key: value for key, value in overridden.items() if key not in ("initialize", "run", ConfigParser.meta_key)
-        }
-        config |= {key: _like(written[key], config[key], key) for key in changed & config.keys()}
+        config = {key: value for key, value in overridden.items() if key != ConfigParser.meta_key}
+        config |= {key: _like(written.get(key), config[key], key) for key in changed & config.keys()}
         if config.get("bundle_root") == "$locate_bundle()":
             config["bundle_root"] = literal(bundle_root)
         return cls(config)._with_paths_found(changed)._with_settings_of_weights(changed)
@@ -98,19 +108,83 @@ class Recipe:
         """A hash of each key but those named."""
         return {key: Recipe({key: value}).fingerprint(()) for key, value in self.config.items() if key not in ignoring}
 
-    def build(self, key: str) -> Any:
-        """Makes the object that `key` describes."""
-        with _config_errors():
-            return ConfigParser(deepcopy(self.config)).get_parsed_content(key)
+    def build(self, key: str, parser: ConfigParser | None = None) -> Any:
+        """Makes the object that `key` describes, among those that `parser` has made of this config."""
+        parser = parser or ConfigParser(deepcopy(self.config))
+        with _config_errors(), _importing_from(parser.get_parsed_content("bundle_root", default=None)):
+            return parser.get_parsed_content(key)
 
-    def build_job(self) -> Any:
-        """Makes the config's `job`, and tells a job that has a `recipe` attribute how it was made."""
+    def build_job(self, parser: ConfigParser | None = None) -> Any:
+        """Makes the config's `job`, and tells a job that has a `recipe` attribute how it was made.
+
+        Args:
+            parser: One that has run the `initialize` steps; without it, they are run here.
+        """
+        parser = parser or self._initialized()
         if isinstance(seed := self.config.get("seed"), int):
             seed_everything(seed)
-        job = self.build("job")
+        if unset := [key for key in _REQUIRED if self.config.get(key, "") is None]:
+            raise UsageError(f"{unset[0]} is required")
+        job = self.build("job", parser)
         if hasattr(job, "recipe"):
             job.recipe = self
         return job
+
+    def run(self) -> Any:
+        """Takes the steps that MONAI's runner would, and returns what the job does."""
+        parser, outcome = self._initialized(), None
+        for key in (*self._steps("run"), *self._steps("finalize")):
+            if parser[key] == _JOB_STEP:
+                outcome = self.build_job(parser).run()
+            else:
+                self.build(key, parser)
+        return outcome
+
+    def _initialized(self) -> ConfigParser:
+        parser = ConfigParser(deepcopy(self.config))
+        for key in self._steps("initialize"):
+            if parser[key] != _CHECK_STEP:
+                self.build(key, parser)
+        return parser
+
+    def _steps(self, key: str) -> list[str]:
+        steps = self.config.get(key) or []
+        return [f"{key}::{place}" for place in range(len(steps))] if isinstance(steps, list) else [key]
+
+
+def load_recipe(
+    bundle: str | Path,
+    config: str = "inference",
+    overrides: Mapping[str, Any] | None = None,
+    expressions: Mapping[str, Any] | None = None,
+) -> Recipe:
+    """Reads one of a bundle's configs and applies overrides. The arguments are those of `load_job`."""
+    path = find_config(bundle, config)
+    written = read_config(path)
+    refuse_old_copy(written, path.parents[1])
+    parser = ConfigParser(ConfigParser.load_config_files(path))
+    plain = {key: literal(value) for key, value in (overrides or {}).items()}
+    for key, value in {**plain, **(expressions or {})}.items():
+        try:
+            parser[key] = value
+        except (LookupError, ValueError, TypeError) as error:
+            raise UsageError(f"the config has no key {key!r}") from error
+    with _config_errors():
+        parser.resolve_macro_and_relative_ids()
+    return Recipe.from_overridden(written, parser.get(), path.parents[1])
+
+
+def read_config(path: Path) -> Config:
+    """A config file as MONAI's parser holds it."""
+    parser = ConfigParser(read_json(path))
+    with _config_errors():
+        parser.resolve_macro_and_relative_ids()
+    return dict(parser.get())
+
+
+def refuse_old_copy(config: Config, bundle: str | Path) -> None:
+    if is_old_config(config):
+        raise UsageError(f"{bundle} is a copy from Hilum 0.2.0; run: hilum upgrade {shlex.quote(str(bundle))}")
 
 
 def seed_everything(seed: int) -> None:
@@ -120,10 +194,21 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def _refuse_unknown_keys(written: Config, overridden: Config) -> None:
-    levels = [(written, overridden), *((written[key], overridden[key]) for key in _GROUPS if key in written)]
-    for known, given in levels:
-        for key in sorted(given.keys() - known.keys() - {ConfigParser.meta_key}):
+def _refuse_unused_keys(written: Config, overridden: Config, bundle: Path) -> None:
+    """A key may lose its use to an override, as `axes` does to another inferer, but it must have had one."""
+    # Macros are gone from a parsed config, so they are looked for in the files.
+    files = "".join(path.read_text(errors="replace") for path in bundle.glob("configs/*.*") if path.is_file())
+    references = re.findall(f"@({_ID})", repr((written, overridden))) + re.findall(f"%({_ID})", files)
+    used = {*_READ_BY_NAME, *(written.get("from_weights") or ())}
+    for reference in references:
+        parts = reference.replace("#", "::").split("::")
+        used |= {parts[0], "::".join(parts[:2])}
+    levels = [("", written, overridden)]
+    levels += [(f"{key}::", written.get(key, {}), overridden[key]) for key in _GROUPS if overridden.get(key)]
+    for prefix, known, given in levels:
+        for key in (key for key in given if prefix + key not in used and not key.startswith("_")):
+            if key in known:
+                raise UsageError(f"nothing in the config refers to {prefix + key!r}, so it would have no effect")
             hint = "".join(f"; did you mean {match}?" for match in get_close_matches(key, known, n=1))
             raise UsageError(f"the config has no key {key!r}{hint}")
 
@@ -149,9 +234,6 @@ def _refuse_bad_paths(config: Config, changed: set[str]) -> None:
     for key in sorted(changed):
         if _is_path(key) and not isinstance(config[key], str | PathLike | None):
             raise UsageError(f"{key} must be a path, but arrived as {config[key]!r}; start it with ./ to keep it text")
-    for key in _REQUIRED:
-        if key in config and config[key] is None:
-            raise UsageError(f"{key} is required")
 
 
 @contextmanager
@@ -166,3 +248,13 @@ def _config_errors() -> Iterator[None]:
         if isinstance(cause, HilumError | OSError):
             raise cause from cause.__cause__
         raise UsageError(f"the config cannot be built: {describe_error(cause)}") from error
+
+
+@contextmanager
+def _importing_from(bundle: str | None) -> Iterator[None]:
+    """As under MONAI's runner, a config may name the modules in its bundle's folder."""
+    sys.path.append(folder := str(bundle))
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)

@@ -4,26 +4,22 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 import torch
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 
-from hilum.core.errors import HilumError, InputError
+from hilum.core.errors import InputError
 from hilum.core.outcome import CaseResult
-from hilum.formats.atomic import locked
 from hilum.runtime.memory import reuse_freed_memory
 from hilum.workflows.bundle.recipe import Recipe
 from hilum.workflows.console import say
-
-if TYPE_CHECKING:
-    from hilum.workflows.cohort.loop import CohortJob
 
 _CONNECT_SECONDS = 15
 # Inputs are handed over a few at a time, so that the scheduler's memory does not grow with the cohort.
@@ -33,8 +29,10 @@ _worker_lock = threading.Lock()
 _worker_jobs: dict[str, Any] = {}
 
 
-def results_from_cluster(job: "CohortJob[Any]", recipe: Recipe) -> Iterator[tuple[int, CaseResult]]:
-    """Each input's index and result, in the order in which they finish.
+def results_from_cluster(
+    recipe: Recipe, dataset: Sequence[Any], workers: int, scheduler: str | None
+) -> Iterator[tuple[int, CaseResult | None]]:
+    """Each input's index and result, in the order in which they finish; None if it killed every worker that took it.
 
     The scheduler gives a dead worker's input to another, and gives up on an input that keeps killing workers.
     Inputs that merely waited on those workers share the blame, so each such input gets a last try by itself.
@@ -43,14 +41,14 @@ def results_from_cluster(job: "CohortJob[Any]", recipe: Recipe) -> Iterator[tupl
     needs_script = "__main__" in repr(recipe.config)
     with (
         nullcontext() if needs_script else _without_rerunning_the_script(),
-        _client(job.workers, job.scheduler) as client,
+        _client(workers, scheduler) as client,
     ):
 
         def submit(index: int, attempt: str) -> Any:
             key = (f"hilum-{attempt}-{run}", index)
-            return client.submit(_attempt_on_worker, run, recipe, job.dataset[index], os.getcwd(), key=key)
+            return client.submit(_attempt_on_worker, run, recipe, dataset[index], os.getcwd(), key=key)
 
-        waiting, running, suspects = iter(range(len(job.dataset))), as_completed(loop=client.loop), []
+        waiting, running, suspects = iter(range(len(dataset))), as_completed(loop=client.loop), []
         while True:
             room = _WAITING_PER_THREAD * max(sum(client.nthreads().values()), 1) - running.count()
             running.update([submit(index, "case") for index in islice(waiting, max(room, 0))])
@@ -65,10 +63,7 @@ def results_from_cluster(job: "CohortJob[Any]", recipe: Recipe) -> Iterator[tupl
             try:
                 yield index, submit(index, "alone").result()
             except KilledWorker:
-                error = HilumError("every worker that took it died; it may need more memory than a worker has")
-                with locked(job.output_dir / job.identify(job.dataset[index])["case"]):  # Clears what they left.
-                    result = job.failure(job.dataset[index], error)
-                yield index, result
+                yield index, None
 
 
 @contextmanager

@@ -98,7 +98,13 @@ class CohortJob(ABC, Generic[Item]):
             raise UsageError("workers rebuild a job from its config, so make it with load_job")
         from hilum.workflows.cohort.cluster import results_from_cluster  # Slow to import.
 
-        return results_from_cluster(self, self.recipe)
+        results = results_from_cluster(self.recipe, self.dataset, self.workers, self.scheduler)
+        return ((index, result or self._lost(self.dataset[index])) for index, result in results)
+
+    def _lost(self, item: Item) -> CaseResult:
+        error = HilumError("every worker that took it died; it may need more memory than a worker has")
+        with locked(self.output_dir / self.identify(item)["case"]):  # Clears what they left.
+            return self.failure(item, error)
 
     def _closing_line(self, outcome: Outcome) -> str:
         counts = [f"{count} {status}" for status, count in Counter(case.status for case in outcome.cases).items()]

@@ -21,9 +21,8 @@ from hilum.guidance.cutting.path import WARINESS_LEVELS, choose_wariness
 from hilum.guidance.cutting.search import distance_to
 from hilum.guidance.drawing.polylines import densify, values_at
 from hilum.runtime.weights import add_validation, read_card, read_recall
-from hilum.workflows.bundle.recipe import Recipe
+from hilum.workflows.bundle.recipe import Recipe, load_recipe
 from hilum.workflows.console import say
-from hilum.workflows.launch import load_recipe
 from hilum.workflows.video.evaluation import to_prediction
 from hilum.workflows.video.puncture import BoxDetection
 from hilum.workflows.video_task import VideoTask

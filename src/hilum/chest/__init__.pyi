@@ -1,0 +1,1 @@
+from .anatomy import ChestAnalysis as ChestAnalysis

@@ -1,0 +1,9 @@
+from .errors import HilumError as HilumError
+from .errors import InputError as InputError
+from .errors import RefusedError as RefusedError
+from .errors import UsageError as UsageError
+from .frame import Frame as Frame
+from .frame import FrameResult as FrameResult
+from .outcome import CaseResult as CaseResult
+from .volume import Geometry as Geometry
+from .volume import Volume as Volume

@@ -1,0 +1,13 @@
+from .cutting import BandScorer as BandScorer
+from .cutting import ClassMapScorer as ClassMapScorer
+from .cutting import CurveMetric as CurveMetric
+from .cutting import MaskPrecisionMetric as MaskPrecisionMetric
+from .cutting import occlusion_state as occlusion_state
+from .detection import DetectionMetric as DetectionMetric
+from .frames import OverlapMetric as OverlapMetric
+from .frames import OverlapScorer as OverlapScorer
+from .lungs import lung_validator as lung_validator
+from .pose import PoseMetric as PoseMetric
+from .tracking import ClipScorer as ClipScorer
+from .tracking import TargetMetric as TargetMetric
+from .validator import Validator as Validator

@@ -1,0 +1,9 @@
+from .cutting.path import CuttingPlanner as CuttingPlanner
+from .cutting.search import CostFactors as CostFactors
+from .cutting.search import FrogLeaping as FrogLeaping
+from .cutting.search import choose_search as choose_search
+from .cutting.tissue_roles import name_roles as name_roles
+from .force_chart import ForceChart as ForceChart
+from .fusion import PunctureFusion as PunctureFusion
+from .tracking.scene_cuts import CutDetector as CutDetector
+from .tracking.targets import TargetFinder as TargetFinder

@@ -1,0 +1,9 @@
+from .boxes import BoxFinder as BoxFinder
+from .boxes import LikelyBoxInferer as LikelyBoxInferer
+from .channel_inferer import ChannelInferer as ChannelInferer
+from .channel_inferer import patched_size as patched_size
+from .frame_model import FrameModel as FrameModel
+from .scene_check import load_scene_check as load_scene_check
+from .streaming import ClipModel as ClipModel
+from .streaming import StreamingInferer as StreamingInferer
+from .tri_axis import TriAxisInferer as TriAxisInferer

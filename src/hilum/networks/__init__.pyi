@@ -1,0 +1,12 @@
+from .channel_rcnn import ChannelRCNN as ChannelRCNN
+from .channel_rcnn_loss import CutObjective as CutObjective
+from .channel_rcnn_loss import DetectionObjective as DetectionObjective
+from .detector.loss import DetectionLoss as DetectionLoss
+from .detector.model import Detector as Detector
+from .hsv_threshold import HsvThreshold as HsvThreshold
+from .lungs import TriAxisNetwork as TriAxisNetwork
+from .lungs import slab_loss as slab_loss
+from .segmenters import SegmentationLoss as SegmentationLoss
+from .segmenters import Segmenter as Segmenter
+from .video_trans_uhrnet import ClipObjective as ClipObjective
+from .video_trans_uhrnet import VideoTransUHRNet as VideoTransUHRNet

@@ -1,0 +1,1 @@
+from .ct.patient import PatientPainter as PatientPainter
