@@ -21,8 +21,8 @@ def pictures(frames: list[LabelledFrame], effect: Effect | None = None) -> Itera
     for frame in frames:
         (picture,) = read_pictures([frame])
         if effect:
-            spoilt = effect(torch.from_numpy(picture.image).permute(2, 0, 1)[None] / 255, torch.ones(1))
-            picture = replace(picture, image=(255 * spoilt[0]).round().byte().permute(1, 2, 0).contiguous().numpy())
+            degraded = effect(torch.from_numpy(picture.image).permute(2, 0, 1)[None] / 255, torch.ones(1))
+            picture = replace(picture, image=(255 * degraded[0]).round().byte().permute(1, 2, 0).contiguous().numpy())
         yield picture
 
 

@@ -15,7 +15,7 @@ def describe_damage(error: BaseException) -> str:
 
 
 @contextmanager
-def blaming(file: str | PathLike[str]) -> Iterator[None]:
+def as_input_error(file: str | PathLike[str]) -> Iterator[None]:
     """Turns a refusal, and whatever a library raises while it reads `file`, into an InputError."""
     try:
         yield

@@ -26,7 +26,7 @@ from hilum.formats.damage import describe_damage
 from hilum.formats.dicom import choosing
 from hilum.formats.dicom.choosing import Verdict
 from hilum.formats.dicom.headers import Image, Patient, read_images
-from hilum.formats.dicom.privacy import MASK, describe_files, impersonal
+from hilum.formats.dicom.privacy import MASK, describe_files, safe_file_name
 from hilum.formats.dicom.reading import quiet_pydicom, read_series
 from hilum.formats.dicom.series import Series, group_series
 from hilum.formats.export import READ_ERRORS, ExportFile, Opener, list_files
@@ -45,7 +45,7 @@ class Study:
         file: The volume file, and `geometry` its grid.
         path: That file's path within the input, less the names of zip files and of a patient's DICOM folders.
         other_cases: The names that the study gets in other exports: alone, or beside a patient with its UID.
-        namesakes: The patients who have its UID in this export.
+        patients_with_uid: The patients who have its UID in this export.
         problem: Why there is nothing to read; `read_scan` raises it.
         unreadable: The files in its folders whose headers cannot be read; `notes` or `problem` tells of them.
     """
@@ -61,7 +61,7 @@ class Study:
     unreadable: tuple[ExportFile, ...] = field(default=(), repr=False)
     path: str = ""
     other_cases: tuple[str, ...] = field(default=(), repr=False)
-    namesakes: tuple[Patient, ...] = field(default=(), repr=False)
+    patients_with_uid: tuple[Patient, ...] = field(default=(), repr=False)
 
     @property
     def series_uid(self) -> str:
@@ -219,7 +219,7 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
     def name_of(file: ExportFile) -> str:
         """A slice is its neighbours' patient's. A zip file, or a file that lies alone, may be anybody's."""
         is_slice = file.folder in patterns and not file.name.lower().endswith(".zip")
-        return impersonal(file.name, patterns[file.folder] if is_slice else everyone, is_slice=is_slice)
+        return safe_file_name(file.name, patterns[file.folder] if is_slice else everyone, is_slice=is_slice)
 
     def describe(files: list[ExportFile]) -> str:
         return describe_files((name_of(file), file.problem) for file in files)
@@ -228,7 +228,7 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
     studies: dict[str, Study] = {}
     for key, members in groupby(_study_key, images).items():
         patients = _by_patient(members)
-        namesakes = tuple(own[0].tags.patient for own in patients)
+        patients_with_uid = tuple(own[0].tags.patient for own in patients)
         for own in patients:
             names = case_name(key), case_name(key, min(image.sop_uid for image in own))
             case = names[len(patients) > 1 or key == own[0].file.folder]  # A folder's hash alone could be guessed.
@@ -237,7 +237,9 @@ def _dicom_studies(images: list[Image], unreadable: list[ExportFile], opener: Op
             folders = {image.file.folder for image in own} & by_folder.keys()
             strays = [file for folder in sorted(folders) for file in by_folder[folder]]
             study = _choose(case, own[0].tags.study_uid, group_series(own, opener), describe(strays))
-            studies[case] = replace(study, unreadable=tuple(strays), other_cases=names, namesakes=namesakes)
+            studies[case] = replace(
+                study, unreadable=tuple(strays), other_cases=names, patients_with_uid=patients_with_uid
+            )
             if study.series:
                 claimed |= {image.file.folder for image in study.series.images}
     for folder in sorted(by_folder.keys() - claimed):
@@ -336,9 +338,9 @@ def _patients_folders(images: list[Image]) -> dict[PurePosixPath, tuple[str, ...
 def _shown_path(file: ExportFile, private: dict[PurePosixPath, tuple[str, ...]]) -> str:
     """The user named a volume file, and needs that to know its results by. But an archive named what it exported."""
     if folder := next(filter(private.__contains__, PurePosixPath(file.relative).parents), None):
-        return f"{MASK}/{impersonal(file.name, private[folder])}"
+        return f"{MASK}/{safe_file_name(file.name, private[folder])}"
     if file.member:
-        return impersonal(Path(file.path).name) + file.relative[-len(file.member) - 1 :]
+        return safe_file_name(Path(file.path).name) + file.relative[-len(file.member) - 1 :]
     return file.relative
 
 

@@ -17,7 +17,7 @@ from hilum.core.errors import InputError, RefusedError
 from hilum.core.scan import check_size
 from hilum.core.volume import LPS_TO_RAS, Geometry, Volume
 from hilum.formats.atomic import atomic_file
-from hilum.formats.damage import blaming
+from hilum.formats.damage import as_input_error
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
@@ -40,7 +40,7 @@ def is_nifti(name: str | Path) -> bool:
 def read_volume(path: str | Path) -> Volume:
     """The values as stored (float32 if the file scales them), in any orientation."""
     path = _volume_path(path)
-    with blaming(path):
+    with as_input_error(path):
         if not is_nifti(path):
             reader, geometry = _open_with_itk(path)
             import SimpleITK as sitk  # noqa: N813
@@ -75,7 +75,7 @@ def read_label_map(path: str | Path, most_labels: int) -> tuple[Volume, list[int
 def read_geometry(path: str | Path) -> Geometry:
     """The grid, from the header alone."""
     path = _volume_path(path)
-    with blaming(path):
+    with as_input_error(path):
         if not is_nifti(path):
             return _open_with_itk(path)[1]
         with path.open("rb") as file:

@@ -15,7 +15,7 @@ from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.text import match_key
 from hilum.formats.atomic import locked, write_text
 from hilum.formats.tables.numbers import is_number
-from hilum.formats.tables.table import SEPARATORS, harmless, write_cells
+from hilum.formats.tables.table import SEPARATORS, escape_cell, write_cells
 
 Row = dict[str, Any]
 SUMMARY = "summary.csv"
@@ -117,7 +117,7 @@ def _undo_spreadsheet(sheet: Sheet, row: dict[int, str], results: _Results | Non
         if results is not None:
             row[at] = next((old for old in results.get(sheet.header[at], ()) if _is_same(cell, old)), cell)
         elif sheet.header[at] in ours:
-            row[at] = cell.replace(",", ".") if is_number(cell) else harmless(cell)
+            row[at] = cell.replace(",", ".") if is_number(cell) else escape_cell(cell)
 
 
 def _update(sheet: Sheet, row: dict[int, str], result: CaseResult, record: _Results | None) -> _Results:
@@ -138,7 +138,7 @@ def _update(sheet: Sheet, row: dict[int, str], result: CaseResult, record: _Resu
         return is_ours
 
     facts = {"case": result.case, "status": result.status, "reason": result.reason, **result.facts}
-    kept = [name for name, value in facts.items() if not put(name, harmless(value))]
+    kept = [name for name, value in facts.items() if not put(name, escape_cell(value))]
     newer = [f"{name}: {results[name][-1] or 'none'}" for name in kept if len(results[name]) > 1]
     if newer or NEWER in sheet.header:
         put(NEWER, "; ".join(newer))
@@ -146,7 +146,7 @@ def _update(sheet: Sheet, row: dict[int, str], result: CaseResult, record: _Resu
 
 
 def _unguarded(cell: str) -> str:
-    return cell[1:] if harmless(cell[1:]) == cell else cell
+    return cell[1:] if escape_cell(cell[1:]) == cell else cell
 
 
 def _key(cell: str) -> str:

@@ -53,7 +53,7 @@ class DatasetFiles:
         """The picture that a label file means, wherever the folder has since been moved.
 
         Labelling tools record paths of the computer that they ran on, so the name is looked up in the dataset.
-        Among namesakes, the one whose folders best agree with the stated path and the label file's own wins.
+        Among files of one name, the one whose folders best agree with the stated path and the label file's own wins.
 
         Raises:
             InputError: There is no such picture, or several fit equally well.
@@ -67,8 +67,8 @@ class DatasetFiles:
         found = set.intersection(
             *sorted((self._index[name][wanted.stem.casefold()] for name in homes or [""]), key=len)
         )
-        namesakes = [path for path in sorted(found) if path.name == wanted.name] or sorted(found)
-        if not namesakes:
+        same_name = [path for path in sorted(found) if path.name == wanted.name] or sorted(found)
+        if not same_name:
             raise InputError(source, f"its picture {wanted.name} is missing")
         hints = {part.casefold() for part in wanted.parts} | set(self.folders_of(source))
         hints |= set(re.split(r"[_.]", source.stem.casefold()))
@@ -77,7 +77,7 @@ class DatasetFiles:
             folders = set(self.folders_of(path))
             return -len(folders & hints), len(folders - hints)
 
-        best, *others = sorted(namesakes, key=disagreement)
+        best, *others = sorted(same_name, key=disagreement)
         if others and disagreement(others[0]) == disagreement(best):
             first, second = (path.relative_to(self.folder) for path in (best, others[0]))
             raise InputError(source, f"its picture could be {first} or {second}")

@@ -22,7 +22,7 @@ from pydicom.valuerep import TEXT_VR_DELIMS
 from hilum.core.errors import InputError
 from hilum.core.text import one_line
 from hilum.formats.damage import describe_damage
-from hilum.formats.dicom.privacy import MASK, identifiers, impersonal, redact
+from hilum.formats.dicom.privacy import MASK, identifiers, redact, safe_file_name
 from hilum.formats.export import MAX_MEMBER_BYTES, ExportFile, Opener
 
 MAX_FRAMES = 50_000
@@ -126,7 +126,7 @@ class Image(NamedTuple):
     @property
     def file_name(self) -> str:
         """The file's name if that is fit to print; else masked, with the instance number."""
-        name = impersonal(self.file.name, self.tags.patient_patterns, is_slice=True)
+        name = safe_file_name(self.file.name, self.tags.patient_patterns, is_slice=True)
         return f"{name} (image {self.instance:.0f})" if MASK in name and self.instance is not None else name
 
 

@@ -39,7 +39,7 @@ def identifiers(name: str, patient_id: str, birth_date: str) -> tuple[str, ...]:
     return tuple(patterns)
 
 
-def impersonal(file_name: str, patterns: Iterable[str] = (), *, is_slice: bool = False) -> str:
+def safe_file_name(file_name: str, patterns: Iterable[str] = (), *, is_slice: bool = False) -> str:
     """A file's name if it is like `IM0070.dcm`, `export.zip` or a UID, which spell nobody; else `***` and its kind.
 
     Args:

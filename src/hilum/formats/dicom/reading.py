@@ -16,7 +16,7 @@ from toolz import groupby, partition_all
 from hilum.core.errors import InputError
 from hilum.core.scan import AIR_HU, CtScan, DicomSource, SourceSlice, check_size, describe_gaps
 from hilum.core.volume import Volume
-from hilum.formats.damage import blaming
+from hilum.formats.damage import as_input_error
 from hilum.formats.dicom import choosing as protocol
 from hilum.formats.dicom.geometry import Layout
 from hilum.formats.dicom.headers import Image
@@ -39,7 +39,7 @@ def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
         array = read_slices(series.images, opener)
         _check_rescales(series.images, array)
         array = _onto_grid(array, layout)
-        with blaming(series.images[0].file_name), opener.open(series.images[0].file) as stream, quiet_pydicom():
+        with as_input_error(series.images[0].file_name), opener.open(series.images[0].file) as stream, quiet_pydicom():
             header = dcmread(stream, force=True, stop_before_pixels=True)
     slices = tuple(
         SourceSlice(
@@ -85,13 +85,13 @@ def read_slices(images: Sequence[Image], opener: Opener) -> np.ndarray:
     slices = np.empty((len(images), *images[0].tags.shape), np.int16)
 
     def decode(index: int, frame: bytes) -> None:
-        with blaming(images[index].file_name):
+        with as_input_error(images[index].file_name):
             decode_into(slices[index], frame, images[index])
 
     def read(indices: list[int]) -> list[tuple[int, bytes]]:
         first, wanted = images[indices[0]], {images[index].frame: index for index in indices}
         check_decodable(first)
-        with blaming(first.file_name), opener.open(first.file) as stream:
+        with as_input_error(first.file_name), opener.open(first.file) as stream:
             if first.file.member is None and os.fstat(stream.fileno()).st_size != first.file.size:
                 raise InputError(first.file_name, "changed after its header was read: run again")
             frames = [(wanted[at], frame) for at, frame in enumerate(read_frames(first, stream)) if at in wanted]

@@ -14,7 +14,7 @@ from scipy import ndimage
 from hilum.core.errors import RefusedError
 from hilum.core.scan import CtScan
 from hilum.core.volume import Geometry, Volume
-from hilum.formats.damage import blaming
+from hilum.formats.damage import as_input_error
 from hilum.formats.dicom.reading import quiet_pydicom
 from hilum.formats.dicom.segmentation import SIDES
 
@@ -69,7 +69,7 @@ def read_structures(path: str | Path, scan: CtScan, names: Collection[str] | Non
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Dataset]:
-    with blaming(path), quiet_pydicom():
+    with as_input_error(path), quiet_pydicom():
         dataset = dcmread(path, force=True, defer_size="1 MB")
         if "SegmentSequence" not in dataset and "StructureSetROISequence" not in dataset:
             raise RefusedError("is neither a DICOM SEG nor an RTSTRUCT")

@@ -225,10 +225,10 @@ def _first_data_row(head: Sequence[Sequence[str]], header_keys: set[str]) -> int
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None) -> None:
-    """Writes rows whole, each cell `harmless`."""
+    """Writes rows whole, each cell through `escape_cell`."""
     rows = list(rows)
     columns = columns or list(dict.fromkeys(key for row in rows for key in row))
-    write_cells(path, [map(harmless, columns), *([harmless(row.get(name)) for name in columns] for row in rows)])
+    write_cells(path, [map(escape_cell, columns), *([escape_cell(row.get(name)) for name in columns] for row in rows)])
 
 
 def write_cells(path: Path, rows: Iterable[Iterable[str]]) -> None:
@@ -237,7 +237,7 @@ def write_cells(path: Path, rows: Iterable[Iterable[str]]) -> None:
     write_text(path, text.getvalue())
 
 
-def harmless(value: Any) -> str:
+def escape_cell(value: Any) -> str:
     """A value as a cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) and not is_number(value)
     return "" if value is None else f"'{value}" if is_formula else str(value)

@@ -143,25 +143,25 @@ class ContainerFootage(Footage):
         return (self._container.duration or 0) / av.time_base
 
     def _decode(self) -> Iterator[av.VideoFrame]:
-        """The sound frames, each with its number and time as `opaque`. Damage spoils all up to the next key frame."""
-        spoilt = False
+        """The sound frames, each with its number and time as `opaque`. Damage affects all up to the next key frame."""
+        damaged = False
         for packet, follows_hole in self._packets():
             if follows_hole:
-                spoilt = True
+                damaged = True
                 self._stream.codec_context.flush_buffers()  # The frames that it holds may reach into the hole.
                 self._broke("part of the file is unreadable")
             try:
                 frames = self._stream.decode(packet)
             except av.FFmpegError as error:
-                frames, spoilt = [], True
+                frames, damaged = [], True
                 self._broke(str(error.strerror).lower())
             for frame in frames:
                 if frame.is_corrupt:
-                    spoilt = True
+                    damaged = True
                     self._broke("the picture is corrupt")
-                elif frame.key_frame or not spoilt:
-                    self._place(frame, after_gap=spoilt)
-                    spoilt = False
+                elif frame.key_frame or not damaged:
+                    self._place(frame, after_gap=damaged)
+                    damaged = False
                     yield frame
 
     def _packets(self) -> Iterator[tuple[av.Packet | None, bool]]:

@@ -14,7 +14,7 @@ from pydicom.errors import InvalidDicomError
 from pydicom.pixels import apply_color_lut, convert_color_space, iter_pixels
 
 from hilum.core.errors import InputError
-from hilum.formats.dicom.privacy import MASK, identifiers, impersonal, redact
+from hilum.formats.dicom.privacy import MASK, identifiers, redact, safe_file_name
 from hilum.formats.video.container import ContainerFootage
 from hilum.formats.video.footage import Footage, Shot, spread
 
@@ -63,7 +63,7 @@ def without_patient(named: Path, inside: Path) -> str:
         header = pydicom.dcmread(named / inside, stop_before_pixels=True, specific_tags=[*tags])
         values = [str(header.get(tag) or "") for tag in tags]
     patterns = identifiers(*values[:3])
-    shown = str(Path(redact(str(named), patterns), *(impersonal(part, patterns) for part in inside.parts)))
+    shown = str(Path(redact(str(named), patterns), *(safe_file_name(part, patterns) for part in inside.parts)))
     return f"{shown} (instance {redact(values[3], ())})" if MASK in shown and values[3] else shown
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from hilum.core.errors import InputError
-from hilum.formats.damage import blaming
+from hilum.formats.damage import as_input_error
 from hilum.formats.pictures import PICTURE_SUFFIXES, UNREADABLE, pages, upright_rgb
 from hilum.formats.video.footage import Footage, Shot, spread
 
@@ -53,7 +53,7 @@ class StackFootage(Footage):
     def __init__(self, file: Path, source: str, fps: float) -> None:
         super().__init__(source, fps)
         self._file = file
-        with blaming(source), Image.open(file) as stack:
+        with as_input_error(source), Image.open(file) as stack:
             self.check_size(*stack.size)
             self._pages = pages(stack)
         self.frame_count = len(self._pages)

@@ -21,7 +21,7 @@ def to_unit_range(images: Tensor) -> Tensor:
 
 @dataclass
 class FrameAugment:
-    """Moves the camera and spoils the picture; masks and boxes follow.
+    """Moves the camera and degrades the picture; masks and boxes follow.
 
     `batch["image"]` is B x 3 x H x W, or B x T x 3 x H x W for clips. The frames of a clip share one camera and one
     geometry; light, blood and the rest strike frame by frame. Masks are B x C x H x W or B x T x C x H x W.
@@ -57,10 +57,10 @@ class FrameAugment:
     drift: float = 0.0
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return self.spoil_batch(self.move_camera(batch))
+        return self.degrade_batch(self.move_camera(batch))
 
-    def spoil_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return batch | {"image": self.spoil(batch["image"])}
+    def degrade_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch | {"image": self.degrade(batch["image"])}
 
     def move_camera(self, batch: dict[str, Any]) -> dict[str, Any]:
         """The geometric half alone."""
@@ -78,7 +78,7 @@ class FrameAugment:
             moved |= _move_boxes(batch, moved, matrices[:, length // 2])
         return moved
 
-    def spoil(self, images: Tensor) -> Tensor:
+    def degrade(self, images: Tensor) -> Tensor:
         """The photometric half alone: frames or clips in, floats from 0 to 1 out."""
         images = to_unit_range(images)
         frames = images.flatten(0, -4).clone()

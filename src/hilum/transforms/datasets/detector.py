@@ -126,7 +126,7 @@ class DetectorAugment:
             count = math.ceil(self.needle_share * len(examples.images))
             painted = with_needles(examples.take(slice(count)), self.labels[NEEDLE])
             examples = join(painted, examples.take(slice(count, None)))
-        examples = examples._replace(images=self.frames.spoil(examples.images))
+        examples = examples._replace(images=self.frames.degrade(examples.images))
         frame_count = len(examples.images)
         if "patterns" in self.simulate:
             examples = join(examples, self._charts.draw(extra))

@@ -14,7 +14,7 @@ from hilum.core.errors import InputError, RefusedError
 from hilum.core.scan import CtScan, LungMask, ReversedError
 from hilum.core.volume import Volume
 from hilum.formats.atomic import scratch_folder
-from hilum.formats.namesakes import in_own_folder
+from hilum.formats.identity import in_own_folder
 from hilum.formats.studies import Study, find_studies, read_scan, series_names
 from hilum.workflows.console import tracked
 from hilum.workflows.ct.facts import earlier_facts
@@ -36,7 +36,7 @@ def find_cases(
     return find_studies(source, series=series, exclude=output_dir, track=partial(tracked, "Reading headers"))
 
 
-def apart_from_namesakes(study: Case, output_dir: Path) -> Case:
+def with_unique_case_name(study: Case, output_dir: Path) -> Case:
     """The study, under a name of its own if another patient's results have the usual one."""
     return in_own_folder(study, output_dir, earlier_facts) if isinstance(study, Study) else study
 

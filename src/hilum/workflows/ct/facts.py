@@ -8,7 +8,7 @@ from hilum.core.errors import InputError
 from hilum.core.outcome import CaseResult
 from hilum.core.scan import SIDES, CtScan, LungMask
 from hilum.core.specs import load_labels, read_json
-from hilum.formats.namesakes import describe_source
+from hilum.formats.identity import describe_source
 from hilum.formats.studies import Study
 from hilum.reports.page import plain, versions
 from hilum.runtime.weights import Card

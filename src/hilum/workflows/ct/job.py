@@ -17,7 +17,7 @@ from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.scan import CtScan, LungMask
 from hilum.core.volume import Volume
-from hilum.formats.namesakes import is_from
+from hilum.formats.identity import is_from
 from hilum.formats.studies import Study, digest
 from hilum.formats.volumes import is_nifti, read_volume, write_nifti
 from hilum.reports.cohort import number
@@ -27,7 +27,7 @@ from hilum.runtime.weights import read_card
 from hilum.workflows.cohort.case_folder import REPORT, CaseFolder, file_names
 from hilum.workflows.cohort.loop import CohortJob
 from hilum.workflows.console import describe_error, progress_bar, wants_tracebacks
-from hilum.workflows.ct.cases import Case, apart_from_namesakes, on_disk, segment_best_series
+from hilum.workflows.ct.cases import Case, on_disk, segment_best_series, with_unique_case_name
 from hilum.workflows.ct.dicom import choose_structures, result_files
 from hilum.workflows.ct.facts import COLUMNS, case_result, describe_lungs, earlier_facts
 from hilum.workflows.ct.hints import Hints, Named
@@ -109,11 +109,11 @@ class LungJob(CohortJob[Case]):
         self.rtstruct = rtstruct
 
     def identify(self, item: Case) -> dict[str, Any]:
-        case = apart_from_namesakes(item, self.output_dir).case
+        case = with_unique_case_name(item, self.output_dir).case
         return {"case": case, "study_uid": item.study_uid, "series_uid": item.series_uid, "path": item.path}
 
     def run(self) -> Outcome:
-        self.dataset = [apart_from_namesakes(study, self.output_dir) for study in self.dataset]
+        self.dataset = [with_unique_case_name(study, self.output_dir) for study in self.dataset]
         self.hints.check(self.dataset)
         return super().run()
 
@@ -121,7 +121,7 @@ class LungJob(CohortJob[Case]):
         return 1 - number(row, "axis_agreement")
 
     def process(self, item: Case) -> CaseResult:
-        item = apart_from_namesakes(item, self.output_dir)
+        item = with_unique_case_name(item, self.output_dir)
         result = self._write(item)
         if self.store and result.error is None and not isinstance(item, Study):
             item.store([self.output_dir / item.case / name for name in result_files(rtstruct=self.rtstruct)])

@@ -4,7 +4,7 @@ import pytest
 
 from hilum.core.specs import load_labels
 from hilum.formats.dicom.segmentation import write_segmentation
-from hilum.formats.namesakes import describe_source, in_own_folder
+from hilum.formats.identity import describe_source, in_own_folder
 from hilum.formats.studies import case_name, find_studies, read_scan
 
 SHARED = {"SeriesInstanceUID": "1.2.3", "SOPInstanceUID": lambda index: f"1.2.3.{index}"}

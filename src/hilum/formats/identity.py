@@ -66,8 +66,10 @@ def is_from(study: Study, facts: Facts, folder: Path) -> bool:
         return _is_from_without_likeness(study, same_uid, facts, folder)
     check = facts["likeness"]["check"]
     is_patient = any(_check(series.tags) == check != "" for series in placed)
-    is_namesake = any(_check(series.tags, other) == check != "" for series in same_uid for other in study.namesakes)
-    if is_namesake and not is_patient:  # The same images under two patients are two cases, if both are here.
+    shares_uid = any(
+        _check(series.tags, other) == check != "" for series in same_uid for other in study.patients_with_uid
+    )
+    if shares_uid and not is_patient:  # The same images under two patients are two cases, if both are here.
         return False
     for sample in facts["likeness"]["slices"]:
         there = (image for series in same_uid for image in series.images if _lies_at(image, sample["position"]))
