@@ -14,12 +14,13 @@ from hilum.formats.atomic import locked, make_output_folder
 from hilum.reports.cohort import COHORT_PAGE, write_cohort_page
 from hilum.reports.summary import SUMMARY, Row, add_to_summary, read_summary
 from hilum.workflows.bundle.recipe import Recipe
+from hilum.workflows.cohort.handlers import HandledJob, Output
 from hilum.workflows.console import describe_error, progress_bar, say, wants_tracebacks
 
 Item = TypeVar("Item")
 
 
-class CohortJob(ABC, Generic[Item]):
+class CohortJob(HandledJob, ABC, Generic[Item]):
     """Processes each input by itself, so that a bad one never stops the rest, and writes summary.csv.
 
     Args:
@@ -27,6 +28,7 @@ class CohortJob(ABC, Generic[Item]):
         output_dir: Gets a folder for each input.
         workers: Processes on this machine.
         scheduler: The address of a dask.distributed scheduler, whose workers then do the work.
+        val_handlers: MONAI's or ignite's. A case's batch is what `identify` gives, and its output what `output` does.
     """
 
     recipe: Recipe | None = None
@@ -36,12 +38,18 @@ class CohortJob(ABC, Generic[Item]):
     """The columns of summary.csv whose distributions the cohort page shows, and their titles."""
 
     def __init__(
-        self, dataset: Sequence[Item], output_dir: str | Path, workers: int = 1, scheduler: str | None = None
+        self,
+        dataset: Sequence[Item],
+        output_dir: str | Path,
+        workers: int = 1,
+        scheduler: str | None = None,
+        val_handlers: Sequence[Any] | None = None,
     ) -> None:
         self.dataset = dataset
         self.output_dir = Path(output_dir)
         self.workers = workers
         self.scheduler = scheduler
+        self.val_handlers = val_handlers
 
     @abstractmethod
     def identify(self, item: Item) -> dict[str, Any]:
@@ -78,12 +86,20 @@ class CohortJob(ABC, Generic[Item]):
         make_output_folder(self.output_dir)
         read_summary(self.output_dir)
         results: dict[int, CaseResult] = {}
+
+        def keep(index: int, result: CaseResult) -> Output:
+            results[index] = result = replace(result, facts={**self.identify(self.dataset[index]), **result.facts})
+            say(_progress_line(result, len(results), len(self.dataset)))
+            bar.advance()
+            return self.output(result) if self.val_handlers else {}
+
         try:
             with progress_bar("Cases", len(self.dataset)) as bar:
-                for index, result in self._results():
-                    results[index] = replace(result, facts={**self.identify(self.dataset[index]), **result.facts})
-                    say(_progress_line(results[index], len(results), len(self.dataset)))
-                    bar.advance()
+                if self.scheduler is None and min(self.workers, len(self.dataset)) <= 1:
+                    self.for_each(self.dataset, self.identify, lambda item: keep(len(results), self.attempt(item)))
+                else:
+                    for index, result in self._results_from_workers():
+                        keep(index, result)
         finally:
             outcome = Outcome([results[index] for index in sorted(results)])
             self.summarise(outcome)
@@ -91,9 +107,14 @@ class CohortJob(ABC, Generic[Item]):
                 say(self._closing_line(outcome))
         return outcome
 
-    def _results(self) -> Iterator[tuple[int, CaseResult]]:
-        if self.scheduler is None and min(self.workers, len(self.dataset)) <= 1:
-            return enumerate(map(self.attempt, self.dataset))
+    def output(self, result: CaseResult) -> Output:
+        """What handlers see of a case: the numbers in its row of summary.csv, `done` as 1 or 0, and the `result`."""
+        numbers = {name: value for name, value in result.facts.items() if isinstance(value, int | float)}
+        return numbers | {"done": int(result.status == Status.DONE), "result": result}
+
+    def _results_from_workers(self) -> Iterator[tuple[int, CaseResult]]:
+        if self.val_handlers:
+            raise UsageError("handlers cannot follow the cases into other processes: use one worker and no scheduler")
         if self.recipe is None:
             raise UsageError("workers rebuild a job from its config, so make it with load_job")
         from hilum.workflows.cohort.cluster import results_from_cluster  # Slow to import.
