@@ -8,11 +8,11 @@ import sys
 import cv2
 import numpy as np
 import torch
+from fusion_trials import score_fusion
 from timing import DATA, print_table
 
 from hilum.core.frame import Frame
 from hilum.evaluators.detection import AveragePrecision, Instances
-from hilum.evaluators.fusion_trials import score_fusion
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.formats.annotations.pictures import read_pictures
 from hilum.formats.tables.force import read_force

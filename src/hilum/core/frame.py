@@ -1,4 +1,9 @@
-"""Video frames, and what a task finds in one."""
+"""Video frames, and what a task finds in one.
+
+There are two pixel grids. *Source pixels* are those of the upright frame as stored, borders included; every output
+file uses them. *Picture pixels* are those of `Frame.image`: borders cut off and pixels made square; all work is done
+in them. On both, x runs right and y down from the top left corner, so the first pixel's centre is (0.5, 0.5).
+"""
 
 from __future__ import annotations
 
@@ -9,13 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-# Video frames, and what a task finds in one.
-#
-# There are two pixel grids. *Source pixels* are those of the upright frame as stored, borders included; every output
-# file uses them. *Picture pixels* are those of `Frame.image`: borders cut off and pixels made square; all work is done
-# in them. On both, x runs right and y down from the top left corner, so the first pixel's centre is (0.5, 0.5).
-
-
 Shape = tuple[int, int]
 """Height and width."""
 Box = tuple[int, int, int, int]
@@ -25,6 +23,9 @@ IGNORE = 255
 """In a label map, a pixel whose class is not known: it is neither learnt nor scored."""
 
 UNFAMILIAR = "unfamiliar scene"
+
+FIELD_OF_VIEW_DEGREES = 80.0
+"""Across the diagonal; usual for a laparoscope."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,10 +146,6 @@ class FrameResult:
     record: dict[str, Any] = field(default_factory=dict)
     detail: Any = None
     interest: float | None = None
-
-
-FIELD_OF_VIEW_DEGREES = 80.0
-"""Across the diagonal; usual for a laparoscope."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,17 @@ HIGHEST_HU = 3071
 """Where 12-bit CT ends; only metal lies above."""
 MAX_VOXELS = 2**30
 
+RIGHT, LEFT = 1, 2
+SIDES = {"right": RIGHT, "left": LEFT}
+AXES = ("transverse", "coronal", "sagittal")
+"""The planes across axes 0, 1 and 2 of a canonical volume."""
+REVERSALS = {
+    "mirrored": "The file is mirrored, as you said. Names give the patient's true sides; pictures, meshes and"
+    " coordinates follow the file, so they are mirror images.",
+    "situs-inversus": "The patient has situs inversus, as you said. Sides follow the header.",
+}
+"""What the user may say of a scan whose heart, aorta and bronchi are reversed, and the note that it then gets."""
+
 
 def check_size(shape: tuple[int, ...]) -> None:
     """Refuses a grid beyond `MAX_VOXELS`, before any memory is taken for it."""
@@ -127,18 +138,6 @@ class CtScan:
         inside = [gap for gap in self.gaps if gap.missing > 1 and planes[gap.planes.start : gap.planes.stop].any()]
         if inside:
             raise RefusedError(f"{describe_gaps(inside)}, inside the lungs: export the series again")
-
-
-RIGHT, LEFT = 1, 2
-SIDES = {"right": RIGHT, "left": LEFT}
-AXES = ("transverse", "coronal", "sagittal")
-"""The planes across axes 0, 1 and 2 of a canonical volume."""
-REVERSALS = {
-    "mirrored": "The file is mirrored, as you said. Names give the patient's true sides; pictures, meshes and"
-    " coordinates follow the file, so they are mirror images.",
-    "situs-inversus": "The patient has situs inversus, as you said. Sides follow the header.",
-}
-"""What the user may say of a scan whose heart, aorta and bronchi are reversed, and the note that it then gets."""
 
 
 class ReversedError(RefusedError):

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 MOST_SPANS = 256
 
+Item = TypeVar("Item")
+
 
 class Timeline:
     """Spans of time for each name.
@@ -38,14 +40,6 @@ class Timeline:
                 if len(spans) > MOST_SPANS:
                     _close_shortest_gap(spans)
         self.present, self.end_s = present, time_s
-
-
-def _close_shortest_gap(spans: list[list[float]]) -> None:
-    after = min(range(1, len(spans)), key=lambda place: spans[place][0] - spans[place - 1][1])
-    spans[after - 1][1] = spans.pop(after)[1]
-
-
-Item = TypeVar("Item")
 
 
 def neighbour_places(place: int, first: int, last: int, causal: bool = False) -> tuple[int, int]:
@@ -87,3 +81,8 @@ def with_neighbours(
             yield window(1)
     if recent and not causal:
         yield window(0)
+
+
+def _close_shortest_gap(spans: list[list[float]]) -> None:
+    after = min(range(1, len(spans)), key=lambda place: spans[place][0] - spans[place - 1][1])
+    spans[after - 1][1] = spans.pop(after)[1]

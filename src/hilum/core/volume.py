@@ -1,4 +1,7 @@
-"""Voxels and surfaces together with their place in the patient."""
+"""Voxels and surfaces together with their place in the patient.
+
+Patient space is DICOM's LPS, in millimetres: x grows to the patient's left, y to the back, z to the head.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,11 @@ from numpy.typing import ArrayLike
 
 from hilum.core.specs import Label
 
-# Voxels together with their place in the patient.
-#
-# Patient space is DICOM's LPS, in millimetres: x grows to the patient's left, y to the back, z to the head.
-
-
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Turns an LPS affine into NIfTI's and MONAI's RAS, and back."""
+
+LPS_TO_GLTF = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
+"""glTF has y up and the front of an object towards +z."""
 
 POSITION_TOLERANCE_MM = 1e-2
 

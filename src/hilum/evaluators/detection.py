@@ -20,6 +20,9 @@ from hilum.formats.annotations.records import Annotation, LabelledFrame
 from hilum.formats.tables.table import write_csv
 from hilum.reports.charts import chart, line_chart
 
+_MATCH_IOU = 0.5
+_SCORES = np.linspace(0.01, 0.99, 99)
+
 
 @dataclass(frozen=True)
 class Instances:
@@ -142,20 +145,6 @@ class AveragePrecision:
         return coco
 
 
-def _label_precision(curves: np.ndarray, pictures: list[dict[str, Any]]) -> LabelPrecision:
-    scores = np.concatenate([picture["dtScores"] for picture in pictures])
-    matches, ignored = (np.concatenate([picture[key][0] for picture in pictures]) for key in ("dtMatches", "dtIgnore"))
-    targets = sum(int(np.count_nonzero(picture["gtIgnore"] == 0)) for picture in pictures)
-    counted = ignored == 0
-    return LabelPrecision(
-        float(curves[0].mean()), float(curves.mean()), curves[0], scores[counted], matches[counted] > 0, targets
-    )
-
-
-_MATCH_IOU = 0.5
-_SCORES = np.linspace(0.01, 0.99, 99)
-
-
 def count_box_confusion(truth: Instances, found: Instances, classes: int) -> np.ndarray:
     """Labelled classes down and found ones across, matched by overlap alone. Class 0 stands for no object."""
     counts = np.zeros((classes, classes), np.int64)
@@ -259,3 +248,13 @@ class DetectionMetric:
             for row, column in np.argwhere(counts):
                 drawn.axes.text(column + 0.5, row + 0.5, counts[row, column], ha="center", va="center")
         return drawn.uri
+
+
+def _label_precision(curves: np.ndarray, pictures: list[dict[str, Any]]) -> LabelPrecision:
+    scores = np.concatenate([picture["dtScores"] for picture in pictures])
+    matches, ignored = (np.concatenate([picture[key][0] for picture in pictures]) for key in ("dtMatches", "dtIgnore"))
+    targets = sum(int(np.count_nonzero(picture["gtIgnore"] == 0)) for picture in pictures)
+    counted = ignored == 0
+    return LabelPrecision(
+        float(curves[0].mean()), float(curves.mean()), curves[0], scores[counted], matches[counted] > 0, targets
+    )

@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-from hilum.core.errors import InputError
-from hilum.formats.damage import describe_damage
+from hilum.core.errors import InputError, describe_damage
 from hilum.formats.folders import is_hidden, walk
 
 MAX_FILES = 1_000_000

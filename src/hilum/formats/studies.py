@@ -17,12 +17,11 @@ import numpy as np
 from isal import isal_zlib
 from toolz import groupby, unique
 
-from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
+from hilum.core.errors import HilumError, InputError, RefusedError, UsageError, describe_damage
 from hilum.core.scan import AIR_HU, CtScan, describe_gaps
 from hilum.core.text import first_few, one_line
 from hilum.core.volume import Geometry
 from hilum.formats import volumes
-from hilum.formats.damage import describe_damage
 from hilum.formats.dicom import choosing
 from hilum.formats.dicom.choosing import Verdict
 from hilum.formats.dicom.headers import Image, Patient, read_images

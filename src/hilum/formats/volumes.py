@@ -13,11 +13,10 @@ from typing import Any, BinaryIO
 import nibabel as nib
 import numpy as np
 
-from hilum.core.errors import InputError, RefusedError
+from hilum.core.errors import InputError, RefusedError, as_input_error
 from hilum.core.scan import check_size
 from hilum.core.volume import LPS_TO_RAS, Geometry, Volume
 from hilum.formats.atomic import atomic_file
-from hilum.formats.damage import as_input_error
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")

@@ -10,8 +10,8 @@ from hilum.core.puncture import DEFAULT_JUMP_N, Advice, Phase, Plan, PunctureSta
 from hilum.core.recall import Recall
 from hilum.core.text import match_key
 from hilum.guidance.puncture.advice import Evidence, advise
+from hilum.guidance.puncture.course import Course, Fix, PlannedPath
 from hilum.guidance.puncture.force_monitor import ForceMonitor
-from hilum.guidance.puncture.needle import Course, Fix, PlannedPath
 from hilum.guidance.puncture.tissues import LayerTracker, StructureMemory
 
 OTHER_TISSUE = "other tissue"

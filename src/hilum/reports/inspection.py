@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hilum.core.scan import describe_gaps
-from hilum.formats.dicom import choosing as protocol
-from hilum.formats.dicom.choosing import Verdict
+from hilum.formats.dicom.choosing import Verdict, has_contrast
 from hilum.formats.studies import Study
 
 FORMAT_VERSION = 1
@@ -54,7 +53,7 @@ def _series(verdict: Verdict, chosen: bool, with_paths: bool) -> dict[str, Any]:
         "slice_step_mm": layout.step_mm if layout else None,
         "length_mm": round(layout.geometry.shape[0] * layout.geometry.spacing[0], 1) if layout else None,
         "kernel": tags.kernel,
-        "contrast": protocol.has_contrast(tags),
+        "contrast": has_contrast(tags),
         "chosen": chosen,
         "reason": verdict.reason,
         "notes": [note for note in notes if note],

@@ -100,10 +100,6 @@ class Specimen:
             built.append(layer)
         return cls(tuple(name for name, _ in layers), ForceModel(tuple(built)))
 
-    def tissue_at(self, depth_mm: float) -> str | None:
-        index = int(self.model.layer_at(depth_mm))
-        return self.names[index] if index >= 0 else None
-
     def record(
         self, time_s: np.ndarray, depth_mm: np.ndarray, rng: np.random.Generator, noise_n: float = 0.01
     ) -> ForceRecording:

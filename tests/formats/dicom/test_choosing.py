@@ -1,7 +1,7 @@
 import pytest
 
 from hilum.core.errors import RefusedError, UsageError
-from hilum.formats.dicom import choosing as protocol
+from hilum.formats.dicom import choosing
 from hilum.formats.studies import find_studies, read_scan
 
 CHEST = {"depths": range(0, 300, 12), "spacing": (60, 40), "shape": (6, 9)}
@@ -72,9 +72,9 @@ def test_series_option(make):
 
 
 def test_kernels():
-    assert all(map(protocol.is_sharp, ["B70f", "Br59d\\3", "Bl57", "I50f", "LUNG", "BONEPLUS", "FC52", "YB", "L"]))
-    assert {protocol.is_sharp(name) for name in ["B31f", "B45f", "Br40", "STANDARD", "SOFT", "FC08", "B"]} == {False}
-    assert {protocol.is_sharp(name) for name in ["", "unheard of"]} == {None}
+    assert all(map(choosing.is_sharp, ["B70f", "Br59d\\3", "Bl57", "I50f", "LUNG", "BONEPLUS", "FC52", "YB", "L"]))
+    assert {choosing.is_sharp(name) for name in ["B31f", "B45f", "Br40", "STANDARD", "SOFT", "FC08", "B"]} == {False}
+    assert {choosing.is_sharp(name) for name in ["", "unheard of"]} == {None}
 
 
 @pytest.mark.parametrize(

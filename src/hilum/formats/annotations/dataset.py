@@ -13,11 +13,10 @@ from hilum.core.frame import BACKGROUND, IGNORE
 from hilum.core.specs import read_json, shipped_label_sets
 from hilum.core.text import counted, first_few, match_key
 from hilum.formats.annotations import check, coco, labelme, masks, voc, yolo
-from hilum.formats.annotations import splits as public
 from hilum.formats.annotations.files import DatasetFiles, collecting
 from hilum.formats.annotations.raster import LINE, rasterise_mask, rasterise_shapes
 from hilum.formats.annotations.records import Annotation, LabelledFrame, Listing, Shape
-from hilum.formats.annotations.splits import SPLITS, Splits, assign_videos, split_frames
+from hilum.formats.annotations.splits import SPLITS, Splits, assign_videos, recognise_public, split_frames, split_public
 
 _RESERVED = {"background": BACKGROUND, "ignore": IGNORE}
 _BINARY_MASKS = ({0, 1}, {0, 255})
@@ -148,7 +147,7 @@ def open_dataset(
     aliases = {match_key(label): name for label, name in (aliases or {}).items()}
 
     unnamed = bool(survey.mask_values) and not listing.mask_names
-    if spec := public.recognise(files.folder, frames, survey.sizes) if unnamed else None:
+    if spec := recognise_public(files.folder, frames, survey.sizes) if unnamed else None:
         listing.format = spec["name"]
         listing.mask_names = {int(value): name for value, name in spec["mask_values"].items()}
         wanted = wanted or spec["classes"]
@@ -175,7 +174,7 @@ def open_dataset(
     if not values & set(range(1, len(wanted) + 1)):
         raise InputError(folder, f"no frame is labelled with {' or '.join(wanted) or 'any class'}")
 
-    splits, notes = (public.split_public(spec, frames), []) if spec else split_frames(files, frames, survey.by_picture)
+    splits, notes = (split_public(spec, frames), []) if spec else split_frames(files, frames, survey.by_picture)
     mask_classes = {value: matcher.find(name) or BACKGROUND for value, name in listing.mask_names.items()}
     terms = spec["terms"] if spec else ""
     return LabelledSet(files.folder, listing.format, wanted, terms, listing.notes, notes, splits, matcher, mask_classes)

@@ -81,6 +81,27 @@ def split_frames(files: DatasetFiles, frames: list[LabelledFrame], labels: Pictu
     return splits, notes
 
 
+def recognise_public(folder: Path, frames: list[LabelledFrame], sizes: set[tuple[int, int]]) -> dict[str, Any] | None:
+    """The spec of the public set that these frames are from, going by their names and their size."""
+    for name in spec_names("datasets"):
+        spec = load_spec(f"datasets/{name}")
+        if "frame_pattern" not in spec:
+            continue  # not a set of frames
+        named_alike = all(re.fullmatch(spec["frame_pattern"], _path_of(frame)) for frame in frames)
+        if named_alike and (sizes <= set(map(tuple, spec["sizes"])) or folder.resolve().name == name):
+            return spec
+    return None
+
+
+def split_public(spec: dict[str, Any], frames: list[LabelledFrame]) -> Splits:
+    splits: Splits = {split: [] for split in SPLITS}
+    for frame in frames:
+        video = frame.name if spec["stills"] else frame.image_path.parent.name
+        split = next((split for split, videos in spec["splits"].items() if _holds(videos, video)), "train")
+        splits[split].append(replace(frame, video=video))
+    return splits
+
+
 def _home_of(files: DatasetFiles, frame: LabelledFrame) -> tuple[str, str | None]:
     inside = Path(os.path.relpath(frame.image_path.parent, files.folder)).parts
     split = next(filter(None, map(split_named_by, inside)), None)
@@ -129,27 +150,6 @@ def _choose_videos(frames: list[LabelledFrame], share: float, labels: PictureLab
             held.add(video)
             left.subtract(shown[video])
     return held or {videos[0]}
-
-
-def recognise(folder: Path, frames: list[LabelledFrame], sizes: set[tuple[int, int]]) -> dict[str, Any] | None:
-    """The spec of the set that these frames are from: all are named as its frames are, and it has their size."""
-    for name in spec_names("datasets"):
-        spec = load_spec(f"datasets/{name}")
-        if "frame_pattern" not in spec:
-            continue  # not a set of frames
-        named_alike = all(re.fullmatch(spec["frame_pattern"], _path_of(frame)) for frame in frames)
-        if named_alike and (sizes <= set(map(tuple, spec["sizes"])) or folder.resolve().name == name):
-            return spec
-    return None
-
-
-def split_public(spec: dict[str, Any], frames: list[LabelledFrame]) -> Splits:
-    splits: Splits = {split: [] for split in SPLITS}
-    for frame in frames:
-        video = frame.name if spec["stills"] else frame.image_path.parent.name
-        split = next((split for split, videos in spec["splits"].items() if _holds(videos, video)), "train")
-        splits[split].append(replace(frame, video=video))
-    return splits
 
 
 def _path_of(frame: LabelledFrame) -> str:

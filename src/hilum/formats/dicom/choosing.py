@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hilum.formats.dicom import choosing as protocol
 from hilum.formats.dicom.geometry import MAX_SPAN_MM, MAX_STEP_MM, slice_axes
 from hilum.formats.dicom.headers import Tags
 from hilum.formats.dicom.series import MIN_SLICES, Series
@@ -31,6 +30,16 @@ _BREATH_IN = re.compile(r"\b(INSP?I?|INSPIR\w*|INHAL\w*|EINATM\w*|INADEM\w*|BREA
 _CHEST = re.compile(r"CHEST|THORA[XC]|TORA[XC]|LUNG|PULMO|POUMON|\b(HRCT|CTPA|CAP|TAP)\b")
 _ELSEWHERE = re.compile(r"HEAD|BRAIN|SKULL|NECK|ABD|PELVI|LIVER|KIDNEY|SPINE|EXTREM|\b(LEG|HIP|KNEE)\b")
 _PROJECTION = re.compile(r"\b(MIP|MINIP|MIN IP|MAX IP|(MAX|MIN)IMUM INTENSITY|VRT|PJN|PROJECTION)\b|\bMIP(?=\d)")
+
+MAX_AXIAL_DEGREES = 40
+CHEST_WIDTH_MM = 280
+CHEST_LENGTH_MM = 250
+LONGEST_CHEST_MM = 400
+MOST_VOXELS_PER_PIXEL = 6
+"""Gaps, uneven steps and tilt make the grid larger than its slices, but a real scan's not by more than this."""
+
+_OTHER_UNITS = ("MGML", "Z_EFF", "ED", "EDW", "PCT", "OD")
+_REFORMATS = {"REFORMATTED", "MPR", "CSA MPR", "CSA MPR THICK", "AVERAGE"}
 
 
 def is_sharp(kernel: str) -> bool | None:
@@ -82,21 +91,6 @@ def is_projection(tags: Tags) -> bool:
 
 def describes_projection(tags: Tags) -> bool:
     return bool(_PROJECTION.search(_words(tags.description)))
-
-
-def _words(text: str) -> str:
-    return re.sub(r"[\W_]+", " ", text.upper())
-
-
-MAX_AXIAL_DEGREES = 40
-CHEST_WIDTH_MM = 280
-CHEST_LENGTH_MM = 250
-LONGEST_CHEST_MM = 400
-MOST_VOXELS_PER_PIXEL = 6
-"""Gaps, uneven steps and tilt make the grid larger than its slices, but a real scan's not by more than this."""
-
-_OTHER_UNITS = ("MGML", "Z_EFF", "ED", "EDW", "PCT", "OD")
-_REFORMATS = {"REFORMATTED", "MPR", "CSA MPR", "CSA MPR THICK", "AVERAGE"}
 
 
 class Rank(NamedTuple):
@@ -180,12 +174,6 @@ def obstacle(series: Series) -> str:
     return ""
 
 
-def _outermost(series: Series) -> str:
-    positions = np.array([image.position for image in series.images])
-    distances = np.abs(positions - np.median(positions, axis=0)).max(axis=1)
-    return f"{series.images[distances.argmax()].file_name} lies {distances.max():.6g} mm from the middle of its series"
-
-
 def too_few(count: int) -> str:
     return f"{'a single slice' if count == 1 else f'only {count} slices'} (at least {MIN_SLICES} are needed)"
 
@@ -206,15 +194,25 @@ def covered_share(series: Series, other: Series) -> float:
     return max(min(high, other_high) - max(low, other_low), 0) / max(other_high - other_low, 1e-3)
 
 
+def _words(text: str) -> str:
+    return re.sub(r"[\W_]+", " ", text.upper())
+
+
+def _outermost(series: Series) -> str:
+    positions = np.array([image.position for image in series.images])
+    distances = np.abs(positions - np.median(positions, axis=0)).max(axis=1)
+    return f"{series.images[distances.argmax()].file_name} lies {distances.max():.6g} mm from the middle of its series"
+
+
 def _unsuitable(series: Series) -> str:
-    return "a projection (MIP or the like)" if protocol.is_projection(series.tags) else ""
+    return "a projection (MIP or the like)" if is_projection(series.tags) else ""
 
 
 def _rank(usable: Sequence[Series]) -> dict[Series, Rank]:
     widths = {series: float(max(np.multiply(series.tags.shape, series.tags.pixel_spacing))) for series in usable}
     lengths = {series: float(np.ptp(series.z_range)) for series in usable}
     wide_enough = min(CHEST_WIDTH_MM, 0.8 * max(widths.values(), default=0))
-    named = {series: {True: 0, None: 1, False: 2}[protocol.names_chest(series.tags)] for series in usable}
+    named = {series: {True: 0, None: 1, False: 2}[names_chest(series.tags)] for series in usable}
 
     def body_part(series: Series) -> int:
         """A series shows whatever the series that it covers show, whichever name it has itself."""
@@ -223,7 +221,7 @@ def _rank(usable: Sequence[Series]) -> dict[Series, Rank]:
     # Length is judged among the series that the earlier rules leave level.
     classes = {
         series: (
-            protocol.describes_projection(series.tags),
+            describes_projection(series.tags),
             not is_axial(series),
             widths[series] < wide_enough,
             body_part(series),
@@ -238,13 +236,13 @@ def _rank(usable: Sequence[Series]) -> dict[Series, Rank]:
         ranks[series] = Rank(
             *classes[series],
             short=lengths[series] < (0.85 * longest if longest <= LONGEST_CHEST_MM else CHEST_LENGTH_MM),
-            expiration={False: 0, None: 1, True: 2}[protocol.is_expiration(tags)],
+            expiration={False: 0, None: 1, True: 2}[is_expiration(tags)],
             derived="DERIVED" in tags.image_type or not _REFORMATS.isdisjoint(tags.image_type),
             incomplete=is_incomplete(series),
             thickness=round(max(tags.thickness or 0, step), 2),
             step=round(step, 2),
-            kernel={False: 0, None: 1, True: 2}[protocol.is_sharp(tags.kernel)],
-            contrast=bool(protocol.has_contrast(tags)),
+            kernel={False: 0, None: 1, True: 2}[is_sharp(tags.kernel)],
+            contrast=bool(has_contrast(tags)),
         )
     return ranks
 

@@ -19,6 +19,18 @@ from hilum.core.scan import CtScan, DicomSource, SourceSlice
 from hilum.core.specs import Code
 from hilum.formats.dicom.reading import quiet_pydicom
 
+MANUFACTURER = "Hilum"
+IMPLEMENTATION_UID = "2.25.169815620731485207345871926453380247113"
+FILED_UNDER = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
+"""A result is out of date once one of these is corrected in its source."""
+
+_SERIES = {"SEG": ("segmentation", 9001), "SR": ("measurements", 9002), "RTSTRUCT": ("structures", 9003)}
+_REQUIRED_BUT_MAY_BE_EMPTY = (
+    *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
+    "ReferringPhysicianName",
+)
+_OPTIONAL = ("IssuerOfPatientID", "StudyDescription", "PatientAge")
+
 
 @dataclass(frozen=True)
 class Revision:
@@ -46,19 +58,6 @@ class Revision:
 
 
 FIRST = Revision()
-
-
-MANUFACTURER = "Hilum"
-IMPLEMENTATION_UID = "2.25.169815620731485207345871926453380247113"
-FILED_UNDER = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
-"""A result is out of date once one of these is corrected in its source."""
-
-_SERIES = {"SEG": ("segmentation", 9001), "SR": ("measurements", 9002), "RTSTRUCT": ("structures", 9003)}
-_REQUIRED_BUT_MAY_BE_EMPTY = (
-    *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
-    "ReferringPhysicianName",
-)
-_OPTIONAL = ("IssuerOfPatientID", "StudyDescription", "PatientAge")
 
 
 def source_of(scan: CtScan) -> DicomSource:

@@ -19,9 +19,8 @@ from pydicom.datadict import tag_for_keyword
 from pydicom.filereader import read_partial
 from pydicom.valuerep import TEXT_VR_DELIMS
 
-from hilum.core.errors import InputError
+from hilum.core.errors import InputError, describe_damage
 from hilum.core.text import one_line
-from hilum.formats.damage import describe_damage
 from hilum.formats.dicom.privacy import MASK, identifiers, redact, safe_file_name
 from hilum.formats.export import MAX_MEMBER_BYTES, ExportFile, Opener
 

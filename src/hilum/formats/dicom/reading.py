@@ -13,11 +13,10 @@ import numpy as np
 from pydicom import dcmread, uid
 from toolz import groupby, partition_all
 
-from hilum.core.errors import InputError
+from hilum.core.errors import InputError, as_input_error
 from hilum.core.scan import AIR_HU, CtScan, DicomSource, SourceSlice, check_size, describe_gaps
 from hilum.core.volume import Volume
-from hilum.formats.damage import as_input_error
-from hilum.formats.dicom import choosing as protocol
+from hilum.formats.dicom import choosing
 from hilum.formats.dicom.geometry import Layout
 from hilum.formats.dicom.headers import Image
 from hilum.formats.dicom.pixels import check_decodable, decode_into, read_frames
@@ -56,15 +55,15 @@ def read_series(series: Series, notes: tuple[str, ...] = ()) -> CtScan:
         notes += (f"{describe_gaps(layout.gaps)}; bridged by interpolation.",)
     if tags.thickness and layout.step_mm > 1.5 * tags.thickness:
         notes += (f"The slices are {tags.thickness:g} mm thick but {layout.step_mm:g} mm apart.",)
-    if expiration := protocol.is_expiration(tags):
+    if expiration := choosing.is_expiration(tags):
         notes += ("The series was taken in expiration, so the lungs are smaller and denser than at a full breath.",)
     return CtScan(
         volume=Volume(array, layout.geometry),
         slice_step_mm=layout.step_mm,
         slice_thickness_mm=tags.thickness,
         kernel=tags.kernel,
-        sharp_kernel=protocol.is_sharp(tags.kernel),
-        contrast=protocol.has_contrast(tags),
+        sharp_kernel=choosing.is_sharp(tags.kernel),
+        contrast=choosing.has_contrast(tags),
         expiration=expiration,
         notes=notes,
         gaps=layout.gaps,

@@ -11,10 +11,9 @@ import numpy as np
 from pydicom import Dataset, dcmread, uid
 from scipy import ndimage
 
-from hilum.core.errors import RefusedError
+from hilum.core.errors import RefusedError, as_input_error
 from hilum.core.scan import CtScan
 from hilum.core.volume import Geometry, Volume
-from hilum.formats.damage import as_input_error
 from hilum.formats.dicom.reading import quiet_pydicom
 from hilum.formats.dicom.segmentation import SIDES
 

@@ -11,8 +11,7 @@ import trimesh
 
 from hilum.core.errors import InputError, UsageError
 from hilum.core.specs import Label, LabelSet, load_labels
-from hilum.core.volume import Surface
-from hilum.formats.meshes.surfaces import LPS_TO_GLTF
+from hilum.core.volume import LPS_TO_GLTF, Surface
 
 MESH_SUFFIXES = (".stl", ".obj", ".ply", ".glb", ".gltf")
 LESION_NAME = re.compile(r"lesion|tumou?r|cancer|carcinoma|nodule|pi-?rads", re.IGNORECASE)

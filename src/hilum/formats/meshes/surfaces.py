@@ -13,7 +13,7 @@ from trimesh.visual import TextureVisuals
 from trimesh.visual.material import PBRMaterial
 
 from hilum.core.specs import Label, LabelSet
-from hilum.core.volume import Surface, Volume, bounding_box, label_volumes_ml
+from hilum.core.volume import LPS_TO_GLTF, Surface, Volume, bounding_box, label_volumes_ml
 from hilum.formats.atomic import write_bytes
 
 # Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
@@ -22,6 +22,9 @@ _LARGEST_CELL_MM = 2.0
 _LARGEST_STEP = 32  # A cell's voxels are counted in 16 bits.
 _CELLS_ON_A_SURFACE = 4000
 _CELLS_ACROSS_A_RADIUS = 4
+
+_STL_HEADER = b"Hilum surface in millimetres. SPACE=LPS".ljust(80)
+_STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
 
 
 def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None = None) -> list[Surface]:
@@ -42,6 +45,39 @@ def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None 
     ]
     with ThreadPoolExecutor(2) as threads:
         return list(threads.map(lambda parts: _surface_of(*parts), present))
+
+
+def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacities: Mapping[str, float]) -> None:
+    """Writes meshes/<name>.stl for each surface, and scene.glb with a node for each group.
+
+    Args:
+        opacities: For those groups that the scene shows see-through.
+    """
+    scene = trimesh.Scene()
+    for group, surfaces in groups.items():
+        parent = scene.graph.base_frame if len(groups) == 1 else group
+        if parent == group and surfaces:
+            scene.graph.update(group, scene.graph.base_frame)
+        for surface in surfaces:
+            name = surface.label.name
+            _write_stl(folder / "meshes" / f"{file_stem(name)}.stl", surface)
+            mesh = _gltf_mesh(surface, opacities.get(group, 1.0))
+            scene.add_geometry(mesh, node_name=name, geom_name=name, parent_node_name=parent)
+    write_bytes(folder / "scene.glb", trimesh.exchange.gltf.export_glb(scene, include_normals=True))
+
+
+def stray_meshes(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Hilum's own STL files there, which meshes of these names would not replace."""
+    stems, strays = set(map(file_stem, names)), []
+    for path in sorted((folder / "meshes").glob("*.stl")):
+        with path.open("rb") as file:
+            if path.stem not in stems and file.read(len(_STL_HEADER)) == _STL_HEADER:
+                strays.append(path)
+    return strays
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "_", name)
 
 
 def _surface_of(label: Label, labels: Volume, volume_mm3: float) -> Surface:
@@ -109,45 +145,6 @@ def _offset_to_volume(
         vertices = vertices + normals * np.clip(missing / max((area_vectors * normals).sum(), 1e-12), -reach, reach)
         area_vectors = _area_vectors(vertices, faces)
     return vertices, faces, normals
-
-
-# glTF has y up and the front of an object towards +z.
-LPS_TO_GLTF = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
-_STL_HEADER = b"Hilum surface in millimetres. SPACE=LPS".ljust(80)
-_STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
-
-
-def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacities: Mapping[str, float]) -> None:
-    """Writes meshes/<name>.stl for each surface, and scene.glb with a node for each group.
-
-    Args:
-        opacities: For those groups that the scene shows see-through.
-    """
-    scene = trimesh.Scene()
-    for group, surfaces in groups.items():
-        parent = scene.graph.base_frame if len(groups) == 1 else group
-        if parent == group and surfaces:
-            scene.graph.update(group, scene.graph.base_frame)
-        for surface in surfaces:
-            name = surface.label.name
-            _write_stl(folder / "meshes" / f"{file_stem(name)}.stl", surface)
-            mesh = _gltf_mesh(surface, opacities.get(group, 1.0))
-            scene.add_geometry(mesh, node_name=name, geom_name=name, parent_node_name=parent)
-    write_bytes(folder / "scene.glb", trimesh.exchange.gltf.export_glb(scene, include_normals=True))
-
-
-def stray_meshes(folder: Path, names: Iterable[str]) -> list[Path]:
-    """Hilum's own STL files there, which meshes of these names would not replace."""
-    stems, strays = set(map(file_stem, names)), []
-    for path in sorted((folder / "meshes").glob("*.stl")):
-        with path.open("rb") as file:
-            if path.stem not in stems and file.read(len(_STL_HEADER)) == _STL_HEADER:
-                strays.append(path)
-    return strays
-
-
-def file_stem(name: str) -> str:
-    return re.sub(r"[^\w+-]+", "_", name)
 
 
 def _write_stl(path: Path, surface: Surface) -> None:

@@ -17,6 +17,20 @@ from hilum.core.errors import InputError
 from hilum.formats.video.footage import SAMPLES, Footage, Shot
 from hilum.formats.video.holes import HoleFinder
 
+STREAM_TIMEOUT_S = 10.0
+STREAM_OPTIONS = {"protocol_whitelist": "http,https,rtmp,rtmps,rtp,srt,tcp,tls,udp,crypto", "analyzeduration": "500000"}
+
+# A playlist that poses as a video file could otherwise have other files or the network read.
+FILE_OPTIONS = {
+    "fflags": "+sortdts",  # Reads an AVI by its index, so that frames after a hole keep their times.
+    "resync_size": str(1 << 30),  # Reads on after a long hole in a transport stream.
+    "protocol_whitelist": "file",
+    "format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,h264,hevc",
+}
+
+UNTAGGED = 2
+"""FFmpeg's colour space of video that states none."""
+
 
 class Turn(NamedTuple):
     """What a player does to a stored frame, in this order."""
@@ -56,28 +70,6 @@ def deinterlaced(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
         yield from _filter(graph, frame) if graph else [frame]
     if graph:
         yield from _filter(graph, None)
-
-
-def _filter(graph: av.filter.Graph, frame: av.VideoFrame | None) -> Iterator[av.VideoFrame]:
-    graph.push(frame)
-    with suppress(av.BlockingIOError, av.EOFError):
-        while True:
-            yield cast(av.VideoFrame, graph.pull())
-
-
-STREAM_TIMEOUT_S = 10.0
-STREAM_OPTIONS = {"protocol_whitelist": "http,https,rtmp,rtmps,rtp,srt,tcp,tls,udp,crypto", "analyzeduration": "500000"}
-
-# A playlist that poses as a video file could otherwise have other files or the network read.
-FILE_OPTIONS = {
-    "fflags": "+sortdts",  # Reads an AVI by its index, so that frames after a hole keep their times.
-    "resync_size": str(1 << 30),  # Reads on after a long hole in a transport stream.
-    "protocol_whitelist": "file",
-    "format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,h264,hevc",
-}
-
-UNTAGGED = 2
-"""FFmpeg's colour space of video that states none."""
 
 
 class ContainerFootage(Footage):
@@ -216,3 +208,10 @@ class ContainerFootage(Footage):
         matrix = Colorspace.ITU709 if untagged_hd else None
         rgb = self._converter.reformat(frame, format="rgb24", src_colorspace=matrix, threads=1)
         return self._turn.apply(rgb.to_ndarray())
+
+
+def _filter(graph: av.filter.Graph, frame: av.VideoFrame | None) -> Iterator[av.VideoFrame]:
+    graph.push(frame)
+    with suppress(av.BlockingIOError, av.EOFError):
+        while True:
+            yield cast(av.VideoFrame, graph.pull())

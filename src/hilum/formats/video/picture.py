@@ -137,34 +137,6 @@ def shrink(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
     return image
 
 
-def _resized(image: np.ndarray, shape: Shape, interpolation: int) -> np.ndarray:
-    return image if image.shape[:2] == shape else cv2.resize(image, shape[::-1], interpolation=interpolation)
-
-
-def _level(image: np.ndarray) -> np.ndarray:
-    red, green, blue = cv2.split(image)
-    return np.maximum(np.maximum(red, green), blue)
-
-
-def _lit_threshold(level: np.ndarray) -> int:
-    """Just above this video's black."""
-    rim = np.concatenate([level[0], level[-1], level[:, 0], level[:, -1]])
-    dark = int(np.partition(rim, rim.size // 10)[rim.size // 10])
-    return LIT_ABOVE_BORDER + (dark if dark <= BRIGHTEST_BORDER else 0)
-
-
-def _trim(inside: np.ndarray, images: Sequence[np.ndarray], slack: int) -> tuple[int, int, int, int]:
-    """The box around `inside`, less up to twice `slack` black lines on each side: the search was that coarse."""
-    x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
-    level = _level(reduce(np.maximum, images))
-    lit = (inside & (level > _lit_threshold(level)))[y : y + height, x : x + width]
-    reach = min(2 * slack, (min(lit.shape) - 1) // 2)
-    left, top, right, bottom = (
-        int(np.argmax([*lines[:reach].any(axis=1), True])) for lines in (lit.T, lit, lit.T[::-1], lit[::-1])
-    )
-    return x + left, y + top, x + width - right, y + height - bottom
-
-
 def read_frames(footage: Footage, crop: bool = True, find_text: bool = False) -> Generator[Frame]:
     """Every readable frame; afterwards `footage.damage` tells whether that was all of them.
 
@@ -191,3 +163,31 @@ def read_frames(footage: Footage, crop: bool = True, find_text: bool = False) ->
             yield Frame(crop_picture(shot.image, area), shot.number, name, shot.time_s, area, text=text)
     if area is None:
         raise InputError(footage.damaged, footage.damage or "holds no frames")
+
+
+def _resized(image: np.ndarray, shape: Shape, interpolation: int) -> np.ndarray:
+    return image if image.shape[:2] == shape else cv2.resize(image, shape[::-1], interpolation=interpolation)
+
+
+def _level(image: np.ndarray) -> np.ndarray:
+    red, green, blue = cv2.split(image)
+    return np.maximum(np.maximum(red, green), blue)
+
+
+def _lit_threshold(level: np.ndarray) -> int:
+    """Just above this video's black."""
+    rim = np.concatenate([level[0], level[-1], level[:, 0], level[:, -1]])
+    dark = int(np.partition(rim, rim.size // 10)[rim.size // 10])
+    return LIT_ABOVE_BORDER + (dark if dark <= BRIGHTEST_BORDER else 0)
+
+
+def _trim(inside: np.ndarray, images: Sequence[np.ndarray], slack: int) -> tuple[int, int, int, int]:
+    """The box around `inside`, less up to twice `slack` black lines on each side: the search was that coarse."""
+    x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
+    level = _level(reduce(np.maximum, images))
+    lit = (inside & (level > _lit_threshold(level)))[y : y + height, x : x + width]
+    reach = min(2 * slack, (min(lit.shape) - 1) // 2)
+    left, top, right, bottom = (
+        int(np.argmax([*lines[:reach].any(axis=1), True])) for lines in (lit.T, lit, lit.T[::-1], lit[::-1])
+    )
+    return x + left, y + top, x + width - right, y + height - bottom

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from hilum.core.errors import InputError
-from hilum.formats.damage import as_input_error
+from hilum.core.errors import InputError, as_input_error
 from hilum.formats.pictures import PICTURE_SUFFIXES, UNREADABLE, pages, upright_rgb
 from hilum.formats.video.footage import Footage, Shot, spread
 

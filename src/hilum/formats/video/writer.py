@@ -22,6 +22,8 @@ BT601, BT709, SRGB, LIMITED_RANGE = 6, 1, 13, 1
 # A fixed quantiser on the fastest preset: rate control and motion search would cost more than the networks do.
 ENCODER_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "qp": "26"}
 
+OVERLAY, RECORDS, MASKS = "overlay.mp4", "frames.jsonl", "masks"
+
 
 class VideoWriter:
     """Writes H.264 in MP4, each frame at its own time.
@@ -82,9 +84,6 @@ def write_video(path: Path, images: Iterable[np.ndarray], fps: float = 25.0) -> 
 def write_mask(path: Path, mask: np.ndarray) -> None:
     """Write label values as a grey PNG."""
     path.write_bytes(cv2.imencode(".png", mask)[1].tobytes())
-
-
-OVERLAY, RECORDS, MASKS = "overlay.mp4", "frames.jsonl", "masks"
 
 
 class ResultWriter:

@@ -14,6 +14,15 @@ from hilum.core.volume import Surface
 _DEPTH_LEVELS = 1 << 22
 _SHADE_BITS = 8
 
+SPRITE_PIXELS = 352
+TILT_STEP = 0.025
+"""Radians. A point 20 mm from the anchor is drawn at most a quarter of a millimetre from its place."""
+
+KEPT_SPRITES = 48
+LESION_OPACITY = 0.8
+AMBIENT = 0.25
+TOWARDS_HEAD = (0.0, 0.0, 1.0)
+
 
 def rasterise(
     points: np.ndarray, shades: np.ndarray, faces: np.ndarray, size: int
@@ -60,32 +69,6 @@ def rasterise(
     winners = buffer[covered]
     depth_levels, shade_levels = (part.astype(np.float32) for part in (winners >> _SHADE_BITS, winners & 255))
     return covered, depth_levels / _DEPTH_LEVELS, shade_levels / 255
-
-
-def _centres_between(low: np.ndarray, high: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """How many pixel centres lie in each interval, and all those centres."""
-    first, beyond = (np.ceil(edge - 0.5).clip(0, size).astype(np.int32) for edge in (low, high))
-    counts = beyond - first
-    pixels = np.arange(counts.sum(), dtype=np.int32) + np.repeat(beyond - counts.cumsum(dtype=np.int32), counts)
-    return counts, pixels.astype(np.float32) + 0.5
-
-
-def _gradient(x: np.ndarray, y: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How values given at each triangle's corners (3, n) change along x and along y."""
-    dx, dy, change = x[1:] - x[0], y[1:] - y[0], values[1:] - values[0]
-    area = dx[0] * dy[1] - dx[1] * dy[0]
-    area[np.abs(area) < 1e-9] = np.inf
-    return (change[0] * dy[1] - change[1] * dy[0]) / area, (change[1] * dx[0] - change[0] * dx[1]) / area
-
-
-SPRITE_PIXELS = 352
-TILT_STEP = 0.025
-"""Radians. A point 20 mm from the anchor is drawn at most a quarter of a millimetre from its place."""
-
-KEPT_SPRITES = 48
-LESION_OPACITY = 0.8
-AMBIENT = 0.25
-TOWARDS_HEAD = (0.0, 0.0, 1.0)
 
 
 class ModelOverlay:
@@ -175,6 +158,22 @@ class ModelOverlay:
         """LPS points to x and y in the uncut sprite, and nearness."""
         scale = np.array([self._pixels_per_mm, self._pixels_per_mm, -0.5 / self.radius_mm])
         return (points - self.centre) @ (rotation.T * scale) + (SPRITE_PIXELS / 2, SPRITE_PIXELS / 2, 0.5)
+
+
+def _centres_between(low: np.ndarray, high: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """How many pixel centres lie in each interval, and all those centres."""
+    first, beyond = (np.ceil(edge - 0.5).clip(0, size).astype(np.int32) for edge in (low, high))
+    counts = beyond - first
+    pixels = np.arange(counts.sum(), dtype=np.int32) + np.repeat(beyond - counts.cumsum(dtype=np.int32), counts)
+    return counts, pixels.astype(np.float32) + 0.5
+
+
+def _gradient(x: np.ndarray, y: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How values given at each triangle's corners (3, n) change along x and along y."""
+    dx, dy, change = x[1:] - x[0], y[1:] - y[0], values[1:] - values[0]
+    area = dx[0] * dy[1] - dx[1] * dy[0]
+    area[np.abs(area) < 1e-9] = np.inf
+    return (change[0] * dy[1] - change[1] * dy[0]) / area, (change[1] * dx[0] - change[0] * dx[1]) / area
 
 
 def _faces_in_sight(surface: Surface, points: np.ndarray) -> np.ndarray:

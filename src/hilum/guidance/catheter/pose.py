@@ -26,6 +26,18 @@ SLICES = 100
 CAP = 0.3
 """Share of the length whose middle line locates the tip from side to side."""
 
+SETTLING_S = 0.2
+
+# Changes well under these are taken for noise and averaged; changes of this size are motion, and followed at once.
+ANCHOR_MOTION = 0.007
+"""Share of the picture's diagonal."""
+LOG_WIDTH_MOTION = 0.3
+ROTATION_X_MOTION = 0.4
+ROTATION_Z_MOTION = 0.15
+
+JUMP = 4
+"""This many times `ANCHOR_MOTION` in one frame is another view, of which the past says nothing."""
+
 
 class NoPose(StrEnum):
     """Why a frame has no pose."""
@@ -116,6 +128,22 @@ class _Profile(NamedTuple):
         return np.average(self.middles[part], axis=0, weights=self.widths[part] + 1e-9)
 
 
+class PoseSmoother:
+    """An exponential average that lets go as the change grows: steady at rest, with a bounded lag in motion."""
+
+    def __init__(self) -> None:
+        self._pose: Pose | None = None
+        self._time_s = 0.0
+
+    def __call__(self, pose: Pose | None, time_s: float, shape: Shape) -> Pose | None:
+        """The next frame's pose, smoothed. A frame without one stays without, and ends the memory."""
+        last, elapsed_s = self._pose, time_s - self._time_s
+        if pose and last:
+            pose = _blend(last, pose, 1 - math.exp(-elapsed_s / SETTLING_S), ANCHOR_MOTION * math.hypot(*shape))
+        self._pose, self._time_s = pose, time_s
+        return pose
+
+
 def _evenly_spaced(polygon: np.ndarray, count: int = 256) -> np.ndarray:
     return resample(np.concatenate([polygon, polygon[:1]]), count + 1)[:-1]
 
@@ -190,35 +218,6 @@ def _taper(profile: _Profile, upper: np.ndarray, lower: np.ndarray) -> tuple[flo
     taper = (wide - narrow) / (far - near)
     # Tissue that closes over the catheter leaves a wedge, whose point is not the catheter's width.
     return float(max(narrow - taper * near, narrow / 2)), float(taper)
-
-
-SETTLING_S = 0.2
-
-# Changes well under these are taken for noise and averaged; changes of this size are motion, and followed at once.
-ANCHOR_MOTION = 0.007
-"""Share of the picture's diagonal."""
-LOG_WIDTH_MOTION = 0.3
-ROTATION_X_MOTION = 0.4
-ROTATION_Z_MOTION = 0.15
-
-JUMP = 4
-"""This many times `ANCHOR_MOTION` in one frame is another view, of which the past says nothing."""
-
-
-class PoseSmoother:
-    """An exponential average that lets go as the change grows: steady at rest, with a bounded lag in motion."""
-
-    def __init__(self) -> None:
-        self._pose: Pose | None = None
-        self._time_s = 0.0
-
-    def __call__(self, pose: Pose | None, time_s: float, shape: Shape) -> Pose | None:
-        """The next frame's pose, smoothed. A frame without one stays without, and ends the memory."""
-        last, elapsed_s = self._pose, time_s - self._time_s
-        if pose and last:
-            pose = _blend(last, pose, 1 - math.exp(-elapsed_s / SETTLING_S), ANCHOR_MOTION * math.hypot(*shape))
-        self._pose, self._time_s = pose, time_s
-        return pose
 
 
 def _blend(last: Pose, new: Pose, least_gain: float, anchor_motion: float) -> Pose:

@@ -27,6 +27,14 @@ from hilum.guidance.drawing.polylines import arc_lengths, densify, smooth, value
 
 LOYALTY = 2.0  # how much more evidence a rival needs to take over from the curve being shown
 
+GRID_HEIGHT = 288  # paths are planned on a grid this high, whatever the picture's size
+GRID_ERROR = 2.0  # grid pixels added to the margin: more than rounding to the grid can take from it
+LARGEST_MARGIN = 0.5
+HYSTERESIS = 0.7  # share of the evidence needed to start a curve that is enough to keep it
+SMOOTHINGS = (0.012, 0.006)  # shares of the height, tried in turn
+MOST_TOUCHING = 0.02  # share of the curves drawn that may touch protected tissue
+WARINESS_LEVELS = 4
+
 
 def trace_rough_curve(evidence: np.ndarray, threshold: float, previous: np.ndarray | None = None) -> np.ndarray | None:
     """Follow the strongest connected stretch of evidence from end to end.
@@ -59,20 +67,6 @@ def trace_rough_curve(evidence: np.ndarray, threshold: float, previous: np.ndarr
     ridge.find_costs([first], [last])
     points = np.array(ridge.traceback(last))[:, ::-1] + (x, y)
     return smooth(points, 2.0) if len(points) > 1 else None
-
-
-def _farthest(walk: MCP_Geometric, start: tuple[np.intp, ...]) -> tuple[np.intp, ...]:
-    distances, _ = walk.find_costs([start])
-    return np.unravel_index(np.where(np.isfinite(distances), distances, -1).argmax(), distances.shape)
-
-
-GRID_HEIGHT = 288  # paths are planned on a grid this high, whatever the picture's size
-GRID_ERROR = 2.0  # grid pixels added to the margin: more than rounding to the grid can take from it
-LARGEST_MARGIN = 0.5
-HYSTERESIS = 0.7  # share of the evidence needed to start a curve that is enough to keep it
-SMOOTHINGS = (0.012, 0.006)  # shares of the height, tried in turn
-MOST_TOUCHING = 0.02  # share of the curves drawn that may touch protected tissue
-WARINESS_LEVELS = 4
 
 
 class CurveStatus(StrEnum):
@@ -241,17 +235,6 @@ def stays_clear(curve: np.ndarray, slack: np.ndarray) -> bool:
     return bool((values_at(slack, densify(curve, step=0.5)) > 0).all())
 
 
-def _pixels_of(labels: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
-    return cv2.LUT(labels, np.isin(np.arange(256), values).view(np.uint8))
-
-
-def _covering(mask: np.ndarray, values: tuple[int, ...], size: tuple[int, int]) -> np.ndarray:
-    """The cells of a grid of `size` that hold any pixel of `values`, however small the speck."""
-    reach = ceil((len(mask) / size[1] + 1) / 2)
-    grown = cv2.dilate(_pixels_of(mask, values), np.ones((2 * reach + 1,) * 2, np.uint8))
-    return cv2.resize(grown, size, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
-
-
 @dataclass(frozen=True, eq=False)
 class Segmentation:
     """What the network saw in one frame.
@@ -278,3 +261,19 @@ class Guidance:
     seen: Segmentation
     plan: CuttingPlan
     seconds: float
+
+
+def _farthest(walk: MCP_Geometric, start: tuple[np.intp, ...]) -> tuple[np.intp, ...]:
+    distances, _ = walk.find_costs([start])
+    return np.unravel_index(np.where(np.isfinite(distances), distances, -1).argmax(), distances.shape)
+
+
+def _pixels_of(labels: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
+    return cv2.LUT(labels, np.isin(np.arange(256), values).view(np.uint8))
+
+
+def _covering(mask: np.ndarray, values: tuple[int, ...], size: tuple[int, int]) -> np.ndarray:
+    """The cells of a grid of `size` that hold any pixel of `values`, however small the speck."""
+    reach = ceil((len(mask) / size[1] + 1) / 2)
+    grown = cv2.dilate(_pixels_of(mask, values), np.ones((2 * reach + 1,) * 2, np.uint8))
+    return cv2.resize(grown, size, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)

@@ -1,4 +1,7 @@
-"""What a cutting path costs, and two ways to find a cheap one: exactly, and by the paper's shuffled frog leaping."""
+"""What a cutting path costs, and two ways to find a cheap one: exactly, and by the paper's shuffled frog leaping.
+
+Points are (x, y) in pixels of the maps given, with pixel centres at whole numbers.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,11 +13,6 @@ from scipy.ndimage import gaussian_filter1d
 from hilum.core.errors import UsageError
 from hilum.core.vectors import unit
 from hilum.guidance.drawing.polylines import resample, values_at
-
-# What a cutting path costs, and the graph of candidate paths on which the cost is minimised.
-#
-# Points are (x, y) in pixels of the maps given, with pixel centres at whole numbers.
-
 
 SAMPLES_PER_EDGE = 4
 FAR = 1e4  # pixels; the clearance everywhere when nothing is protected

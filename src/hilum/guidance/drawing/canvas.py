@@ -22,6 +22,16 @@ RED: Colour = (235, 50, 50)
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 SUBPIXEL_BITS = 4
 
+SPARE_COLOURS: list[Colour] = [
+    (0, 200, 255),
+    (255, 220, 0),
+    (190, 110, 255),
+    (255, 130, 200),
+    (70, 120, 255),
+    (255, 150, 30),
+]
+"""No reds, which vanish against tissue, and no greens, which mean a safe path."""
+
 
 class Canvas:
     """A copy of a picture to draw on. Strokes and letters grow with the picture.
@@ -105,22 +115,6 @@ class Canvas:
         return self._font_scale * shrink, (round(width * shrink) + padding, round(1.4 * height * shrink) + padding)
 
 
-def _fixed_point(points: ArrayLike) -> np.ndarray:
-    """OpenCV counts from the first pixel's centre, in sixteenths of a pixel."""
-    return np.rint((np.asarray(points, dtype=float) - 0.5) * (1 << SUBPIXEL_BITS)).astype(np.int32)
-
-
-SPARE_COLOURS: list[Colour] = [
-    (0, 200, 255),
-    (255, 220, 0),
-    (190, 110, 255),
-    (255, 130, 200),
-    (70, 120, 255),
-    (255, 150, 30),
-]
-"""No reds, which vanish against tissue, and no greens, which mean a safe path."""
-
-
 def label_colours(names: Iterable[str]) -> dict[str, Colour]:
     """Colours from data_specs/, by the label set that has most of the names; a site's own names take spare ones."""
     wanted = list(names)
@@ -130,3 +124,8 @@ def label_colours(names: Iterable[str]) -> dict[str, Colour]:
         known |= colours
     spare = cycle(SPARE_COLOURS)
     return {name: known.get(name) or next(spare) for name in wanted}
+
+
+def _fixed_point(points: ArrayLike) -> np.ndarray:
+    """OpenCV counts from the first pixel's centre, in sixteenths of a pixel."""
+    return np.rint((np.asarray(points, dtype=float) - 0.5) * (1 << SUBPIXEL_BITS)).astype(np.int32)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hilum.core.puncture import Advice, Phase
 from hilum.core.recall import Recall
-from hilum.guidance.puncture.needle import Fix
+from hilum.guidance.puncture.course import Fix
 from hilum.guidance.puncture.tissues import LayerTracker, StructureMemory
 
 REACTION_S = 0.2

@@ -9,12 +9,16 @@ import numpy as np
 from hilum.core.frame import Detection
 from hilum.core.puncture import Phase, Plan, Rupture
 from hilum.core.text import match_key
+from hilum.guidance.puncture.course import Course, Fix
 from hilum.guidance.puncture.force_monitor import ForceMonitor
-from hilum.guidance.puncture.needle import Course, Fix
 
 _LONGEST_DENT_MM = 8.0
 _USUAL_DENT_MM = 2.5
 _RUPTURE_SETTLES_S = 0.3
+
+_MEMORY_S = 1.0
+_NEAR_MM = 6.0
+_MOST_STRUCTURES = 200
 
 
 class _Window(NamedTuple):
@@ -134,11 +138,6 @@ class LayerTracker:
         return any(
             -reach_mm <= middle_mm - fix.depth_mm <= reach_mm + _LONGEST_DENT_MM for middle_mm, reach_mm in ahead
         )
-
-
-_MEMORY_S = 1.0
-_NEAR_MM = 6.0
-_MOST_STRUCTURES = 200
 
 
 @dataclass(frozen=True, eq=False)

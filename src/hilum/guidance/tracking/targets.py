@@ -12,6 +12,13 @@ from hilum.core.frame import Detection, Frame, Shape
 from hilum.core.timeline import Timeline
 from hilum.guidance.drawing.label_maps import enlarge_labels, find_objects
 
+SIZE_WEIGHT = 0.1
+"""A target that has grown e times as wide costs as much as one that has moved by this share of the diagonal."""
+FEWEST_MISSES = 3
+"""However slow the video, a target is remembered for this many frames."""
+
+MOST_TARGETS = 100
+
 
 class Targets(NamedTuple):
     """A label map at the picture's size, and its regions."""
@@ -60,12 +67,6 @@ class TargetFinder:
         if frame.area.visible is not None:
             mask &= frame.area.visible
         return Targets(mask, find_objects(mask, probabilities, self.labels, self.least_share, self.min_score))
-
-
-SIZE_WEIGHT = 0.1
-"""A target that has grown e times as wide costs as much as one that has moved by this share of the diagonal."""
-FEWEST_MISSES = 3
-"""However slow the video, a target is remembered for this many frames."""
 
 
 @dataclass
@@ -131,9 +132,6 @@ class Tracker:
         self.count += 1
         self._tracks.append(_Track(self.count, found, time_s))
         return self._tracks[-1]
-
-
-MOST_TARGETS = 100
 
 
 def target_name(found: Detection) -> str:

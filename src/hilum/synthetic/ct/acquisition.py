@@ -13,6 +13,9 @@ from hilum.synthetic.ct.chest import Chest, blur, chance, edge, log_uniform, off
 Pair = tuple[torch.Tensor, torch.Tensor]
 """Hounsfield units and the share of lung, both (D, H, W)."""
 
+_COARSE = 6
+"""Displacements are worked out at every sixth voxel and interpolated."""
+
 
 def rescan(hounsfield: torch.Tensor, lung: torch.Tensor, spacing_mm: float) -> Pair:
     """Vary contrast, metal, slice thickness, motion, kernel, noise and field of view."""
@@ -35,6 +38,31 @@ def rescan(hounsfield: torch.Tensor, lung: torch.Tensor, spacing_mm: float) -> P
     hounsfield = hounsfield * random.gauss(1, 0.015) + random.gauss(0, 7) + grain * log_uniform(2, 50)
     seen = _field_of_view(hounsfield, spacing_mm)
     return ((hounsfield - AIR_HU) * seen).clamp(0, 4095) + AIR_HU, lung * seen
+
+
+def deform(
+    chest: Chest, centre: np.ndarray, shape: tuple[int, ...], missing_side: int = 0
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Hounsfield units and the share of lung on a warped grid of `shape` around `centre`.
+
+    Args:
+        missing_side: -1 or 1 draws the mediastinum and diaphragm towards a missing right or left lung.
+    """
+    device = chest.depth.device
+    lines = [torch.linspace(-0.5, 0.5, size // _COARSE + 2) * (size - 1) * chest.spacing_mm for size in shape]
+    points = torch.stack(torch.meshgrid(*lines, indexing="ij"), dim=-1) @ _pose().T + _tensor(centre)
+    step_mm = _COARSE * chest.spacing_mm
+    for scale_mm, size_mm in ((120, 10), (40, 3)):
+        field = torch.stack([smooth_noise(points[..., 0], scale_mm / step_mm) for _ in range(3)], dim=-1)
+        points = points + field * random.uniform(0.2, 1) * size_mm
+    points = _move_organs(points, chest, missing_side)
+    extent = (_tensor(np.array(chest.depth.shape)) - 1).clamp(min=1) * chest.spacing_mm
+    coarse = (2 * points / extent - 1).flip(-1).permute(3, 0, 1, 2)[None].contiguous()
+    # From pinned memory, the copy does not wait for the GPU.
+    coarse = (coarse.pin_memory() if device.type == "cuda" else coarse).to(device, non_blocking=True)
+    grid = F.interpolate(coarse, shape, mode="trilinear", align_corners=True).permute(0, 2, 3, 4, 1)
+    warped = F.grid_sample(torch.stack([chest.hounsfield - AIR_HU, chest.lung])[None], grid, align_corners=True)[0]
+    return warped[0] + AIR_HU, warped[1]
 
 
 def _vary_contrast(hounsfield: torch.Tensor, lung: torch.Tensor) -> torch.Tensor:
@@ -81,35 +109,6 @@ def _field_of_view(like: torch.Tensor, spacing_mm: float) -> torch.Tensor:
         start = random.choice([0, depth - length, random.uniform(0, depth - length)])
         stop = start + length
     return edge(radius_mm / spacing_mm - torch.hypot(back, left), 1) * ((up >= start) & (up < stop))
-
-
-_COARSE = 6
-"""Displacements are worked out at every sixth voxel and interpolated."""
-
-
-def deform(
-    chest: Chest, centre: np.ndarray, shape: tuple[int, ...], missing_side: int = 0
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Hounsfield units and the share of lung on a warped grid of `shape` around `centre`.
-
-    Args:
-        missing_side: -1 or 1 draws the mediastinum and diaphragm towards a missing right or left lung.
-    """
-    device = chest.depth.device
-    lines = [torch.linspace(-0.5, 0.5, size // _COARSE + 2) * (size - 1) * chest.spacing_mm for size in shape]
-    points = torch.stack(torch.meshgrid(*lines, indexing="ij"), dim=-1) @ _pose().T + _tensor(centre)
-    step_mm = _COARSE * chest.spacing_mm
-    for scale_mm, size_mm in ((120, 10), (40, 3)):
-        field = torch.stack([smooth_noise(points[..., 0], scale_mm / step_mm) for _ in range(3)], dim=-1)
-        points = points + field * random.uniform(0.2, 1) * size_mm
-    points = _move_organs(points, chest, missing_side)
-    extent = (_tensor(np.array(chest.depth.shape)) - 1).clamp(min=1) * chest.spacing_mm
-    coarse = (2 * points / extent - 1).flip(-1).permute(3, 0, 1, 2)[None].contiguous()
-    # From pinned memory, the copy does not wait for the GPU.
-    coarse = (coarse.pin_memory() if device.type == "cuda" else coarse).to(device, non_blocking=True)
-    grid = F.interpolate(coarse, shape, mode="trilinear", align_corners=True).permute(0, 2, 3, 4, 1)
-    warped = F.grid_sample(torch.stack([chest.hounsfield - AIR_HU, chest.lung])[None], grid, align_corners=True)[0]
-    return warped[0] + AIR_HU, warped[1]
 
 
 def _pose() -> torch.Tensor:

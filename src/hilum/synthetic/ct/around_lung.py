@@ -108,22 +108,6 @@ def add_cushions(chest: Chest) -> None:
     chest.hounsfield = chest.hounsfield + (foam - chest.hounsfield).clamp(min=0) * edge(inside + 0.06, 0.04) * is_air
 
 
-def _fill_with_gas(chest: Chest, room: torch.Tensor, centre: np.ndarray) -> None:
-    """One bubble on a fluid level, or loops with walls and folds, wherever `room` (mm) is positive."""
-    content = chest.tissue(-1010, -960, mottle=0)
-    if chance(0.5):
-        scale = random.uniform(22, 50)
-        room = torch.minimum(room, chest.noise(scale).abs() * scale / 1.5 - random.uniform(1, 7))
-        folds = (chest.plane(centre, np.random.normal(size=3)) / random.uniform(2, 5) + chest.noise(20)).sin()
-        room -= edge(folds - 0.8, 0.3) * random.uniform(0, 9)
-    if chance(0.6):
-        level = chest.plane(centre + np.array([0, random.uniform(-25, 40), 0]), (0, 1, 0))
-        food = chest.tissue(0, 40) - edge(chest.noise(3) - random.uniform(0, 3), 1) * 700
-        content = content.lerp(food, edge(level + chest.noise(8) * log_uniform(0.1, 4)))
-    is_soft = edge(220 - chest.hounsfield, 100) * edge(chest.hounsfield + 250, 100) * (blur(chest.lung) < 0.05)
-    chest.hounsfield = chest.hounsfield.lerp(content, edge(room) * is_soft)
-
-
 def replace_with_head(chest: Chest, centre: np.ndarray) -> None:
     """Scalp, skull, brain, sinuses, mastoids and pharynx in the place of the whole scan."""
     radii = np.array([85, 95, 75]) * np.random.uniform(0.85, 1.1, 3)
@@ -148,3 +132,19 @@ def replace_with_head(chest: Chest, centre: np.ndarray) -> None:
         head = head.lerp(chest.tissue(-1005, -960, mottle=0), edge(inside) * (1 - septa))
     chest.hounsfield, chest.lung = head, torch.zeros_like(head)
     chest.depth = torch.full_like(head, -torch.inf)
+
+
+def _fill_with_gas(chest: Chest, room: torch.Tensor, centre: np.ndarray) -> None:
+    """One bubble on a fluid level, or loops with walls and folds, wherever `room` (mm) is positive."""
+    content = chest.tissue(-1010, -960, mottle=0)
+    if chance(0.5):
+        scale = random.uniform(22, 50)
+        room = torch.minimum(room, chest.noise(scale).abs() * scale / 1.5 - random.uniform(1, 7))
+        folds = (chest.plane(centre, np.random.normal(size=3)) / random.uniform(2, 5) + chest.noise(20)).sin()
+        room -= edge(folds - 0.8, 0.3) * random.uniform(0, 9)
+    if chance(0.6):
+        level = chest.plane(centre + np.array([0, random.uniform(-25, 40), 0]), (0, 1, 0))
+        food = chest.tissue(0, 40) - edge(chest.noise(3) - random.uniform(0, 3), 1) * 700
+        content = content.lerp(food, edge(level + chest.noise(8) * log_uniform(0.1, 4)))
+    is_soft = edge(220 - chest.hounsfield, 100) * edge(chest.hounsfield + 250, 100) * (blur(chest.lung) < 0.05)
+    chest.hounsfield = chest.hounsfield.lerp(content, edge(room) * is_soft)

@@ -10,14 +10,6 @@ from scipy import ndimage
 from hilum.core.vectors import unit
 from hilum.core.volume import Box, Geometry, Volume
 
-
-class Tube(NamedTuple):
-    name: str
-    start: np.ndarray
-    end: np.ndarray
-    radius_mm: float
-
-
 TRACHEA_TOP = (0, -10, 130)
 # Node: its parent, the name of the bronchus that leads to it, its place, and that bronchus's radius.
 _NODES = {
@@ -70,6 +62,20 @@ WALL_MM = 1.1
 _BORDER_MM = 6
 _FEWEST_POINTS = 6
 
+NODULE_CENTRE = (-78.0, 38.0, 22.0)
+NODULE_DIAMETER_MM = 14.0
+ARTERY, VEIN = 1, 2
+_EXTENT_MM = np.array([300, 256, 352])
+_FIRST_CORNER = np.array([-176, -120, -185])
+_AIR, _LUNG, _FISSURE, _FAT, _MUSCLE, _BLOOD, _BONE = -1000, -860, -690, -100, 45, 60, 600
+
+
+class Tube(NamedTuple):
+    name: str
+    start: np.ndarray
+    end: np.ndarray
+    radius_mm: float
+
 
 def grow_trees(lobe_points: dict[int, np.ndarray]) -> tuple[list[Tube], list[Tube]]:
     """Bronchi, and vessels named `artery` or `vein`, that fill lobes given as points spread through each."""
@@ -101,48 +107,11 @@ def grow_trees(lobe_points: dict[int, np.ndarray]) -> tuple[list[Tube], list[Tub
     return airways, vessels
 
 
-def _artery_beside(bronchus: Tube) -> np.ndarray:
-    """A point that touches the wall at the bronchus's end, above and to the outside of it."""
-    along = unit(bronchus.end - bronchus.start)
-    aside = np.array([np.sign(bronchus.end[0]), -0.3, 0.8])
-    aside -= along * (aside @ along)
-    return bronchus.end + unit(aside) * (2.1 * bronchus.radius_mm + WALL_MM)
-
-
-def _distance_to_territory(points: np.ndarray, bronchus: Tube) -> np.ndarray:
-    return distance_to_stretch(points, bronchus.end, bronchus.end + 2 * (bronchus.end - bronchus.start))
-
-
 def distance_to_stretch(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """From points (..., 3) to the straight line between `start` and `end`."""
     along = end - start
     share = np.clip((points - start) @ along / (along @ along), 0, 1)
     return np.linalg.norm(points - start - share[..., None] * along, axis=-1)
-
-
-def _fill(parent: Tube, points: np.ndarray, generations: int) -> Iterator[Tube]:
-    """Halves the points across their longest direction, and grows a branch part of the way into each half."""
-    if not generations or len(points) < _FEWEST_POINTS:
-        return
-    along = unit(parent.end - parent.start)
-    offsets = points - points.mean(axis=0)
-    offsets -= 0.8 * np.outer(offsets @ along, along)
-    sides = offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, -1] > 0
-    for half in (points[sides], points[~sides]):
-        reach = 0.45 if generations > 1 else 0.9
-        child = Tube(
-            parent.name, parent.end, parent.end + reach * (half.mean(axis=0) - parent.end), 0.76 * parent.radius_mm
-        )
-        yield child
-        yield from _fill(child, half, generations - 1)
-
-
-NODULE_CENTRE = (-78.0, 38.0, 22.0)
-NODULE_DIAMETER_MM = 14.0
-ARTERY, VEIN = 1, 2
-_EXTENT_MM = np.array([300, 256, 352])
-_FIRST_CORNER = np.array([-176, -120, -185])
-_AIR, _LUNG, _FISSURE, _FAT, _MUSCLE, _BLOOD, _BONE = -1000, -860, -690, -100, 45, 60, 600
 
 
 @dataclass(frozen=True)
@@ -205,6 +174,35 @@ def make_phantom(spacing: tuple[float, float, float] = (1.25, 1.0, 1.0), seed: i
     scan = Volume(ct.clip(-1024).round().astype(np.int16), geometry)
     on_grid = scan.with_array
     return Phantom(scan, on_grid(lungs), on_grid(lobes), on_grid(airways), names, on_grid(vessels), on_grid(nodule))
+
+
+def _artery_beside(bronchus: Tube) -> np.ndarray:
+    """A point that touches the wall at the bronchus's end, above and to the outside of it."""
+    along = unit(bronchus.end - bronchus.start)
+    aside = np.array([np.sign(bronchus.end[0]), -0.3, 0.8])
+    aside -= along * (aside @ along)
+    return bronchus.end + unit(aside) * (2.1 * bronchus.radius_mm + WALL_MM)
+
+
+def _distance_to_territory(points: np.ndarray, bronchus: Tube) -> np.ndarray:
+    return distance_to_stretch(points, bronchus.end, bronchus.end + 2 * (bronchus.end - bronchus.start))
+
+
+def _fill(parent: Tube, points: np.ndarray, generations: int) -> Iterator[Tube]:
+    """Halves the points across their longest direction, and grows a branch part of the way into each half."""
+    if not generations or len(points) < _FEWEST_POINTS:
+        return
+    along = unit(parent.end - parent.start)
+    offsets = points - points.mean(axis=0)
+    offsets -= 0.8 * np.outer(offsets @ along, along)
+    sides = offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, -1] > 0
+    for half in (points[sides], points[~sides]):
+        reach = 0.45 if generations > 1 else 0.9
+        child = Tube(
+            parent.name, parent.end, parent.end + reach * (half.mean(axis=0) - parent.end), 0.76 * parent.radius_mm
+        )
+        yield child
+        yield from _fill(child, half, generations - 1)
 
 
 def _draw_slice(x: np.ndarray, y: np.ndarray, z: float) -> tuple[np.ndarray, np.ndarray]:

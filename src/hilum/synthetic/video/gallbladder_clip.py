@@ -15,6 +15,8 @@ from hilum.formats.video.writer import write_video
 from hilum.synthetic.video.catheter_clip import FPS
 from hilum.synthetic.video.texture import round_noise, tissue_texture
 
+LIVER = (112, 56, 56)
+
 
 class Part(NamedTuple):
     """A rounded, tapering stroke. Lengths are in picture heights, and x counts from the picture's middle.
@@ -42,7 +44,6 @@ class Texture(NamedTuple):
     wobble: np.ndarray
 
 
-LIVER = (112, 56, 56)
 ANATOMY = (
     Part(None, (200, 135, 85), (-0.7, 1.2, 0.25), (0.7, 1.05, 0.3), rough=0.5, soft=0.1),
     Part(None, (170, 95, 75), (0.02, 0.62, 0.17), (0.2, 0.9, 0.2), rough=0.8, soft=0.4),

@@ -11,6 +11,10 @@ from hilum.synthetic.video.texture import smooth_noise
 
 Box = Sequence[float]
 
+_REFERENCE_SIDE = 320
+"""Widths are in pixels of a picture this high."""
+_BOX_MARGIN = 5.0
+
 
 def ultrasound_phantom(shape: tuple[int, int], vessels: Sequence[Box], rng: np.random.Generator) -> np.ndarray:
     """A grey uint8 picture of this height and width, with a vessel inscribed in each x0, y0, x1, y1."""
@@ -44,11 +48,6 @@ def random_phantom(shape: tuple[int, int], rng: np.random.Generator) -> tuple[np
         radius = (abs(x) ** 3 + abs(y) ** 3) ** (1 / 3) + 0.04 * smooth_noise(shape, (6, 6), rng)
         picture = (picture * np.clip((rng.uniform(0.8, 1) - radius) / 0.04, 0.05, 1)).astype(np.uint8)
     return picture, vessels
-
-
-_REFERENCE_SIDE = 320
-"""Widths are in pixels of a picture this high."""
-_BOX_MARGIN = 5.0
 
 
 @dataclass(frozen=True)
