@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hilum.core.outcome import Status
+from hilum.formats.tables.numbers import as_number
 from hilum.reports.page import write_page
 from hilum.reports.summary import Row
 
@@ -68,10 +69,7 @@ def write_cohort_page(
 
 def number(row: Row, column: str) -> float:
     """NaN where a row has no such figure. A person may have typed it with a decimal comma."""
-    try:
-        return float(str(row[column]).replace(",", "."))
-    except (KeyError, ValueError):
-        return np.nan
+    return as_number(str(row.get(column)).strip())
 
 
 def _distribution(column: list[float]) -> Distribution | None:

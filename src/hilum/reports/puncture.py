@@ -20,14 +20,14 @@ _MOST_POINTS = 3000
 
 def state_record(state: PunctureState, patterns: Sequence[Pattern]) -> dict[str, Any]:
     """A frame's `state`, as plain JSON values."""
-    record = {key: round(value, 3) if isinstance(value, float) else value for key, value in vars(state).items()}
+    record = _rounded(vars(state))
     record["tip"] = state.tip and [round(value, 1) for value in state.tip]
-    record["force_patterns"] = [_pattern_record(pattern) for pattern in patterns]
+    record["force_patterns"] = [_rounded(pattern._asdict()) for pattern in patterns]
     return record
 
 
-def _pattern_record(pattern: Pattern) -> dict[str, Any]:
-    return {key: round(value, 3) if isinstance(value, float) else value for key, value in pattern._asdict().items()}
+def _rounded(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: round(value, 3) if isinstance(value, float) else value for key, value in record.items()}
 
 
 def _layer_record(layer: ForceLayer) -> dict[str, float]:
@@ -123,7 +123,9 @@ class PunctureLog:
             "ruptures": fit.ruptures,
             "main_rupture": fit.main_rupture,
             "model": model and fit.model and {**model, "layers": [_layer_record(layer) for layer in fit.model.layers]},
-            "patterns": [_pattern_record(pattern) for pattern in sorted(self._patterns, key=lambda each: each.start_s)],
+            "patterns": [
+                _rounded(pattern._asdict()) for pattern in sorted(self._patterns, key=lambda each: each.start_s)
+            ],
         }
 
 

@@ -14,7 +14,7 @@ from hilum.core.errors import UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.text import match_key
 from hilum.formats.atomic import locked, write_text
-from hilum.formats.tables.numbers import is_number
+from hilum.formats.tables.numbers import as_number, is_number
 from hilum.formats.tables.table import SEPARATORS, escape_cell, write_cells
 
 Row = dict[str, Any]
@@ -154,13 +154,10 @@ def _key(cell: str) -> str:
 
 
 def _is_same(cell: str, result: str) -> bool:
-    if is_number(cell) and is_number(result):
-        return float(cell.replace(",", ".")) == float(result.replace(",", "."))
-    return _key(cell) == _key(result) or (result in ("True", "False") and cell == result.upper())
+    is_same_flag = result in ("True", "False") and cell == result.upper()
+    return is_same_flag or as_number(cell) == as_number(result) or _key(cell) == _key(result)
 
 
 def _is_rounded(cell: str, result: str) -> bool:
-    if not (is_number(cell) and is_number(result)):
-        return False
-    shown, exact = cell.replace(",", "."), float(result.replace(",", "."))
-    return abs(float(shown) - exact) <= 0.5 * 10.0 ** -len(shown.partition(".")[2]) + 1e-9
+    decimals = len(cell.replace(",", ".").partition(".")[2])
+    return abs(as_number(cell) - as_number(result)) <= 0.5 * 10.0**-decimals + 1e-9

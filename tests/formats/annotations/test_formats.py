@@ -135,6 +135,7 @@ def test_yolo_polygons_and_empty_frames(tmp_path, put):
     drawn, empty = (data.annotation(frame).mask for frame in data.split("all"))
     assert (drawn != box_mask()).mean() < 0.02
     assert not empty.any()
+    assert data.notes == ["No label file, which in YOLO means no object: 1 picture."]  # Pages show it: no file name.
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,11 @@ class DatasetFiles:
     def folders_of(self, path: Path) -> list[str]:
         return [part.casefold() for part in path.parts[len(self.folder.parts) : -1]]
 
+    def unlabelled_beside(self, labelled: set[Path]) -> list[Path]:
+        """The other pictures in the folders of these."""
+        folders = {path.parent for path in labelled}
+        return [path for path in self.pictures if path not in labelled and path.parent in folders]
+
     def find_picture(self, source: Path, stated: str) -> Path:
         """The picture that a label file means, wherever the folder has since been moved.
 

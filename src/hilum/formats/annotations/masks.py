@@ -28,9 +28,7 @@ def read_masks(files: DatasetFiles) -> Listing:
     for path in mask_files(files):
         with collecting(listing.problems, path):
             listing.frames.append(LabelledFrame(_find_picture(files, path), path))
-    labelled = {frame.image_path for frame in listing.frames}
-    folders = {path.parent for path in labelled}
-    unlabelled = [path for path in files.pictures if path not in labelled and path.parent in folders]
+    unlabelled = files.unlabelled_beside({frame.image_path for frame in listing.frames})
     listing.problems += [InputError(path, "its mask is missing") for path in unlabelled]
     if legend := files.named("labels.json", "labelmap.txt", "class_names.txt", "classes.txt", "labels.txt"):
         with collecting(listing.problems, legend):
@@ -65,13 +63,12 @@ def describe_value(value: int) -> str:
 
 def _find_picture(files: DatasetFiles, mask: Path) -> Path:
     try:
-        picture = files.find_picture(mask, f"{mask.stem}.jpg")
+        return files.find_picture(mask, f"{mask.stem}.jpg")
     except InputError:
         ending = next((ending for ending in _NAME_ENDINGS if mask.stem.lower().endswith(ending)), None)
         if ending is None:
             raise
-        picture = files.find_picture(mask, f"{mask.stem[: -len(ending)]}.jpg")
-    return picture
+        return files.find_picture(mask, f"{mask.stem[: -len(ending)]}.jpg")
 
 
 def _pack(red: int, green: int, blue: int) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from hilum.core.errors import InputError
+from hilum.core.text import counted
 from hilum.formats.annotations.files import DatasetFiles, as_points, collecting, read_names, read_text
 from hilum.formats.annotations.records import LabelledFrame, Listing, Shape, clean_name
 
@@ -33,13 +34,9 @@ def read_yolo(files: DatasetFiles) -> Listing:
                     with collecting(listing.problems, path, f"line {number}: "):
                         shapes.append(_read_line(line, names, size))
             listing.frames.append(replace(frame, shapes=tuple(shapes)))
-    labelled = {frame.image_path for frame in listing.frames}
-    folders = {path.parent for path in labelled}
-    if empty := [path for path in files.pictures if path not in labelled and path.parent in folders]:
+    if empty := files.unlabelled_beside({frame.image_path for frame in listing.frames}):
         listing.frames += [LabelledFrame(path, path, ()) for path in empty]
-        listing.notes.append(
-            f"{len(empty)} pictures, such as {empty[0].name}, have no label file, which in YOLO means no object."
-        )
+        listing.notes.append(f"No label file, which in YOLO means no object: {counted(len(empty), 'picture')}.")
     return listing
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from hilum.core.errors import InputError, UsageError
 from hilum.core.puncture import ForceRecording
+from hilum.formats.tables.numbers import as_number
 from hilum.formats.tables.table import Table, column_key, read_table
 
 # Factors to seconds, newtons and millimetres. Letter case is ignored: nobody means meganewtons.
@@ -65,7 +66,7 @@ class _Heading(NamedTuple):
     unit: str | None = None
 
 
-def find_columns(table: Table, request: str | Sequence[str] | None, option: str) -> dict[str, Column]:
+def find_columns(table: Table, request: Request, option: str) -> dict[str, Column]:
     """The columns by role: those of `request` if there is one, else those that the header names.
 
     Args:
@@ -129,7 +130,7 @@ class _Quantities:
         for line, cell in zip(self.table.lines, self.table.texts(column), strict=True):
             if (match := _CLOCK_TIME.search(cell)) is None:
                 raise InputError(self.table.source, f"line {line}: {cell[:40]!r} is not a time of day")
-            seconds.append(3600 * int(match[1]) + 60 * int(match[2]) + float(match[3].replace(",", ".")))
+            seconds.append(3600 * int(match[1]) + 60 * int(match[2]) + as_number(match[3]))
         return _EPOCH_S + 86400 + np.unwrap(seconds, period=43200)  # Both 12- and 24-hour clocks wrap at a multiple.
 
     def order_in_time(self, time_s: np.ndarray) -> np.ndarray:

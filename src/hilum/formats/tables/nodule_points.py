@@ -8,7 +8,8 @@ import numpy as np
 
 from hilum.core.anatomy import Point
 from hilum.core.errors import InputError, UsageError
-from hilum.formats.tables.table import Table, is_number, read_table
+from hilum.formats.tables.numbers import as_number
+from hilum.formats.tables.table import Table, read_table
 
 _TO_LPS = {"lps": (1, 1, 1), "ras": (-1, -1, 1)}
 _STUDY_COLUMNS = ("study", "study uid", "study instance uid", "case", "series", "series uid", "series instance uid")
@@ -23,7 +24,7 @@ def three_numbers(point: str | Sequence[float | str], complaint: str) -> list[fl
         cells = [cell.strip() for cell in (text.split(";") if ";" in text else re.split(r"\s*,\s*|\s+", text))]
     else:
         cells = [str(cell) for cell in np.ravel(np.array(point, object))]
-    numbers = [float(cell.replace(",", ".")) if is_number(cell) else np.nan for cell in cells]
+    numbers = list(map(as_number, cells))
     if len(numbers) != len(_AXES) or not np.isfinite(numbers).all():
         raise UsageError(complaint)
     return numbers

@@ -29,6 +29,11 @@ def is_number(cell: str) -> bool:
     return _PLAIN_NUMBER.fullmatch(cell) is not None
 
 
+def as_number(cell: str) -> float:
+    """NaN unless it `is_number`."""
+    return float(cell.replace(",", ".")) if is_number(cell) else np.nan
+
+
 def read_numbers(
     cells: "pl.Series",
     beside: "pl.Series | None",

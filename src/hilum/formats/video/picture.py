@@ -95,9 +95,9 @@ class PictureFinder:
         self.area = area
 
 
-def find_picture_area(images: Sequence[np.ndarray], pixel_aspect: float = 1.0) -> PictureArea:
+def find_picture_area(images: Sequence[np.ndarray]) -> PictureArea:
     """The area that holds the picture in all of some RGB frames of one video."""
-    return PictureFinder(images, pixel_aspect).area
+    return PictureFinder(images).area
 
 
 def crop_picture(image: np.ndarray, area: PictureArea) -> np.ndarray:

@@ -81,11 +81,6 @@ def write_video(path: Path, images: Iterable[np.ndarray], fps: float = 25.0) -> 
             writer.write(image, index / fps)
 
 
-def write_mask(path: Path, mask: np.ndarray) -> None:
-    """Write label values as a grey PNG."""
-    path.write_bytes(cv2.imencode(".png", mask)[1].tobytes())
-
-
 class ResultWriter:
     """Writes each frame's drawing, record and mask in source pixels. `close` finishes the files."""
 
@@ -109,7 +104,8 @@ class ResultWriter:
         record = {"frame": frame.name, "time_s": round(frame.time_s, 6), "objects": objects, **result.record}
         self._records.write(json.dumps(record, allow_nan=False, default=lambda array: array.tolist()) + "\n")
         if self._masks:
-            write_mask(self._masks / f"{frame.name}.png", source_mask(result, self._labels))
+            _, png = cv2.imencode(".png", source_mask(result, self._labels))
+            (self._masks / f"{frame.name}.png").write_bytes(png.tobytes())
 
     def close(self) -> None:
         self._files.close()

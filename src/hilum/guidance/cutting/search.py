@@ -3,8 +3,8 @@
 Points are (x, y) in pixels of the maps given, with pixel centres at whole numbers.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import cv2
 import numpy as np
@@ -118,10 +118,8 @@ def build_lattice(nodes: np.ndarray, cost: np.ndarray, slack: np.ndarray) -> Lat
     return Lattice(nodes, costs + blocked * blocked_cost, blocked_cost)
 
 
-class PathSearch(Protocol):
-    """Picks one node in every row of a lattice."""
-
-    def __call__(self, lattice: Lattice) -> np.ndarray: ...
+PathSearch = Callable[[Lattice], np.ndarray]
+"""Picks one node in every row of a lattice."""
 
 
 class ShortestPath:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from hilum.core.scan import AIR_HU
 from hilum.core.vectors import unit
 from hilum.core.volume import Box, Geometry, Volume
 
@@ -134,12 +135,11 @@ class Phantom:
     nodule: Volume
 
 
-def make_phantom(spacing: tuple[float, float, float] = (1.25, 1.0, 1.0), seed: int = 0) -> Phantom:
+def make_phantom(spacing: tuple[float, float, float] = (1.25, 1.0, 1.0)) -> Phantom:
     """A chest with five lobes, 18 segmental bronchi, arteries, veins and a nodule in the right upper lobe.
 
     Args:
         spacing: Millimetres between slices, rows and columns.
-        seed: Of the noise.
     """
     geometry = Geometry.axial(tuple(int(size) for size in _EXTENT_MM // spacing), spacing, _FIRST_CORNER)
     ct, lobes = np.empty(geometry.shape, np.float32), np.empty(geometry.shape, np.uint8)
@@ -169,9 +169,9 @@ def make_phantom(spacing: tuple[float, float, float] = (1.25, 1.0, 1.0), seed: i
             lobes[box][depth + WALL_MM > 0] = 0
 
     ct = ndimage.gaussian_filter(ct, 0.5 / np.array(spacing), radius=1)
-    ct += 20 * np.random.default_rng(seed).standard_normal(ct.shape, np.float32)
+    ct += 20 * np.random.default_rng(0).standard_normal(ct.shape, np.float32)
     lungs = np.array([0, 1, 1, 1, 2, 2], np.uint8)[lobes]
-    scan = Volume(ct.clip(-1024).round().astype(np.int16), geometry)
+    scan = Volume(ct.clip(AIR_HU).round().astype(np.int16), geometry)
     on_grid = scan.with_array
     return Phantom(scan, on_grid(lungs), on_grid(lobes), on_grid(airways), names, on_grid(vessels), on_grid(nodule))
 

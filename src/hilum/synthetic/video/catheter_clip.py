@@ -26,9 +26,7 @@ class RenderedFrame(NamedTuple):
     pose: Pose
 
 
-def catheter_clip(
-    frames: int, shape: Shape = (416, 608), seed: int = 0, tool: bool = True, tissue: np.ndarray | None = None
-) -> Iterator[RenderedFrame]:
+def catheter_clip(frames: int, shape: Shape = (416, 608), seed: int = 0, tool: bool = True) -> Iterator[RenderedFrame]:
     """A tube that rises from the bottom edge into a dark opening, and drifts, swings and tilts.
 
     Args:
@@ -36,11 +34,10 @@ def catheter_clip(
         shape: Of the picture.
         seed: Picks the tissue and the motion.
         tool: Whether an instrument reaches in from the right.
-        tissue: An RGB picture to use as the background.
     """
     rng = np.random.default_rng(seed)
     height, width = shape
-    background = tissue_texture(shape, rng) if tissue is None else cv2.resize(tissue, (width, height))
+    background = tissue_texture(shape, rng)
     phases, rates = rng.uniform(0, math.tau, 6), rng.uniform(0.6, 1.3, 6)
     for index in range(frames):
         across, up, zoom, tilt, swing, reach = np.sin(phases + rates * index / FPS).tolist()

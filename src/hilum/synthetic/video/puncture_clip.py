@@ -24,9 +24,9 @@ _LAYERS = (("skin", 6.0), ("muscle", 17.0), ("tumour", LENGTH_MM - 5))
 _VESSEL_RADIUS = 34
 
 
-def needle_clip(background: np.ndarray, tail: np.ndarray, tips: np.ndarray, seed: int = 0) -> Iterator[np.ndarray]:
+def needle_clip(background: np.ndarray, tail: np.ndarray, tips: np.ndarray) -> Iterator[np.ndarray]:
     """RGB frames of a needle that advances through a grey picture, to each of `tips` in turn."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     picture = torch.from_numpy(background / np.float32(255))[None, None]
     for tip in tips:
         ends = torch.tensor(np.array([[tail], [tip]]), dtype=torch.float32)
@@ -34,11 +34,11 @@ def needle_clip(background: np.ndarray, tail: np.ndarray, tips: np.ndarray, seed
         yield np.dstack([(255 * painted + rng.normal(0, 2, painted.shape)).clip(0, 255).astype(np.uint8)] * 3)
 
 
-def write_demo_insertion(folder: Path, *, vessel_on_path: bool = False, seed: int = 1) -> dict[str, Any]:
-    """A needle passes a vessel on its way into a tumour, or runs into it. Returns the config keys for these files."""
-    rng = np.random.default_rng(seed)
+def write_demo_insertion(folder: Path) -> dict[str, Any]:
+    """A needle passes a vessel on its way into a tumour. Returns the config keys for these files."""
+    rng = np.random.default_rng(1)
     duration_s = LENGTH_MM / SPEED_MM_S + 0.5
-    vessel = ENTRY + 0.7 * (TARGET - ENTRY) + (0 if vessel_on_path else np.array([-70, 110]))
+    vessel = ENTRY + 0.7 * (TARGET - ENTRY) + (-70, 110)
     background = ultrasound_phantom(SHAPE, [[*(vessel - _VESSEL_RADIUS), *(vessel + _VESSEL_RADIUS)]], rng)
     shares = np.minimum(SPEED_MM_S * np.arange(0, duration_s, 1 / FPS) / LENGTH_MM, 1)
     with atomic_file(folder / "insertion.mp4") as draft:
