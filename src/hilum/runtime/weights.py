@@ -18,9 +18,7 @@ from hilum.core.specs import refuse_newer
 from hilum.formats.atomic import atomic_file
 from hilum.runtime.compute import Compute, Network
 
-FORMAT_VERSION = 1
-# The card rides in the state dict's `_metadata`, so hosts that load strictly see no extra key.
-_CARD_KEY = "hilum"
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,9 @@ def read_card(path: str | Path) -> Card:
 
 @lru_cache(maxsize=8)  # Unpickling is slow, and several parts of a job ask.
 def _card_of(path: str, sha256: str) -> Card:
-    stored = getattr(read_tensors(path), "_metadata", {}).get(_CARD_KEY, {})
+    attributes = getattr(read_tensors(path), "__dict__", {})
+    # The second is where files of format 1 have it.
+    stored = attributes.get("hilum_card") or attributes.get("_metadata", {}).get("hilum", {})
     refuse_newer(path, stored.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     settings, terms = stored.get("settings", {}), stored.get("terms", "Not stated.")
     return Card(settings, terms, sha256, stored.get("scene"), stored.get("validation", {}))
@@ -120,7 +120,8 @@ def add_validation(source: str | Path, target: str | Path, validation: dict[str,
 
 def _write(original: dict[str, Any], path: str | Path, **card: Any) -> None:
     state: Any = OrderedDict(_in_half_precision(original))
-    state._metadata = {**getattr(original, "_metadata", {}), _CARD_KEY: {"format_version": FORMAT_VERSION, **card}}
+    # As an attribute it is pickled with the tensors, and hosts that load strictly see no extra key.
+    state.hilum_card = {"format_version": FORMAT_VERSION, **card}
     # Through a handle, or torch would store the draft's random name and equal weights would hash differently.
     with atomic_file(Path(path)) as draft, draft.open("wb") as file:
         torch.save(state, file)

@@ -10,8 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hilum.transforms.augmentation import effects
-
 Effect = Callable[[Tensor, Tensor], Tensor]
 
 _BLUR_TAPS = 8
@@ -121,30 +119,28 @@ def pixel_grid(images: Tensor) -> Tensor:
     return torch.stack(torch.broadcast_tensors(*coordinates(images)), -1)[0]
 
 
-# What hides a target for a moment: a fast move, a puff of smoke, a flash, a tool.
-#
-# Each takes N x 3 x H x W pictures from 0 to 1. None knows where the target is, so none gives its place away.
+# These hide a target for a moment, and take no strength. None knows where the target is, so none gives it away.
 
 
 def smear(images: Tensor) -> Tensor:
     """Blur over 8 to 20% of the picture's side."""
     strength = uniform(images, 2, 5)
-    return effects.blur(effects.blur(images, strength), strength / 2)
+    return blur(blur(images, strength), strength / 2)
 
 
 def fog(images: Tensor) -> Tensor:
     """Dense smoke, which also scatters fine detail."""
-    veiled = effects.blur(images, uniform(images, 0.5, 1.5))
+    veiled = blur(images, uniform(images, 0.5, 1.5))
     for _ in range(3):
-        veiled = effects.add_smoke(veiled, uniform(images, 0.5, 1))
-    return effects.add_noise(veiled, uniform(images, 0.1, 0.4))
+        veiled = add_smoke(veiled, uniform(images, 0.5, 1))
+    return add_noise(veiled, uniform(images, 0.1, 0.4))
 
 
 def dazzle(images: Tensor) -> Tensor:
     """Overexposure, with burnt-out patches."""
     bright = (images * uniform(images, 1.3, 3)).clamp(max=1)
     for _ in range(3):
-        bright = effects.add_glare(bright, uniform(images, 0.8, 1.3))
+        bright = add_glare(bright, uniform(images, 0.8, 1.3))
     return bright
 
 
@@ -165,7 +161,7 @@ def draw_tool(images: Tensor, widths: tuple[float, float]) -> tuple[Tensor, Tens
     distance = torch.hypot(along.clamp(min=0) / radius, across)
     body = uniform(images, 0.08, 0.8) * (1 + 0.1 * torch.randn(len(images), 3, 1, 1, device=images.device))
     shine = uniform(images, 0, 0.6) * (-((across - uniform(images, -0.5, 0.5)) * 6).square()).exp()
-    colours = body * (1 - 0.6 * distance.square()) + shine + 0.03 * effects.smooth_noise(images, 12)
+    colours = body * (1 - 0.6 * distance.square()) + shine + 0.03 * smooth_noise(images, 12)
     return colours.clamp(0, 1), ((1 - distance) * uniform(images, 8, 40)).clamp(0, 1)
 
 

@@ -60,6 +60,7 @@ class FrameAugment:
         return self.degrade_batch(self.move_camera(batch))
 
     def degrade_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """The photometric half alone."""
         return batch | {"image": self.degrade(batch["image"])}
 
     def move_camera(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -79,7 +80,7 @@ class FrameAugment:
         return moved
 
     def degrade(self, images: Tensor) -> Tensor:
-        """The photometric half alone: frames or clips in, floats from 0 to 1 out."""
+        """Frames or clips in, floats from 0 to 1 out."""
         images = to_unit_range(images)
         frames = images.flatten(0, -4).clone()
         for effect, chance in (

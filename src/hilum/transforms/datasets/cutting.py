@@ -109,7 +109,7 @@ class CuttingAugment:
             donor["instances"] > 0, donor["instances"] + batch["instances"].amax(dim=(1, 2, 3), keepdim=True), 0
         )
         batch = batch | {key: torch.where(covered, donor[key], batch[key]) for key in donor}
-        return batch | {"image": self.augment.degrade(batch["image"])}
+        return self.augment.degrade_batch(batch)
 
     def _bent(self, batch: dict[str, Any]) -> dict[str, Any]:
         images = to_unit_range(batch["image"])
