@@ -63,7 +63,8 @@ def main() -> None:
         millions = sum(parameter.numel() for parameter in network.parameters()) / 1e6
         scores = []
         if validator:
-            validator.score(network)
+            validator.network = network
+            validator.run()
             scores = [scorer.summary()[name] for name in SCORES]
         return [*names, millions, *scores, iterations_per_second(network, size, compute)]
 

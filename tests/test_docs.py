@@ -27,7 +27,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("monai_bundles/*/docs/README.md"))]
 PUBLIC_SETS = {"larynx", "polyps", "cholecystectomy", "ultrasound"}
 ONE_STEP = ["--epochs", "1", "--set", "steps_per_epoch=1", "--set", "batch_size=2"]
-FEW_VIEWS = ["--set", "job#views=96"]
+FEW_VIEWS = ["--set", "scene_check#views=96"]
 
 
 def name(page):

@@ -17,7 +17,7 @@ from hilum.synthetic.video.puncture_clip import write_demo_insertion
 from hilum.synthetic.video.scenes import RENDERERS, other_pictures
 from hilum.workflows.puncture_detection import open_session
 
-QUICK = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "size": [64, 64], "job#views": 96}
+QUICK = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "size": [64, 64], "scene_check#views": 96}
 
 
 def records(case):

@@ -6,7 +6,7 @@ from .cutting import occlusion_state as occlusion_state
 from .detection import DetectionMetric as DetectionMetric
 from .frames import OverlapMetric as OverlapMetric
 from .frames import OverlapScorer as OverlapScorer
-from .lungs import lung_validator as lung_validator
+from .lungs import VoteDice as VoteDice
 from .pose import PoseMetric as PoseMetric
 from .tracking import ClipScorer as ClipScorer
 from .tracking import TargetMetric as TargetMetric

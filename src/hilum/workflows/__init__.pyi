@@ -17,12 +17,14 @@ from .training.detector import detect as detect
 from .training.detector import gentle_on_encoder as gentle_on_encoder
 from .training.detector import load_teacher as load_teacher
 from .training.detector import simulated_labels as simulated_labels
-from .training.frame_data import open_training_data as open_training_data
+from .training.job import TrainingJob as TrainingJob
+from .training.job import open_training_data as open_training_data
 from .training.lung_data import LungTrainingData as LungTrainingData
-from .training.scene_check import with_scene_check as with_scene_check
+from .training.scene_check import SceneTraining as SceneTraining
 from .training.trainer import SupervisedObjective as SupervisedObjective
 from .training.trainer import Trainer as Trainer
-from .training.validation import ValidatedTraining as ValidatedTraining
+from .training.trainer import adamw as adamw
+from .training.validation import RecallValidation as RecallValidation
 from .training.validation import measure_boxes as measure_boxes
 from .training.validation import measure_cutting as measure_cutting
 from .video.cutting import CuttingGuidance as CuttingGuidance

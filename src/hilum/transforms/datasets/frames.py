@@ -35,7 +35,7 @@ class FrameDataset(Dataset):
 
     def __init__(self, data: LabelledSet, split: str, size: Sequence[int], objects: bool = False) -> None:
         self.data, self.frames, self.size = data, data.split(split), (int(size[0]), int(size[1]))
-        if not self.frames:
+        if data.split("all") and not self.frames:
             raise InputError(data.folder, f"has no {split} frames")
         if not objects:
             data.require_outlines()
@@ -91,7 +91,7 @@ class FrameDataset(Dataset):
             cv2.polylines(self.tensors["lines"][index, 0].numpy(), lines, False, 1, _LINE_PIXELS - 1)
 
     def _store_boxes(self, found: list[tuple[np.ndarray, np.ndarray]]) -> None:
-        most = max(1, *(len(labels) for _, labels in found))
+        most = max([1, *(len(labels) for _, labels in found)])
         self.tensors["boxes"] = torch.zeros(len(found), most, 4)
         self.tensors["box_labels"] = torch.zeros(len(found), most, dtype=torch.int64)
         for index, (corners, labels) in enumerate(found):
@@ -130,8 +130,8 @@ class FrameBatches:
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         order = torch.arange(self.count)
-        if self.shuffle:
+        if self.shuffle and self.count:
             order = torch.multinomial(self._chances, len(self) * self.batch_size, replacement=True)
-        for chosen in order.to(self.device).split(self.batch_size):
+        for chosen in order.to(self.device).split(self.batch_size)[: len(self)]:
             batch = {key: stack[chosen] for key, stack in self.tensors.items()}
             yield batch | {"image": to_unit_range(batch["image"])} if self.unit_range else batch

@@ -54,7 +54,7 @@ class SlabBatches:
         weights = [np.clip(np.ptp(chest.lung_points[:, 0]) / WHOLE_LUNG_MM, 0.5, 1) ** 1.5 for chest in chests]
         images, labels = torch.empty(2, self.pool_size, *self.painter.shape, dtype=torch.half, device=self.device)
         painted = 0
-        while True:
+        while chests:
             (chest,) = random.choices(chests, weights)
             images[painted % self.pool_size], labels[painted % self.pool_size] = self.painter(chest, self.device)
             painted += 1

@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from monai.inferers import Inferer
+from monai.inferers import Inferer, SimpleInferer
 from torch import Tensor, nn
 
-from hilum.core.errors import InputError
+from hilum.core.errors import InputError, UsageError
 from hilum.core.specs import load_spec
 from hilum.evaluators.detection import AveragePrecision, Instances
 from hilum.evaluators.validator import Batch
 from hilum.formats.annotations.dataset import LabelledSet
 from hilum.networks.detector.loss import DetectionLoss, feature_loss, output_loss
 from hilum.networks.detector.model import BINS, Detector, EncoderBackbone
-from hilum.networks.layers import parameter_groups
 from hilum.runtime.compute import Compute
 from hilum.runtime.weights import load_weights, read_card
 from hilum.transforms.augmentation.frames import to_unit_range
 from hilum.transforms.datasets.puncture import KINDS
 from hilum.transforms.frames import best_boxes
+from hilum.workflows.training.trainer import adamw
 
 _SCORING_SCORE = 0.001
 
@@ -38,12 +38,12 @@ def simulated_labels(data: LabelledSet, labels: Mapping[str, int]) -> list[str]:
     return [name for name in labels if name not in data.labels]
 
 
-def gentle_on_encoder(network: Detector, learning_rate: float, weight_decay: float) -> torch.optim.Optimizer | None:
-    """AdamW that moves a pretrained encoder a tenth as fast as the rest; None, for the trainer's own, without one."""
-    if not isinstance(network.backbone, EncoderBackbone):
-        return None
-    groups = parameter_groups(network, network.backbone.encoder, learning_rate / 10)
-    return torch.optim.AdamW(groups, learning_rate, weight_decay=weight_decay)
+def gentle_on_encoder(
+    network: Detector, learning_rate: float, weight_decay: float, compute: Compute
+) -> torch.optim.Optimizer:
+    """AdamW that moves a pretrained encoder, if there is one, a tenth as fast as the rest."""
+    encoder = network.backbone.encoder if isinstance(network.backbone, EncoderBackbone) else None
+    return adamw(network, learning_rate, weight_decay, compute, encoder, learning_rate / 10)
 
 
 def load_teacher(path: str | Path | None, student: Mapping[str, Any], compute: Compute) -> Detector | None:
@@ -74,6 +74,10 @@ class DetectionObjective:
     teacher: Detector | None = None
     feature_weight: float = 4.0
     output_weight: float = 2.0
+
+    def __post_init__(self) -> None:
+        if self.teacher is not None and type(self.inferer) is not SimpleInferer:
+            raise UsageError("a teacher is compared with the network's own features, so train#inferer cannot be set")
 
     def __call__(self, network: Detector, batch: Batch) -> dict[str, Tensor]:
         images = to_unit_range(batch["image"]).contiguous(memory_format=torch.channels_last)

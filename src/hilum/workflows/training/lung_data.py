@@ -83,7 +83,7 @@ class LungTrainingData:
     """Reads and labels each scan once, and keeps the result in `cache_dir`.
 
     A scan's own labels are always used. The public scans of data_specs/datasets/lung_ct.json are labelled by rule, with
-    their corrections. `dataset_dir` may also be the `cache_dir` of an earlier run.
+    their corrections. `dataset_dir` may also be the `cache_dir` of an earlier run; without one, there are no scans.
 
     Args:
         rule_labels: Labels other unlabelled scans by rule too. Rules leave out disease at the lung's edge.
@@ -98,7 +98,7 @@ class LungTrainingData:
 
     def __init__(
         self,
-        dataset_dir: str | Path,
+        dataset_dir: str | Path | None,
         cache_dir: str | Path,
         spacing_mm: float,
         labels_dir: str | Path | None = None,
@@ -110,6 +110,10 @@ class LungTrainingData:
     ) -> None:
         if not 0 <= validation_share <= 0.5:
             raise UsageError(f"validation_share must be between 0 and 0.5, got {validation_share}")
+        self.chests: list[Chest] = []
+        self.validation: list[dict[str, torch.Tensor]] = []
+        if dataset_dir is None:
+            return
         self.cache_dir, self.spacing_mm, self.lung_values = Path(cache_dir), spacing_mm, lung_values
         paths = sorted(Path(dataset_dir).glob(f"*{SUFFIX}"))
         if not paths:

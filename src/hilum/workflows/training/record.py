@@ -14,16 +14,11 @@ from hilum.formats.atomic import atomic_file
 from hilum.formats.tables.table import write_csv
 from hilum.reports.charts import line_chart
 from hilum.reports.page import write_page
-from hilum.runtime.weights import read_card, read_tensors
+from hilum.runtime.weights import read_tensors
 from hilum.workflows.bundle.recipe import Recipe
+from hilum.workflows.training.identity import RunIdentity
 
-FORMAT_VERSION = 2
-
-# A run may resume with these changed.
-_KEYS_OUTSIDE_A_RUN = (
-    *("epochs", "minutes", "patience", "device", "precision", "output_dir", "bundle_root", "workers"),
-    *("foreign", "scene_name", "scene_rendered"),
-)
+FORMAT_VERSION = 3
 
 
 @dataclass
@@ -31,11 +26,12 @@ class TrainingRecord:
     """How far a run has come.
 
     Attributes:
-        config: A hash of each key, so that only the same run resumes.
+        config: The hashes of its `RunIdentity`, so that only the same run resumes.
         epoch: The last one that was recorded, whole or cut short. `epochs_done` counts every step.
         starting_score: Of the weights that are being fine-tuned.
         rows: One for each epoch: `loss...` values, and `val_...` scores where it was validated.
         stale_validations: Validations since the best one.
+        handler_sets_rate: Whether one has taken the learning rate over from the trainer's schedule.
     """
 
     config: dict[str, str] = field(default_factory=dict)
@@ -46,6 +42,7 @@ class TrainingRecord:
     best_score: float = -math.inf
     best_epoch: int = 0
     stale_validations: int = 0
+    handler_sets_rate: bool = False
     rows: list[dict[str, float]] = field(default_factory=list)
 
     @property
@@ -70,45 +67,27 @@ def save_checkpoint(folder: Path, record: TrainingRecord, parts: dict[str, Any])
         write_csv(folder / "curves.csv", record.rows)
 
 
-def resume_from_checkpoint(
-    folder: Path, recipe: Recipe | None, settings: dict[str, Any], parts: dict[str, Any]
-) -> TrainingRecord:
+def resume_from_checkpoint(folder: Path, recipe: Recipe | None, parts: dict[str, Any]) -> TrainingRecord:
     """Restores `parts` from the folder's checkpoint, if it has one. Another run's files are never overwritten."""
-    path = folder / "checkpoint.pt"
-    # `job` only strings together the steps, which have keys of their own.
-    config = recipe.key_fingerprints(ignoring=(*_KEYS_OUTSIDE_A_RUN, "job")) if recipe else {}
+    path, identity = folder / "checkpoint.pt", RunIdentity(recipe.config if recipe else {})
     if not path.exists():
         if (folder / "model.pt").exists():
             raise UsageError(f"{folder} already holds a model.pt; choose another output folder")
-        return TrainingRecord(config)
+        return TrainingRecord(identity.hashes())
     checkpoint = read_tensors(path)
-    if "format_version" not in checkpoint or "record" not in checkpoint:
+    refuse_newer(path, version := checkpoint.pop("format_version", 0), FORMAT_VERSION)
+    if "config" not in (stored := checkpoint.pop("record", {})):
         raise InputError(path, "not a checkpoint")
-    refuse_newer(path, checkpoint["format_version"], FORMAT_VERSION)
-    stored = checkpoint["record"]
-    if checkpoint["format_version"] == 1:
-        is_same = _is_same_first_format_run(stored.pop("fingerprint"), folder, recipe, settings)
-        differing = [] if is_same else ["data or settings"]
-        stored["epochs_done"] = stored["epoch"]
-    else:
-        # Keys that a later release adds or drops say nothing about the run.
-        differing = [key for key, value in config.items() if stored["config"].get(key, value) != value]
-    if differing:
+    hashes = identity.hashes_in_first_release(stored["config"]) if version == 2 else identity.hashes()
+    # Keys that a later release adds or drops say nothing about the run.
+    differing = [key for key, value in hashes.items() if stored["config"].get(key, value) != value]
+    if differing := differing or ["learning-rate handlers"] * (checkpoint.keys() != parts.keys()):
         raise UsageError(
             f"{folder} holds a run with other {first_few(differing, 3, ', ')}; choose another output folder"
         )
     for name, part in parts.items():
         part.load_state_dict(checkpoint[name])
-    return TrainingRecord(**stored | {"config": config})
-
-
-def _is_same_first_format_run(fingerprint: str, folder: Path, recipe: Recipe | None, settings: dict[str, Any]) -> bool:
-    """It kept one hash of the config. The video configs have more keys now, but their weights list their data."""
-    if fingerprint == (recipe.fingerprint(ignoring=_KEYS_OUTSIDE_A_RUN) if recipe else ""):
-        return True
-    earlier = read_card(folder / "model.pt").settings if (folder / "model.pt").exists() else settings
-    shared = earlier.keys() & settings.keys() - {"curve_source"}  # Set by the second stage.
-    return "seen" in shared and all(earlier[key] == settings[key] for key in shared)
+    return TrainingRecord(**stored | {"config": identity.hashes()})
 
 
 def write_curves_page(folder: Path, record: TrainingRecord) -> None:

@@ -1,11 +1,9 @@
 """Teaches weights to tell their own kind of scene from others."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +25,7 @@ from hilum.runtime.folding import fold_batch_norms
 from hilum.runtime.weights import add_scene_check
 from hilum.synthetic.video.scenes import RENDERERS, other_pictures
 from hilum.transforms.augmentation.scene_views import varied_views
-from hilum.workflows.bundle.recipe import Recipe, seed_everything
+from hilum.workflows.bundle.recipe import seed_everything
 from hilum.workflows.console import say, tracked
 
 _SIDE = 160
@@ -73,23 +71,10 @@ _RENDERED_SHARE = 0.125
 _STEPS, _BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 1200, 128, 2e-3, 0.3
 
 
-def with_scene_check(training: Any, foreign: Any, scene_only: bool, **options: Any) -> Any:
-    """`training` itself, unless there are `foreign` scenes; then a `SceneTraining`, with these `options`."""
-    if scene_only and not (foreign and options["weights"]):
-        raise UsageError("scene_only needs weights to add the check to, and foreign scenes")
-    if scene_only and getattr(training, "validate_only", False):
-        raise UsageError("scene_only and validate_only each need a run of their own")
-    if not foreign:
-        return training
-    paths = foreign if isinstance(foreign, list | tuple) else [foreign]
-    return SceneTraining(None if scene_only else training, [Path(str(path)) for path in paths], **options)
-
-
 class SceneTraining:
-    """Runs a bundle's training, and then adds a scene check to `output_dir`/model.pt.
+    """A step of a `TrainingJob`: learns a scene check, and adds it to the weights.
 
     Args:
-        training: With None, the check is added to a copy of `weights`.
         foreign: Videos, frames or labelled sets of other scenes. Each counts as much as the next.
         data: Its `split` shows the familiar scene.
         learnt: Names that scene in reports.
@@ -97,16 +82,11 @@ class SceneTraining:
         views: How many changed views to learn from, of the familiar scene; half as many of each other.
     """
 
-    recipe: Recipe | None = None
-
     def __init__(
         self,
-        training: Any,
-        foreign: Sequence[Path],
+        foreign: str | Path | Sequence[str | Path],
         data: LabelledSet,
         split: str,
-        output_dir: str | Path,
-        weights: str | Path | None,
         compute: Compute,
         learnt: str | None = None,
         rendered: str | None = None,
@@ -116,30 +96,24 @@ class SceneTraining:
     ) -> None:
         if rendered is not None and rendered not in RENDERERS:
             raise UsageError(f"scene_rendered is {rendered!r}; expected one of {', '.join(RENDERERS)}")
-        if any(path.resolve() == data.folder.resolve() for path in foreign):
+        paths = [Path(str(path)) for path in (foreign if isinstance(foreign, list | tuple) else [foreign])]
+        if any(path.resolve() == data.folder.resolve() for path in paths):
             raise UsageError("foreign must show other scenes, but names the training data")
-        self.target = Path(output_dir) / "model.pt"
-        if training is None and self.target.exists():
-            raise UsageError(f"{output_dir} already holds a model.pt; choose another output folder")
-        self.source = weights if training is None and weights else self.target
-        self.training, self.data, self.split, self.compute = training, data, split, compute
+        self.data, self.split, self.compute = data, split, compute
         self.learnt, self.rendered = str(learnt or "their training videos"), rendered
         self.seed, self.views = seed, views
         # Both can fail, which must not wait until the network has trained.
-        self.foreign = [foreign_pictures(path) for path in foreign]
+        self.foreign = [foreign_pictures(path) for path in paths]
         self.encoder = pretrained_encoder(encoder_dir)
 
-    def run(self) -> Any:
-        record = None
-        if self.training is not None:
-            self.training.recipe = self.recipe
-            record = self.training.run()
-        if int(os.environ.get("RANK", 0)) == 0:
-            terms = " ".join(dict.fromkeys(terms for _, terms in self.foreign if terms))
-            add_scene_check(self.source, self.target, self._fit(), self.learnt, terms)
-            say(f"Scene check done -> {self.target}")
-            self._say_validation()
-        return record
+    def __call__(self, source: Path, target: Path) -> None:
+        terms = " ".join(dict.fromkeys(terms for _, terms in self.foreign if terms))
+        add_scene_check(source, target, self._fit(), self.learnt, terms)
+        say(f"Scene check done -> {target}")
+        check, frames = load_scene_check(target), self.data.split("validation")
+        if check and frames and self.split == "train":
+            withheld = sum(check.log_odds(picture) < UNFAMILIAR_BELOW for picture in labelled_pictures(frames))
+            say(f"It takes {withheld} validation frames for unfamiliar; that should be none.")
 
     def _fit(self) -> SceneNet:
         seed_everything(self.seed)
@@ -166,12 +140,6 @@ class SceneTraining:
             with self.compute.inference():
                 features.append(self.encoder(self.compute.move(views)).cpu())
         return torch.cat(features)
-
-    def _say_validation(self) -> None:
-        check, frames = load_scene_check(self.target), self.data.split("validation")
-        if check and frames and self.split == "train":
-            withheld = sum(check.log_odds(picture) < UNFAMILIAR_BELOW for picture in labelled_pictures(frames))
-            say(f"It takes {withheld} validation frames for unfamiliar; that should be none.")
 
 
 def pretrained_encoder(encoder_dir: str | Path | None = None) -> SceneEncoder:

@@ -11,14 +11,15 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from ignite.engine import Events
-from monai.engines import SupervisedTrainer
+from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTrainer
+from monai.handlers import EarlyStopHandler, LrScheduleHandler, ValidationHandler
 from monai.inferers import Inferer, SimpleInferer
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from hilum.core.errors import RefusedError, UsageError
-from hilum.evaluators.validator import Batch, Validator
+from hilum.evaluators.validator import ENGINE_LOGGER, Batch, by_sample, through
 from hilum.networks.layers import parameter_groups
 from hilum.runtime.compute import Compute
 from hilum.runtime.fine_tuning import load_for_fine_tuning, load_pretrained_encoders
@@ -32,8 +33,8 @@ from hilum.workflows.training.record import (
     write_curves_page,
 )
 
-Objective = Callable[[nn.Module, Batch], torch.Tensor | dict[str, torch.Tensor]]
-"""From the network and a batch to the loss, or to named parts that are summed."""
+Objective = Callable[[Any, Batch], torch.Tensor | dict[str, torch.Tensor]]
+"""From the network and a batch to the loss, or to named parts that are summed. `pred` is for handlers only."""
 
 _WARM_UP_SHARE = 0.04
 _FINAL_RATE_SHARE = 0.01
@@ -48,27 +49,39 @@ class SupervisedObjective:
         self.loss = loss
         self.inferer = inferer or SimpleInferer()
 
-    def __call__(self, network: nn.Module, batch: Batch) -> torch.Tensor:
-        return self.loss(self.inferer(batch["image"], network).float(), batch["label"])
+    def __call__(self, network: nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
+        prediction = self.inferer(batch["image"], network).float()
+        return {"loss": self.loss(prediction, batch["label"]), "pred": prediction.detach()}
+
+
+def adamw(
+    network: nn.Module,
+    learning_rate: float,
+    weight_decay: float,
+    compute: Compute,
+    encoder: nn.Module | None = None,
+    encoder_rate: float = 0,
+) -> torch.optim.Optimizer:
+    """AdamW in which only kernels decay, and a pretrained `encoder` has a learning rate of its own."""
+    groups = parameter_groups(compute.prepare(network), encoder, encoder_rate)
+    return torch.optim.AdamW(groups, learning_rate, weight_decay=weight_decay, fused=compute.device.type == "cuda")
 
 
 class _LossOfNetwork(nn.Module):
     """Makes the objective one forward call, which is what DistributedDataParallel watches."""
 
-    def __init__(self, network: nn.Module, objective: Objective) -> None:
+    def __init__(self, network: nn.Module, objective: Objective, inferer: Inferer | None) -> None:
         super().__init__()
-        self.network = network
-        self.objective = objective
+        self.network, self.objective, self.inferer = network, objective, inferer
 
     def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
-        loss = self.objective(self.network, batch)
-        if isinstance(loss, torch.Tensor):
-            return {"loss": loss}
-        if len(loss) == 1:
-            return {"loss": next(iter(loss.values()))}
-        return {"loss": torch.stack([part.float() for part in loss.values()]).sum()} | {
-            f"loss_{name.removeprefix('loss_')}": part.detach() for name, part in loss.items()
-        }
+        result = self.objective(through(self.inferer, self.network) if self.inferer else self.network, batch)
+        parts = {"loss": result} if isinstance(result, torch.Tensor) else dict(result)
+        output = {"pred": parts.pop("pred")} if "pred" in parts else {}
+        output["loss"] = torch.stack([part.float() for part in parts.values()]).sum()
+        if len(parts) > 1:
+            output |= {f"loss_{name.removeprefix('loss_')}": part.detach() for name, part in parts.items()}
+        return output
 
 
 class Trainer(SupervisedTrainer):
@@ -76,6 +89,9 @@ class Trainer(SupervisedTrainer):
 
     With a validator, model.pt holds the best weights; without one, the last. Started again on the same folder, the
     run resumes. Objectives and handlers can read `progress`, which goes from 0 to 1.
+
+    A handler that sets the learning rate replaces the schedule, and a `ValidationHandler` replaces `val_interval`.
+    While the validator runs, `network` holds the averaged weights.
 
     Args:
         data_loader: Gives batches as dicts, and is gone through again when it ends. It should draw from the global
@@ -90,7 +106,8 @@ class Trainer(SupervisedTrainer):
         start_from: For some of the labels, the class of `weights` to start from, where the names do not tell.
         pretrained: Starts timm encoders from their published weights, unless `weights` is given.
         encoder_dir: Holds those published weights, where they cannot be downloaded.
-        optimizer: Replaces AdamW with `learning_rate` and `weight_decay`.
+        inferer: For an objective that only calls the network, which it then does by way of this.
+        optimizer: By default `adamw`, with `learning_rate` (0.001) and `weight_decay` (0.01).
         average_decay: Of the moving average of the weights, for each step; 0 keeps the plain weights.
         distributed: Shares each epoch's steps among the processes that torchrun started.
     """
@@ -104,13 +121,13 @@ class Trainer(SupervisedTrainer):
         data_loader: Iterable[Batch],
         objective: Objective,
         compute: Compute,
-        output_dir: str | Path,
+        output_dir: str | Path | None,
         max_epochs: int,
         settings: dict[str, Any],
         terms: str,
         *,
         augment: Callable[[Batch], Batch] | None = None,
-        validator: Validator | None = None,
+        validator: SupervisedEvaluator | None = None,
         val_interval: int = 1,
         epoch_length: int | None = None,
         minutes: float | None = None,
@@ -119,62 +136,98 @@ class Trainer(SupervisedTrainer):
         start_from: Mapping[str, str] | None = None,
         pretrained: bool = False,
         encoder_dir: str | Path | None = None,
+        inferer: Inferer | None = None,
         optimizer: torch.optim.Optimizer | None = None,
-        learning_rate: float = 1e-3,
-        weight_decay: float = 0.01,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
         average_decay: float = 0.99,
         max_gradient_norm: float = 10.0,
         distributed: bool = False,
-        train_handlers: Sequence[Any] | None = None,
+        train_handlers: Sequence[Any] = (),
     ) -> None:
         if max_epochs < 1 or (minutes is not None and minutes <= 0):
             raise UsageError("epochs and minutes must be above 0")
         self.rank, self.world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         if self.world_size > 1 and not distributed:
             raise UsageError("started by torchrun: add multi_gpu_train.json to the config files")
+        length = len(data_loader) if isinstance(data_loader, Sized) else None
         self._origins = None
         if weights is not None:
             self._origins = load_for_fine_tuning(network, weights, settings.get("labels", {}), start_from or {})
             settings, terms = _with_ancestry(settings, terms, read_card(weights))
-        elif pretrained:
+        elif pretrained and length != 0:
             load_pretrained_encoders(network, encoder_dir)
         compute.prepare(network)
-        steps = epoch_length or (len(data_loader) if isinstance(data_loader, Sized) else 0)
-        if not steps:
-            raise RefusedError("there is nothing to train on")
+        given = {
+            key: one for key, one in {"lr": learning_rate, "weight_decay": weight_decay}.items() if one is not None
+        }
+        optimizer = optimizer or adamw(network, given.get("lr", 1e-3), given.get("weight_decay", 0.01), compute)
+        if any(optimizer.defaults.get(key) != value for key, value in given.items()):
+            raise UsageError("the trainer is given an optimizer, so set learning_rate and weight_decay on that")
         super().__init__(
             device=compute.device,
             max_epochs=max_epochs,
             train_data_loader=_endless(data_loader),
             network=network,
-            optimizer=optimizer
-            or torch.optim.AdamW(
-                parameter_groups(network), learning_rate, weight_decay=weight_decay, fused=compute.device.type == "cuda"
-            ),
-            loss_function=_LossOfNetwork(network, objective),
-            epoch_length=math.ceil(steps / self.world_size),
-            train_handlers=train_handlers,
+            optimizer=optimizer,
+            loss_function=_LossOfNetwork(network, objective, inferer),
+            epoch_length=math.ceil((epoch_length or length or 1) / self.world_size),
             decollate=False,
         )
-        self.logger.disabled = True
-        self.compute, self.output_dir, self.settings, self.terms = compute, Path(output_dir), settings, terms
-        self.augment, self.validator, self.val_interval = augment, validator, val_interval
-        self.minutes, self.patience = minutes, patience
+        self.logger = ENGINE_LOGGER
+        self._output_dir, self.compute, self.settings, self.terms = output_dir, compute, settings, terms
+        self.augment, self.val_interval, self.minutes, self.patience = augment, val_interval, minutes, patience
         self.average_decay, self.max_gradient_norm = average_decay, max_gradient_norm
         self.average = deepcopy(network).requires_grad_(False).eval()
         self.record = TrainingRecord()
         self.progress = 0.0
-        self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
+        self._peak_rates = self._scheduled_rates = self._rates
         self._losses: list[dict[str, torch.Tensor]] = []
+        self._scores: dict[str, float] = {}
         self._started = self._checkpointed = self._spoke = 0.0
-        self.add_event_handler(Events.EPOCH_COMPLETED, self._finish_epoch)
+        self._validated_at, self._holds_average = 0, False
+        self._connect(train_handlers, validator)
+
+    def _connect(self, handlers: Sequence[Any], validator: SupervisedEvaluator | None) -> None:
+        val_handlers = getattr(validator, "handlers", ())
+        self.validator = None if validator is None or validator.state.epoch_length == 0 else validator
+        self._schedulers = [
+            one.lr_scheduler for one in (*handlers, *val_handlers) if isinstance(one, LrScheduleHandler)
+        ]
+        self._handler_validates = any(isinstance(h, ValidationHandler) and h.validator is validator for h in handlers)
+        self._has_idle_handlers = self.validator is None and bool(val_handlers or self._handler_validates)
+        for handler in (*handlers, *val_handlers):
+            if isinstance(handler, EarlyStopHandler):
+                handler.set_trainer(self)  # In a config, the reference would be circular.
+        for handler in handlers:
+            handler.attach(self)
+        self.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self._finish_epoch)
+        if self.validator is not None:
+            self.validator.add_event_handler(Events.STARTED | Events.COMPLETED, self._swap_with_average)
+            self.validator.add_event_handler(Events.COMPLETED, self._note_validation)
+
+    @property
+    def output_dir(self) -> Path:
+        if self._output_dir is None:
+            raise UsageError("output_dir is required")
+        return Path(self._output_dir)
+
+    @property
+    def _rates(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
 
     @property
     def _checkpoint_parts(self) -> dict[str, Any]:
-        return {"network": self.network, "average": self.average, "optimizer": self.optimizer}
+        schedulers = {f"scheduler {place}": scheduler for place, scheduler in enumerate(self._schedulers)}
+        return {"network": self.network, "average": self.average, "optimizer": self.optimizer, **schedulers}
 
     def run(self) -> TrainingRecord:
-        self.record = resume_from_checkpoint(self.output_dir, self.recipe, self.settings, self._checkpoint_parts)
+        if self._has_idle_handlers:
+            raise UsageError("this run holds out no data, so its validation handlers would have no effect")
+        handler_sets_rate = bool(self._schedulers) or self._rates != self._peak_rates
+        self.record = resume_from_checkpoint(self.output_dir, self.recipe, self._checkpoint_parts)
+        self.record.handler_sets_rate |= handler_sets_rate
+        self._scheduled_rates, self._pairs = self._rates, _matching_tensors(self.average, self.network)
         self.state.iteration = round(self.record.epochs_done * self.state.epoch_length)
         self.state.epoch = self.state.iteration // self.state.epoch_length
         if self.state.iteration or self.rank:
@@ -186,7 +239,6 @@ class Trainer(SupervisedTrainer):
             self._report_start(self._origins)
         self._spoke = time.monotonic()
         self._started = self._spoke - self.record.seconds
-        self._pairs = _matching_tensors(self.average, self.network)
         self._update_progress()
         if self._is_finished():
             say("This run had ended already. More epochs, minutes or patience would continue it.")
@@ -206,8 +258,7 @@ class Trainer(SupervisedTrainer):
             starts = (f"{name} from {origin}" if origin else f"{name} afresh" for name, origin in changed.items())
             say(f"Starting {', '.join(starts)}. `start_from` can pair classes otherwise.")
         if self.validator is not None:
-            name, self.record.starting_score = next(iter(self.validator.score(self.average).items()))
-            say(f"Before training: val_{name} {self.record.starting_score:.4g}")
+            self.validator.run(0)
 
     def _train(self) -> None:
         if self.state.iteration:
@@ -217,37 +268,52 @@ class Trainer(SupervisedTrainer):
             with progress_bar("Training, %", 100) as self._bar:
                 super().run()
         except KeyboardInterrupt:
+            if self._holds_average:
+                self._swap_with_average()
             if self.rank == 0 and self.record.epochs_done:
                 self._save_checkpoint()
                 write_curves_page(self.output_dir, self.record)
                 say("Saved; the same command resumes the run.")
             raise
 
-    def _iteration(self, engine: Any, batchdata: Batch) -> dict[str, torch.Tensor]:
-        for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
-            group["lr"] = peak * _rate_share(self.progress)
+    def _iteration(self, engine: Any, batchdata: Batch) -> Any:
         batch = self.compute.move(batchdata)
         if self.augment is not None:
             with torch.no_grad():
                 batch = self.augment(batch)
         with self.compute.autocast():
-            losses = self.loss_function(batch)
+            output = self.loss_function(batch)
+        self.state.output = batch | output
+        self.fire_event(IterationEvents.FORWARD_COMPLETED)
+        self.fire_event(IterationEvents.LOSS_COMPLETED)
         self.optimizer.zero_grad(set_to_none=True)
-        losses["loss"].backward()
+        output["loss"].backward()
+        self.fire_event(IterationEvents.BACKWARD_COMPLETED)
         nn.utils.clip_grad_norm_(self.network.parameters(), self.max_gradient_norm)
         self.optimizer.step()
         self._update_average()
-        self._losses.append({name: value.detach() for name, value in losses.items()})
+        losses = {name: value.detach() for name, value in output.items() if name != "pred"}
+        self._losses.append(losses)
         self.record.epochs_done = self.state.iteration / self.state.epoch_length
         self._update_progress()
         self._bar.update(completed=int(100 * self.progress))
         if self.state.iteration % self.state.epoch_length:
             if self.progress >= 1:
-                self._finish_epoch()
+                self.terminate()
             elif self.rank == 0 and time.monotonic() - self._spoke > _LONGEST_SILENCE_SECONDS:
-                self._report({"loss": float(losses["loss"].detach())})
+                self._report({"loss": float(losses["loss"])})
                 self._save_checkpoint()
-        return self._losses[-1] if self._losses else {}
+        self.state.batch, self.state.output = by_sample(batch), by_sample(batch | output | losses)
+        self.fire_event(IterationEvents.MODEL_COMPLETED)
+        return self.state.output
+
+    @torch.no_grad()
+    def _swap_with_average(self) -> None:
+        for averaged, own in zip(*self._pairs, strict=True):
+            kept = own.clone()
+            own.copy_(averaged)
+            averaged.copy_(kept)
+        self._holds_average = not self._holds_average
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -259,6 +325,11 @@ class Trainer(SupervisedTrainer):
         by_steps = self.state.iteration / (self.state.max_epochs * self.state.epoch_length)
         by_time = (time.monotonic() - self._started) / (60 * self.minutes) if self.minutes else 0.0
         self.progress = self._agreed(min(1.0, max(by_steps, by_time)))
+        self.record.handler_sets_rate |= self._rates != self._scheduled_rates
+        if not self.record.handler_sets_rate:
+            for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
+                group["lr"] = peak * _rate_share(self.progress)
+            self._scheduled_rates = self._rates
 
     def _agreed(self, value: float) -> float:
         """The first process's value, so that all of them stop at the same step."""
@@ -270,16 +341,20 @@ class Trainer(SupervisedTrainer):
 
     def _is_finished(self) -> bool:
         is_stale = self.patience is not None and self.record.stale_validations >= self.patience
-        return bool(self._agreed(self.progress >= 1 or is_stale))
+        return bool(self._agreed(self.progress >= 1 or is_stale or bool(self.should_terminate)))
+
+    def _mean_losses(self) -> dict[str, float]:
+        names = dict.fromkeys(name for losses in self._losses for name in losses)
+        row = {name: float(torch.stack([s[name] for s in self._losses if name in s]).float().mean()) for name in names}
+        if not math.isfinite(row.get("loss", 0)):
+            raise RefusedError(f"the loss stopped being finite in epoch {self.state.epoch}; lower the learning rate")
+        return row
 
     def _finish_epoch(self) -> None:
         if not self._losses:
             return
-        names = dict.fromkeys(name for losses in self._losses for name in losses)
-        row = {name: float(torch.stack([s[name] for s in self._losses if name in s]).float().mean()) for name in names}
+        row = self._mean_losses()
         self._losses.clear()
-        if not math.isfinite(row["loss"]):
-            raise RefusedError(f"the loss stopped being finite in epoch {self.state.epoch}; lower the learning rate")
         self.record.epoch = self.state.epoch
         if self.rank == 0:
             self._validate_and_save(row)
@@ -287,22 +362,36 @@ class Trainer(SupervisedTrainer):
             self.terminate()
 
     def _validate_and_save(self, row: dict[str, float]) -> None:
-        is_last = self.progress >= 1
-        is_due = is_last or self.state.epoch % self.val_interval == 0
-        keep = is_due
-        if is_due and self.validator is not None:
-            scores = self.validator.score(self.average)
-            keep = self.record.note_score(next(iter(scores.values())))
-            row |= {f"val_{name}": score for name, score in scores.items()}
-        self.record.rows.append({"epoch": self.state.epoch, "steps": self.state.iteration, **row})
-        if is_due:
-            self._report(row)
-        # The checkpoint comes first: a model.pt without one is taken for another run's.
-        is_stale = self.record.stale_validations == self.patience
-        if is_last or is_stale or not self._checkpointed or time.monotonic() - self._checkpointed > _CHECKPOINT_SECONDS:
+        is_due = self.progress >= 1 or self.should_terminate
+        is_due = is_due or (not self._handler_validates and self.state.epoch % self.val_interval == 0)
+        if is_due and self.validator is not None and self._validated_at != self.state.iteration:
+            self.validator.run(self.state.epoch)
+        self.record.rows.append({"epoch": self.state.epoch, "steps": self.state.iteration, **row, **self._scores})
+        if is_due or self._scores:
+            self._report(row | self._scores)
+        self._scores = {}
+        is_last = self.progress >= 1 or self.should_terminate or self.record.stale_validations == self.patience
+        if is_last or len(self.record.rows) == 1 or time.monotonic() - self._checkpointed > _CHECKPOINT_SECONDS:
             self._save_checkpoint()
-        if keep:
-            save_weights(self.average, self.output_dir / "model.pt", self.settings, self.terms)
+        if is_due and self.validator is None:
+            self._save_weights()
+
+    def _note_validation(self, validator: SupervisedEvaluator) -> None:
+        name, metrics = validator.state.key_metric_name, validator.state.metrics
+        if not self.state.iteration:
+            self.record.starting_score = float(metrics[name])
+            say(f"Before training: {name} {metrics[name]:.4g}")
+        elif self.rank == 0:
+            self._mean_losses()  # Refuses weights that have diverged.
+            self._validated_at, self.record.epoch = self.state.iteration, self.state.epoch
+            self._scores = {f"val_{key.removeprefix('val_')}": float(metrics[key]) for key in (name, *metrics)}
+            if self.record.note_score(float(metrics[name])):
+                self._save_weights()
+
+    def _save_weights(self) -> None:
+        if not self._checkpointed:  # A model.pt without a checkpoint is taken for another run's.
+            self._save_checkpoint()
+        save_weights(self.average, self.output_dir / "model.pt", self.settings, self.terms)
 
     def _save_checkpoint(self) -> None:
         self._checkpointed = time.monotonic()
@@ -327,7 +416,11 @@ def _with_ancestry(settings: dict[str, Any], terms: str, parent: Card) -> tuple[
 
 def _endless(data_loader: Iterable[Batch]) -> Iterator[Batch]:
     while True:
-        yield from data_loader
+        batch = None
+        for batch in data_loader:
+            yield batch
+        if batch is None:
+            raise RefusedError("there is nothing to train on")
 
 
 def _rate_share(progress: float) -> float:

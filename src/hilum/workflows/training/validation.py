@@ -1,15 +1,14 @@
 """Measures, after training, what may be relied on in a set of weights, and stores it in their card."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hilum.core.errors import UsageError
 from hilum.core.frame import FrameResult
 from hilum.core.text import match_key
 from hilum.evaluators.detection import DetectionMetric
@@ -34,66 +33,43 @@ Measure = Callable[[Recipe, LabelledSet, Sequence[LabelledFrame]], dict[str, Any
 """From a bundle's inference recipe and validation frames to `recall` (class to found and labelled), and more."""
 
 
-class ValidatedTraining:
-    """Runs a bundle's training, then runs `output_dir`/model.pt on the validation split as inference would.
+@dataclass
+class RecallValidation:
+    """A step of a `TrainingJob`: runs the weights on the validation split as inference would, and stores the figures.
 
-    Args:
-        validate_only: Skips the training, and validates a copy of `weights`.
-        split: The one that is trained on.
-        teacher: Other weights that are learnt from.
+    Attributes:
         options: Keys of the bundle's inference.json.
+        trained_split: The one that this run trains on, if any.
+        learnt_from: The files of the weights that it starts from or is taught by.
     """
 
-    recipe: Recipe | None = None
+    measure: Measure
+    data: LabelledSet
+    bundle_root: str | Path
+    options: Mapping[str, Any]
+    trained_split: str | None
+    learnt_from: Sequence[str | Path | None]
 
-    def __init__(
-        self,
-        training: Any,
-        measure: Measure,
-        validate_only: bool,
-        data: LabelledSet,
-        split: str,
-        weights: str | Path | None,
-        output_dir: str | Path,
-        bundle_root: str | Path,
-        options: Mapping[str, Any],
-        teacher: str | Path | None = None,
-    ) -> None:
-        self.target = Path(output_dir) / "model.pt"
-        if validate_only and (weights is None or self.target.exists()):
-            raise UsageError("validate_only needs weights, and an output folder without a model.pt")
-        self.source = weights if validate_only and weights else self.target
-        self.training, self.measure, self.validate_only, self.data = training, measure, validate_only, data
-        self.bundle_root, self.options = bundle_root, options
-        self.learnt = set(() if validate_only else data.fingerprints(split))
-        self.learnt.update(*(read_card(path).learnt for path in (weights, teacher) if path))
+    def __post_init__(self) -> None:
+        self.learnt = set(self.data.fingerprints(self.trained_split) if self.trained_split else ())
+        self.learnt.update(*(read_card(path).learnt for path in self.learnt_from if path))
 
-    def run(self) -> Any:
-        record = None
-        if not self.validate_only:
-            self.training.recipe = self.recipe
-            record = self.training.run()
-        if int(os.environ.get("RANK", 0)) == 0:
-            self._validate()
-        return record
-
-    def _validate(self) -> None:
+    def __call__(self, source: Path, target: Path) -> None:
         frames = self.data.split("validation")
         learnt_videos = {frame.video for frame in self.data.split("all") if fingerprint(frame) in self.learnt}
         held_out = {fingerprint(frame): frame for frame in frames if frame.video not in learnt_videos}
-        paths = {"dataset_dir": ".", "output_dir": ".", "weights": self.source}
+        paths = {"dataset_dir": ".", "output_dir": ".", "weights": source}
         recipe = load_recipe(self.bundle_root, "inference", {**paths, **self.options})
         measured = self.measure(recipe, self.data, list(held_out.values()) or frames)
         counts, size = {match_key(name): each for name, each in measured["recall"].items()}, recipe.build("size")
         recall = {name: counts[match_key(name)] for name in recipe.build("labels") if match_key(name) in counts}
-        self.target.parent.mkdir(parents=True, exist_ok=True)
-        figures = measured | {"recall": recall, "size": size, "held_out": sorted(held_out)}
-        add_validation(self.source, self.target, figures)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        add_validation(source, target, measured | {"recall": recall, "size": size, "held_out": sorted(held_out)})
         if not held_out:
             say("The weights learnt from every validation video. To validate them, hold out whole videos.")
-        for name, each in read_recall(self.target, size).items():
+        for name, each in read_recall(target, size).items():
             say(f"{name}: {each.text}")
-        say(f"Validation done -> {self.target}")
+        say(f"Validation done -> {target}")
 
 
 def measure_boxes(recipe: Recipe, data: LabelledSet, frames: Sequence[LabelledFrame]) -> dict[str, Any]:
