@@ -46,7 +46,7 @@ def test_two_processes_share_the_steps_and_learn_one_model(bundles_dir, tmp_path
     configs.mkdir()
     (tmp_path / "pieces.py").write_text(PIECES)
     shutil.copy(bundles_dir / "lung_ct_segmentation" / "configs" / "multi_gpu_train.json", configs)
-    launch = {"imports": ["$from hilum.workflows.launch import launch"], "job": "@train#trainer", "run": ["$launch()"]}
+    launch = {"imports": ["$from hilum.workflows import run_job"], "job": "@train#trainer", "run": ["$run_job()"]}
     (configs / "train.json").write_text(json.dumps({"seed": 0, "train": {"trainer": TRAINER}, **launch}))
     torchrun = [
         sys.executable,

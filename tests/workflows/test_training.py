@@ -39,7 +39,9 @@ class ScriptedScores:
 def make_trainer(folder, epochs, scores=None, val_handlers=(), **options):
     torch.manual_seed(0)
     network = nn.Linear(3, 1)
-    validator = Validator(network, batches(), ScriptedScores(scores), COMPUTE, val_handlers=val_handlers) if scores else None
+    validator = (
+        Validator(network, batches(), ScriptedScores(scores), COMPUTE, val_handlers=val_handlers) if scores else None
+    )
     options = {"learning_rate": 0.2, "validator": validator, **options}
     objective = SupervisedObjective(nn.MSELoss())
     return Trainer(network, batches(), objective, COMPUTE, folder, epochs, {"labels": ["a"]}, "CC BY", **options)
@@ -120,7 +122,9 @@ def test_a_rate_that_a_handler_sets_holds_also_after_resuming(tmp_path):
 
 def test_a_scheduler_resumes_where_it_was_and_cannot_be_dropped(tmp_path):
     for epochs in (2, 3):
-        trainer = linear_trainer(tmp_path, epochs, lambda one: [LrScheduleHandler(torch.optim.lr_scheduler.MultiStepLR(one, [1, 3]))])
+        trainer = linear_trainer(
+            tmp_path, epochs, lambda one: [LrScheduleHandler(torch.optim.lr_scheduler.MultiStepLR(one, [1, 3]))]
+        )
         trainer.run()
     assert trainer.optimizer.param_groups[0]["lr"] == pytest.approx(0.001)
     with pytest.raises(UsageError, match="learning-rate handlers"):
@@ -131,7 +135,11 @@ def test_handlers_log_and_the_engine_does_not(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(ENGINE_LOGGER, "handlers", [caplog.handler])
     stats = StatsHandler(name=None, output_transform=from_engine(["loss"], first=True))
     make_trainer(tmp_path, 1, [0.5], [StatsHandler(False, name=None)], train_handlers=[stats]).run()
-    assert [line.split(":")[0] for line in caplog.messages] == [*["Epoch"] * 5, "Epoch[1] Metrics -- val_score", "Key metric"]
+    assert [line.split(":")[0] for line in caplog.messages] == [
+        *["Epoch"] * 5,
+        "Epoch[1] Metrics -- val_score",
+        "Key metric",
+    ]
 
 
 def test_a_monai_metric_picks_the_best_weights_and_a_saver_stores_those_that_were_scored(tmp_path):
@@ -180,7 +188,11 @@ def test_weights_of_the_first_format_keep_their_card_when_rewritten(bundles_dir,
     old = read_card(source := bundles_dir / "catheter_overlay/models/model.pt")
     add_validation(source, tmp_path / "model.pt", {"held_out": []})
     new, state = read_card(tmp_path / "model.pt"), torch.load(tmp_path / "model.pt", weights_only=True)
-    assert (new.settings["labels"], new.terms, new.scene.keys()) == (old.settings["labels"], old.terms, old.scene.keys())
+    assert (new.settings["labels"], new.terms, new.scene.keys()) == (
+        old.settings["labels"],
+        old.terms,
+        old.scene.keys(),
+    )
     assert (list(state), list(vars(state))) == (list(torch.load(source)), ["hilum_card"])
 
 

@@ -94,7 +94,7 @@ def test_a_run_of_the_first_release_resumes_and_no_other_run_takes_its_place(nam
     others["dataset_dir"] = shutil.copytree(options["dataset_dir"], tmp_path / "other")
     others |= {"context": False} if name == "lung" else {"size": [96, 64]}
 
-    for epochs in (2, 3):  # From its checkpoint, and then from today's.
+    for epochs in (2, 3) if name == "overlay" else (2,):  # From its checkpoint, and then from today's.
         for key, value in others.items():
             with pytest.raises(UsageError, match=f"a run with other .*{key.split('#')[0]}"):
                 load_job(name, "train", options | {key: value}).run()

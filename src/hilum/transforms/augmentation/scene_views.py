@@ -1,9 +1,12 @@
 """A picture as other scopes, scanners and recorders might show it, so that only its scene tells it from others."""
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.transforms import v2
 
 from hilum.transforms.augmentation.effects import blind_some
 from hilum.transforms.augmentation.frames import FrameAugment
@@ -26,8 +29,8 @@ def varied_views(pictures: np.ndarray, side: int, rng: np.random.Generator) -> T
     return torch.from_numpy(views).permute(0, 3, 1, 2) / 255
 
 
-def _drain(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return view.mean(2, keepdims=True)
+def _per_view(transform: Callable[[Tensor], Tensor]) -> Callable[..., np.ndarray]:
+    return lambda view, rng: transform(torch.from_numpy(view).permute(2, 0, 1)).permute(1, 2, 0).numpy()
 
 
 def _tint(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -47,10 +50,6 @@ def _enhance(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The sharpening of a video processor."""
     gain = rng.uniform(0.3, 2)
     return cv2.addWeighted(view, 1 + gain, cv2.GaussianBlur(view, (0, 0), rng.uniform(0.6, 4)), -gain, 0)
-
-
-def _soften(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return cv2.GaussianBlur(view, (0, 0), rng.uniform(0.4, 1.3))
 
 
 def _border(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -84,19 +83,14 @@ def _stain(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return view
 
 
-def _compress(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    encoded = cv2.imencode(".jpg", view, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 95))])[1]
-    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))
-
-
 _CHANGES = (
-    (_drain, 0.08),
+    (_per_view(v2.Grayscale(3)), 0.08),
     (_tint, 0.5),
     (_equalise, 0.25),
     (_enhance, 0.3),
-    (_soften, 0.25),
+    (_per_view(v2.GaussianBlur(9, (0.4, 1.3))), 0.25),
     (_stain, 0.08),
     (_border, 0.35),
     (_annotate, 0.2),
-    (_compress, 0.2),
+    (_per_view(v2.JPEG((40, 94))), 0.2),
 )

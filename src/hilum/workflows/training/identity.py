@@ -3,13 +3,11 @@
 The wiring itself is left out, so that a run resumes under a release that has moved classes or added steps.
 """
 
+import json
 import re
 from collections.abc import Mapping
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
-
-from monai.bundle import ConfigParser
 
 from hilum.core.specs import load_spec, shipped_folder
 from hilum.workflows.bundle.recipe import Config, Recipe, read_config
@@ -44,16 +42,15 @@ class RunIdentity:
 
     def hashes_in_first_release(self, stored: Mapping[str, str]) -> dict[str, str]:
         """What 0.2.0, which hashed whole keys, would have `stored` for these choices, as far as that can be told."""
-        parser = ConfigParser(deepcopy(load_spec("releases/0.2.0")["bundles"].get(self.bundle, {}).get("train", {})))
-        parser.resolve_macro_and_relative_ids()
-        released = parser.get()
-        hashes = _hashes(
-            {
-                key: _changed(released[key], choice) if _WIRING.search(repr(released.get(key))) else self.config[key]
-                for key, choice in self.choices.items()
-                if "hilum." not in repr(choice)  # It had other names for Hilum's classes.
-            }
-        )
+        released = load_spec("releases/0.2.0")["bundles"].get(self.bundle, {}).get("train", {})
+        config = {
+            key: _changed(released[key], choice) if _WIRING.search(repr(released.get(key))) else self.config[key]
+            for key, choice in self.choices.items()
+            if "hilum." not in repr(choice)  # It had other names for Hilum's classes.
+        }
+        # Its command spelt references with `#`, and MONAI's runner with `::`.
+        own, monai = (_hashes(json.loads(re.sub("#|::", sign, json.dumps(config, default=repr)))) for sign in ("#", "::"))
+        hashes = own | {key: value for key, value in monai.items() if value == stored.get(key)}
         if self.has_shipped_weights and stored.get("weights") != _hashes({"weights": None})["weights"]:
             del hashes["weights"]
         return hashes
