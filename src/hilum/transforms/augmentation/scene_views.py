@@ -83,6 +83,11 @@ def _stain(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return view
 
 
+def _compress(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    encoded = cv2.imencode(".jpg", view, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 95))])[1]
+    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))
+
+
 _CHANGES = (
     (_per_view(v2.Grayscale(3)), 0.08),
     (_tint, 0.5),
@@ -92,5 +97,5 @@ _CHANGES = (
     (_stain, 0.08),
     (_border, 0.35),
     (_annotate, 0.2),
-    (_per_view(v2.JPEG((40, 94))), 0.2),
+    (_compress, 0.2),
 )

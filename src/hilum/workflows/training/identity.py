@@ -49,7 +49,9 @@ class RunIdentity:
             if "hilum." not in repr(choice)  # It had other names for Hilum's classes.
         }
         # Its command spelt references with `#`, and MONAI's runner with `::`.
-        own, monai = (_hashes(json.loads(re.sub("#|::", sign, json.dumps(config, default=repr)))) for sign in ("#", "::"))
+        own, monai = (
+            _hashes(json.loads(re.sub("#|::", sign, json.dumps(config, default=repr)))) for sign in ("#", "::")
+        )
         hashes = own | {key: value for key, value in monai.items() if value == stored.get(key)}
         if self.has_shipped_weights and stored.get("weights") != _hashes({"weights": None})["weights"]:
             del hashes["weights"]
