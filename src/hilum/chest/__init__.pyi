@@ -1,1 +1,2 @@
 from .anatomy import ChestAnalysis as ChestAnalysis
+from .survey import Survey as Survey
