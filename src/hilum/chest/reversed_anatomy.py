@@ -10,6 +10,7 @@ import numpy as np
 from hilum.core.anatomy import Anatomy, Findings, LabelMap
 from hilum.core.errors import RefusedError
 from hilum.core.scan import LungMask
+from hilum.core.specs import LabelSet
 from hilum.core.volume import Geometry, Volume
 
 NOT_NAMED = "Hilum has no names for the anatomy of situs inversus"
@@ -25,7 +26,7 @@ def analyse(analysis: Callable[..., Anatomy], ct: Volume, mask: LungMask, **hint
         except RefusedError as error:
             raise RefusedError(_mirror(str(error))) from error
         maps = {name: replace(one, working=one.working and one.working.canonical()) for name, one in found.maps.items()}
-        return replace(found, ct=found.ct.canonical(), lungs=found.lungs.canonical(), **maps)  # type: ignore[arg-type]
+        return replace(found, ct=found.ct.canonical(), lungs=found.lungs.canonical(), maps=maps)
     if mask.reversed == "situs-inversus":
         hints.pop("lobes", None)
         return _nodules_alone(analysis(ct, mask.labels, **hints))
@@ -39,7 +40,7 @@ def _mirror(value: Any, name: str = "") -> Any:
         return points if isinstance(value, np.ndarray) else type(value)(points.tolist())
     if isinstance(value, Geometry):
         return Geometry(value.shape, np.diag([-1, 1, 1, 1]) @ value.affine)
-    if is_dataclass(value) and not isinstance(value, type):
+    if is_dataclass(value) and not isinstance(value, type | LabelSet):
         return replace(value, **_mirror({field.name: getattr(value, field.name) for field in fields(value)}))
     if isinstance(value, dict):
         return {key: _mirror(item, key) for key, item in value.items()}
@@ -54,5 +55,5 @@ def _nodules_alone(found: Anatomy) -> Anatomy:
     unplaced: dict[str, Any] = dict.fromkeys(("lobe", "segment", "margin_inside_segment", "resection"))
     unplaced |= {"segment_distances_mm": {}, "options": (), "notes": (f"There is no plan: {NOT_NAMED}.",)}
     nodules = tuple(replace(nodule, **unplaced) for nodule in found.findings.nodules)
-    none = LabelMap(reason=NOT_NAMED)
-    return Anatomy(found.ct, found.lungs, none, none, none, none, found.nodules, (), (), Findings(nodules=nodules))
+    maps = {name: LabelMap(one.spec, reason=NOT_NAMED) for name, one in found.maps.items()} | {"nodules": found.nodules}
+    return Anatomy(found.ct, found.lungs, maps, (), (), Findings(nodules=nodules))

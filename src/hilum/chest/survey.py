@@ -1,96 +1,228 @@
-"""Finds airways, vessels, lobes and segments on the working grid, two things at a time."""
+"""A chest while its anatomy is being found: what each stage reads, and adds to."""
 
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cv2
 import numpy as np
 
-from hilum.chest.airways.naming import name_bronchi
-from hilum.chest.airways.tracing import find_airways, wall_height
-from hilum.chest.geometry.filters import dilate, erode, smooth
-from hilum.chest.geometry.grid import values_at
-from hilum.chest.geometry.skeleton import NamedTree, Skeleton
-from hilum.chest.lobes.division import Lobes, find_lobes
-from hilum.chest.lobes.fissures import FissurePoints, find_fissure_points
-from hilum.chest.lobes.segments import Segments, find_segments
-from hilum.chest.vessels.naming import find_vessels, keep_guided, name_veins
-from hilum.chest.vessels.tracing import BrightShapes, find_bright_shapes, vessel_masks
-from hilum.core.errors import RefusedError
-from hilum.core.specs import load_labels
-from hilum.core.volume import Volume
+from hilum.chest.geometry.grid import WorkingGrid
+from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
+from hilum.chest.lungs.densitometry import measure_regions
+from hilum.chest.vessels.naming import vessel_volumes
+from hilum.core.anatomy import (
+    NOT_DETERMINED,
+    Anatomy,
+    Findings,
+    Fissure,
+    LabelMap,
+    Lobe,
+    Nodule,
+    Origin,
+    Point,
+    Segment,
+)
+from hilum.core.errors import UsageError
+from hilum.core.specs import LabelSet, ct_structures, load_labels
+from hilum.core.volume import Volume, resample
 
-MAX_PARENCHYMA_HU = -600
-MAX_NOISE_HU = 24
-MAX_BLURS = 3
-
-
-class Survey(NamedTuple):
-    """What was found; a reason says why airways or vessels are missing or incomplete."""
-
-    airways: NamedTree
-    airway_reason: str | None
-    vessels: NamedTree
-    vessel_reason: str | None
-    lobes: Lobes
-    segments: Segments
+NO_STAGE = "no stage of this run looks for them"
+Result = TypeVar("Result")
 
 
-def survey(ct: Volume, lungs: Volume, nodules: Volume | None, lobes: Lobes | None, too_thick: str | None) -> Survey:
-    """Surveys one chest.
+class MissingStageError(UsageError):
+    """A stage asked for a structure that none before it gave."""
 
-    Args:
-        ct: On a canonical grid of about 1 mm, as are the others.
-        lungs: 1 right, 2 left.
-        nodules: Those pointed out, which must not be taken for vessels.
-        lobes: To use instead of finding them.
+
+@dataclass(eq=False)
+class Survey:
+    """What the stages of a `ChestAnalysis` are called with, in turn.
+
+    Attributes:
+        source_ct: As it was given; `ct` is the same on the working grid of about 1 mm. Likewise `lungs`.
+        nodule_points: The user's, in LPS mm.
+        given: The user's own label maps, by structure, on any grid.
         too_thick: What is wrong with the slices, if they are too thick for vessels and segments.
+        maps: The structures so far. Read them with `need` and `tree`, and change them with `add`.
+        undetermined: By lobe value, why it is left out or has no segments.
+        nodules: As measured and planned for.
     """
-    inside = lungs.array > 0
-    ct = _denoised(ct, inside)
-    searched = inside & ~dilate(nodules.array > 0, 1) if nodules else inside
-    with ThreadPoolExecutor(1) as second_core:
-        bright = second_core.submit(_bright_structures, ct, searched)
-        walls = ct.with_array(wall_height(ct.array, 4))
-        airways, airway_reason = _airways(ct, lungs, walls, too_thick)
-        blurred, shapes, fissures = bright.result()
-        clear, faint = vessel_masks(shapes, airways.paint() > 0)
-        traced = second_core.submit(find_vessels, clear & (not too_thick), blurred, lungs, airways, walls)
-        lobes = lobes or find_lobes(lungs, faint, fissures, airways.points_by("lobe"))
-        vessels = traced.result()
 
-    vessels, vessel_reason = keep_guided(vessels, airways, lungs.with_array(lobes.labels))
-    segments = find_segments(lungs.with_array(lobes.labels), airways, vessels)
-    if too_thick:
-        segments.undivided.update(dict.fromkeys(segments.undivided, f"{too_thick} to show the segmental bronchi"))
-        vessel_reason = f"{too_thick} to follow vessels"
-    elif not clear.any():
-        vessel_reason = "no vessels stand out from the lungs"
-    vessels = name_veins(vessels, lungs.with_array(segments.labels))
-    return Survey(airways, airway_reason, vessels, vessel_reason, lobes, segments)
+    source_ct: Volume
+    source_lungs: Volume
+    grid: WorkingGrid
+    second_core: Executor
+    nodule_points: Sequence[Point] = ()
+    given: Mapping[str, Volume] = field(default_factory=dict)
+    margin_mm: float | None = None
+    too_thick: str | None = None
+    maps: dict[str, LabelMap] = field(default_factory=dict)
+    trees: dict[str, NamedTree] = field(default_factory=dict)
+    fissures: Sequence[Fissure] = ()
+    undetermined: dict[int, str] = field(default_factory=dict)
+    nodules: Sequence[Nodule] = ()
+    _work: dict[tuple[Any, ...], tuple[Future[Any], tuple[Any, ...]]] = field(default_factory=dict)
+
+    @cached_property
+    def ct(self) -> Volume:
+        return self.grid.sample_ct(self.source_ct)
+
+    @cached_property
+    def lungs(self) -> Volume:
+        return self.grid.sample_labels(self.source_lungs)
+
+    def add(
+        self,
+        structure: str | Path,
+        labels: np.ndarray | Volume | NamedTree | None,
+        reason: str | None = None,
+        origins: Mapping[int, Origin] | None = None,
+    ) -> None:
+        """Gives a structure, in place of any earlier map of it.
+
+        Args:
+            structure: A shipped label set's name, or a `.json` file of that form.
+            labels: An array on the working grid, a volume on any grid, or None if nothing was found.
+            reason: Why all or a part of it is left out.
+            origins: For each value that was not found by a stage alone, how it is known.
+        """
+        spec = load_labels(structure)
+        self._refuse_taken_names(spec)
+        self.trees.pop(spec.name, None)
+        if isinstance(labels, NamedTree):
+            self.trees[spec.name], labels = labels, labels.paint()
+        source, working = (None, None) if labels is None else self._on_both_grids(labels, spec)
+        self.maps[spec.name] = LabelMap(spec, source, working, reason, dict(origins or {}))
+
+    def need(self, structure: str) -> LabelMap:
+        """An earlier stage's map. It is empty if that stage found nothing."""
+        if structure not in self.maps:
+            raise MissingStageError(structure)
+        return self.maps[structure]
+
+    def labels(self, structure: str) -> Volume:
+        """The same on the working grid, all 0 if it is empty."""
+        return self.need(structure).working or self.lungs.with_array(np.zeros_like(self.lungs.array))
+
+    def tree(self, structure: str) -> NamedTree:
+        """The centrelines of an earlier stage's airways or vessels; traced here if that stage gave only a map."""
+        return self.trees.get(structure) or self.shared(_centrelines, self.need(structure), self.lungs)
+
+    def shared(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`function(*arguments)`, worked out once for all stages that ask with these very objects."""
+        key = function, *map(id, arguments)
+        if key not in self._work:
+            done: Future[Result] = Future()
+            done.set_result(function(*arguments))
+            self._work[key] = done, arguments
+        result: Result = self._work[key][0].result()
+        return result
+
+    def start(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Begins on the second core what `shared` will be asked for."""
+        if (key := (function, *map(id, arguments))) not in self._work:
+            self._work[key] = self.second_core.submit(function, *arguments), arguments  # Kept, so their ids stay.
+
+    def anatomy(self) -> Anatomy:
+        """All that the stages so far have found, measured on the scan's own voxels."""
+        absent = {spec.name: LabelMap(spec, reason=NO_STAGE) for spec in ct_structures() if spec.name != "lungs"}
+        maps = dict(sorted((absent | self.maps).items(), key=lambda item: item[1].spec.structure.order))
+        airways, vessels = (
+            self.trees.get(name) or self.shared(_centrelines, maps[name], self.lungs) for name in ("airways", "vessels")
+        )
+        airway_tree, vessel_tree = (self.shared(NamedTree.branches, tree) for tree in (airways, vessels))
+        findings = Findings(
+            lobes=tuple(Lobe(*figures) for figures in self._figures(maps["lobes"])),
+            segments=tuple(_segment(airways, vessels, *figures) for figures in self._figures(maps["segments"])),
+            fissures=tuple(self.fissures),
+            undetermined={maps["lobes"].spec[lobe].name: why for lobe, why in sorted(self.undetermined.items())},
+            airway_branches=len(airway_tree),
+            airway_length_mm=round(sum(branch.length_mm for branch in airway_tree), 1),
+            segmental_bronchi=tuple(
+                maps["segments"].spec[value].properties["bronchus"] for value in airways.points_by("segment")
+            ),
+            vessel_ml=vessel_volumes(vessels),
+            nodules=tuple(self.nodules),
+        )
+        return Anatomy(self.ct, self.lungs, maps, airway_tree, vessel_tree, findings)
+
+    def _on_both_grids(self, labels: np.ndarray | Volume, spec: LabelSet) -> tuple[Volume | None, Volume | None]:
+        grid = self.grid
+        array = _declared_values(labels.array if isinstance(labels, Volume) else labels, spec)
+        if not array.any():
+            return None, None
+        if isinstance(labels, Volume) and labels.geometry is not grid.geometry:
+            source = resample(labels.with_array(array), grid.source)
+            return source, grid.sample_labels(source)
+        if array.shape != grid.geometry.shape:
+            raise UsageError(f"an array of {spec.name} must lie on the working grid; give any other as a Volume")
+        if spec.structure.divides_lungs:
+            return grid.restore_parts(array, self.lungs.array, self.source_lungs), self.lungs.with_array(array)
+        return grid.restore(array), self.lungs.with_array(array)
+
+    def _figures(self, found: LabelMap) -> list[tuple[str, float, float, float]]:
+        """Each label's name, volume, mean HU and share of emphysema."""
+        densities = self.shared(measure_regions, self.source_ct, found.source) if found.source else {}
+        return [
+            (found.spec[value].name, one.volume_ml, one.mean_hu, one.band_percent["below -950 HU"])
+            for value, one in densities.items()
+        ]
+
+    def _refuse_taken_names(self, spec: LabelSet) -> None:
+        """Files and measurements go by these names, so a second use would overwrite the first."""
+        if spec.name == "lungs":
+            raise UsageError("a stage cannot give the lungs; change the config's postprocessing")
+        others = (*ct_structures(), *(found.spec for found in self.maps.values()))
+        taken = {label.name for other in others if other.name != spec.name for label in other}
+        if name := next((label.name for label in spec if label.name in taken), None):
+            raise UsageError(f"{spec.name} has a label {name!r}, and so has another structure")
 
 
-def _denoised(ct: Volume, lungs: np.ndarray) -> Volume:
-    """Blurs a sharp or low-dose scan until it is as quiet as the scans that the thresholds suit."""
-    for _ in range(MAX_BLURS):
-        rows = ct.array[::4, ::4]
-        bends = np.diff(rows, 2)[(lungs[::4, ::4] & (rows < MAX_PARENCHYMA_HU))[..., 1:-1]]
-        if not bends.size or 0.6 * np.median(np.abs(bends)) < MAX_NOISE_HU:  # The deviation, if noise were white.
-            break
-        ct = ct.with_array(smooth(ct.array, 0.5))
-    return ct
+def _declared_values(labels: np.ndarray, spec: LabelSet) -> np.ndarray:
+    """As uint8. Every output would drop a value that has no label, so that is refused."""
+    array = np.ascontiguousarray(labels, np.uint8)
+    counts = cv2.calcHist([array.reshape(len(array), -1)], [0], None, [256], [0, 256])
+    is_declared = set(np.flatnonzero(counts).tolist()) <= {0, *(label.value for label in spec)}
+    if not is_declared or (array is not labels and not np.array_equal(array, labels)):
+        raise UsageError(f"the map of {spec.name} holds a value that its label set does not declare")
+    return array
 
 
-def _bright_structures(ct: Volume, lungs: np.ndarray) -> tuple[Volume, BrightShapes, FissurePoints]:
-    blurred = ct.with_array(smooth(ct.array.astype(np.float32), 1.0))
-    shapes = find_bright_shapes(ct.array, blurred.array, lungs)
-    return blurred, shapes, find_fissure_points(blurred, erode(lungs, 3) & ~dilate(shapes.faint | shapes.dense, 1))
+def _centrelines(found: LabelMap, lungs: Volume) -> NamedTree:
+    """Of a bare label map, from the top of each piece. A node takes the label of its voxels."""
+    if found.working is None:
+        return NamedTree(Skeleton.empty(lungs.geometry), np.zeros(0, np.uint8), found.spec)
+    graph = VoxelGraph.of(found.working.array > 0, lungs.geometry)
+    pieces, heights = graph.components(), graph.points[:, 2]
+    tops = np.full(pieces.max() + 1, -np.inf)
+    np.maximum.at(tops, pieces, heights)
+    tree = Skeleton.trace(graph, np.flatnonzero(heights > tops[pieces] - 0.1)).without_spurs(2)
+    votes = np.zeros((len(tree.points), 256), np.int32)
+    np.add.at(votes, (tree.owners, found.working.array.ravel()[tree.graph.voxels]), 1)
+    return NamedTree(tree, votes.argmax(axis=1).astype(np.uint8), found.spec)
 
 
-def _airways(ct: Volume, lungs: Volume, walls: Volume, too_thick: str | None) -> tuple[NamedTree, str | None]:
-    spec = load_labels("airways")
-    try:
-        tree = find_airways(ct, lungs.array > 0, walls.array)
-    except RefusedError as error:
-        return NamedTree(Skeleton.empty(ct.geometry), np.zeros(0, np.uint8), spec), str(error)
-    labels = name_bronchi(tree, values_at(lungs, tree.points), segmental=not too_thick)
-    return NamedTree(tree, labels, spec), too_thick and f"{too_thick} to name the segmental bronchi"
+def _segment(airways: NamedTree, vessels: NamedTree, name: str, *figures: float) -> Segment:
+    parts = load_labels("segments")[name].properties
+    lobe, bronchus, artery, vein = (parts[key] for key in ("lobe", "bronchus", "artery", "vein"))
+    artery_mm, vein_mm = vessels.diameter_mm(artery), vessels.diameter_mm(vein)
+    volume_ml, mean_hu, emphysema_percent = figures
+    return Segment(
+        name,
+        lobe,
+        volume_ml,
+        mean_hu,
+        emphysema_percent,
+        bronchus=bronchus,
+        artery=artery if artery_mm else NOT_DETERMINED,
+        vein=vein if vein_mm else NOT_DETERMINED,
+        bronchus_diameter_mm=airways.diameter_mm(bronchus) or 0.0,
+        artery_diameter_mm=artery_mm,
+        vein_diameter_mm=vein_mm,
+    )

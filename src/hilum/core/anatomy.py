@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from hilum.core.specs import LabelSet
 from hilum.core.volume import Volume
 
 Point = tuple[float, float, float]
@@ -20,16 +21,26 @@ class LabelMap:
     """One kind of structure as uint8 labels, or the reason why the scan cannot support it.
 
     Attributes:
+        spec: Its labels, and how the outputs treat it.
         source: On the grid of the CT as it was given.
         working: The same labels on a cropped, canonical, isotropic grid, for meshes and pictures.
         reason: Why there is no map, or why a part of it is left out; None if it is whole.
-        origin: Nodules from both a mask and points count as outlined; each `Nodule` has its own.
+        origins: For each value that Hilum did not find alone, how it is known.
     """
 
+    spec: LabelSet
     source: Volume | None = None
     working: Volume | None = None
     reason: str | None = None
-    origin: Origin = "found"
+    origins: dict[int, Origin] = field(default_factory=dict)
+
+    def origin_of(self, value: int) -> Origin:
+        return self.origins.get(value, "found")
+
+    @property
+    def origin(self) -> Origin:
+        """That of its last label: nodules from both a mask and points count as outlined."""
+        return self.origin_of(max(self.origins, default=0))
 
 
 @dataclass(frozen=True)
@@ -190,21 +201,18 @@ class Anatomy:
 
     Attributes:
         ct: Hounsfield units on the working grid; `lungs` are the lung labels there.
+        maps: By the name of their label set and file. Each is also an attribute, such as `lobes`.
         airway_tree: Centrelines of the airways, from the trachea; `vessel_tree` holds those of the vessels.
     """
 
     ct: Volume
     lungs: Volume
-    lobes: LabelMap
-    segments: LabelMap
-    airways: LabelMap
-    vessels: LabelMap
-    nodules: LabelMap
+    maps: dict[str, LabelMap]
     airway_tree: tuple[Branch, ...]
     vessel_tree: tuple[Branch, ...]
     findings: Findings
 
-    @property
-    def maps(self) -> dict[str, LabelMap]:
-        """The label maps, by the name of their spec and file."""
-        return {name: getattr(self, name) for name in ("lobes", "segments", "airways", "vessels", "nodules")}
+    def __getattr__(self, name: str) -> LabelMap:
+        if name not in vars(self).get("maps", ()):
+            raise AttributeError(name)
+        return self.maps[name]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -64,11 +64,26 @@ class Label:
 
 
 @dataclass(frozen=True)
+class Structure:
+    """How the lung job's outputs treat one label map; data_specs/schemas/labels.json explains each field."""
+
+    title: str = ""
+    order: float = 100
+    scored: bool = False
+    dicom: bool = True
+    divides_lungs: bool = False
+    opacity: float = 1.0
+    triangles: int = 8000
+    kinds: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class LabelSet:
     """The labels of one mask; index it by value or by name."""
 
     name: str
     labels: tuple[Label, ...]
+    structure: Structure = field(default_factory=Structure)
 
     def __iter__(self) -> Iterator[Label]:
         return iter(self.labels)
@@ -114,7 +129,15 @@ def load_labels(name: str | Path) -> LabelSet:
         validate(spec, "labels", source=name)
     else:
         spec = load_spec(f"labels/{name}")
-    return LabelSet(Path(name).stem, tuple(Label.from_spec(entry) for entry in spec["labels"]))
+    structure = Structure(**{"title": Path(name).stem.capitalize(), **spec.get("structure", {})})
+    return LabelSet(Path(name).stem, tuple(Label.from_spec(entry) for entry in spec["labels"]), structure)
+
+
+@cache
+def ct_structures() -> tuple[LabelSet, ...]:
+    """The shipped label sets that the lung job gives, lungs first."""
+    declared = (load_labels(name) for name in spec_names("labels") if "structure" in load_spec(f"labels/{name}"))
+    return tuple(sorted(declared, key=lambda labels: labels.structure.order))
 
 
 def shipped_label_sets() -> list[LabelSet]:

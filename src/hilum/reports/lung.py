@@ -11,7 +11,7 @@ import numpy as np
 from isal import isal_zlib
 
 from hilum.core.scan import AIR_HU, REVERSALS
-from hilum.core.specs import Label
+from hilum.core.specs import Label, LabelSet
 from hilum.core.volume import Geometry, Surface, Volume, bounding_box, resample
 from hilum.reports.page import picture_uri, write_page
 
@@ -64,55 +64,55 @@ def _upright_grid(lungs: Volume) -> Geometry:
     return Geometry.axial(tuple(shape.tolist()), (spacing,) * 3, corners.min(axis=0))
 
 
-# Triangles for each layer: few enough for a small page that turns smoothly without a graphics card.
-_TRIANGLES = {"lungs": 16_000, "lobes": 24_000, "segments": 36_000, "airways": 30_000, "vessels": 110_000}
-_OTHER_TRIANGLES = 8_000
 _FEWEST_TRIANGLES = 400
 _STEPS_PER_MM = 20
 
 
 def write_lung_page(
     path: Path,
-    facts: dict[str, Any],
+    report: dict[str, Any],
     slices: dict[str, Any],
+    specs: Sequence[LabelSet],
     surfaces: Mapping[str, Sequence[Surface]],
 ) -> None:
     """Writes report.html.
 
     Args:
-        facts: The content of report.json.
+        report: The content of report.json.
         slices: From `pack_slices`.
-        surfaces: By the name of their label set, like the layers of `slices`.
+        surfaces: By the names of `specs`, like the layers of `slices`.
     """
     structures = [
-        _structure(layer, surface.label) | _packed_mesh(surface, triangles, slices["origin"])
-        for layer, group in surfaces.items()
-        for surface, triangles in zip(group, _triangle_shares(layer, group), strict=True)
+        _structure(spec, surface.label) | _packed_mesh(surface, triangles, slices["origin"])
+        for spec in specs
+        for surface, triangles in zip(surfaces[spec.name], _triangle_shares(spec, surfaces[spec.name]), strict=True)
     ]
-    nodules = facts["anatomy"]["nodules"] if facts.get("anatomy") else []
+    groups = dict.fromkeys(title for spec in specs for title in (*spec.structure.kinds.values(), spec.structure.title))
+    regions = [spec.name for spec in specs if spec.structure.divides_lungs]
+    nodules = report["anatomy"]["nodules"] if report.get("anatomy") else []
     plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
     write_page(
         path,
         "lung.html",
         title="Chest CT",
-        terms=facts["weights"]["terms"],
-        facts=facts,
+        terms=report["weights"]["terms"],
+        facts=report,
         colours={structure["name"]: structure["colour"] for structure in structures},
         scene={"slices": slices, "structures": structures, "nodules": nodules, "stepsPerMm": _STEPS_PER_MM}
-        | {"mirrored": REVERSALS["mirrored"] in facts["notes"]},
+        | {"groups": list(groups), "regionLayers": regions, "mirrored": REVERSALS["mirrored"] in report["notes"]},
         plotly=plotly.read_text(encoding="utf-8"),
     )
 
 
-def _structure(layer: str, label: Label) -> dict[str, Any]:
-    names = {"layer": layer, "value": label.value, "name": label.name, "title": label.title}
-    return label.properties | names | {"colour": label.hex_colour}
+def _structure(spec: LabelSet, label: Label) -> dict[str, Any]:
+    names = {"layer": spec.name, "value": label.value, "name": label.name, "title": label.title}
+    group = spec.structure.kinds.get(label.properties.get("kind", ""), spec.structure.title)
+    return label.properties | names | {"colour": label.hex_colour, "group": group, "ownOpacity": spec.structure.opacity}
 
 
-def _triangle_shares(layer: str, group: Sequence[Surface]) -> list[int]:
+def _triangle_shares(spec: LabelSet, group: Sequence[Surface]) -> list[int]:
     total = sum(len(surface.faces) for surface in group)
-    budget = _TRIANGLES.get(layer, _OTHER_TRIANGLES)
-    return [max(budget * len(surface.faces) // total, _FEWEST_TRIANGLES) for surface in group]
+    return [max(spec.structure.triangles * len(surface.faces) // total, _FEWEST_TRIANGLES) for surface in group]
 
 
 def _packed_mesh(surface: Surface, triangles: int, origin: list[float]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from skimage.measure import points_in_poly
 
 from hilum.core.errors import InputError
 from hilum.core.scan import CtScan
-from hilum.core.specs import Label, load_labels
+from hilum.core.specs import Label, ct_structures, load_labels
 from hilum.core.volume import Geometry, Volume
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.dicom.derived import Revision
@@ -25,7 +25,7 @@ from hilum.formats.dicom.structures import read_structures, referenced_series, s
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume, write_nifti
 from hilum.synthetic.ct.phantom import NODULE_CENTRE, make_phantom
-from hilum.workflows.ct.dicom import STRUCTURES, result_files
+from hilum.workflows.ct.dicom import result_files
 
 LUNGS = load_labels("lungs")
 EXTRA = [Label(1, "absent", (0, 0, 0), None, {}), Label(2, "spot \\ é", (255, 0, 0), None, {})]
@@ -269,7 +269,7 @@ def test_rtstruct_names_fit_planning_systems(make, tmp_path):
     scan = make.scan_of(make.series())
     shape = scan.volume.geometry.shape
     every_value = scan.volume.with_array(np.resize(np.arange(256, dtype=np.uint8), shape))
-    maps = [(every_value, load_labels(name)) for name in STRUCTURES]
+    maps = [(every_value, spec) for spec in ct_structures()]
     write_rtstruct(scan, maps, tmp_path / "rt.dcm")
     dataset = pydicom.dcmread(tmp_path / "rt.dcm")
     names = [roi.ROIName for roi in dataset.StructureSetROISequence]

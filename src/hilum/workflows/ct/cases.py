@@ -17,7 +17,7 @@ from hilum.formats.atomic import scratch_folder
 from hilum.formats.identity import in_own_folder
 from hilum.formats.studies import Study, find_studies, read_scan, series_names
 from hilum.workflows.console import tracked
-from hilum.workflows.ct.facts import earlier_facts
+from hilum.workflows.ct.result import stored_report
 
 if TYPE_CHECKING:
     from hilum.formats.pacs.dicomweb import RemoteStudy
@@ -38,7 +38,7 @@ def find_cases(
 
 def with_unique_case_name(study: Case, output_dir: Path) -> Case:
     """The study, under a name of its own if another patient's results have the usual one."""
-    return in_own_folder(study, output_dir, earlier_facts) if isinstance(study, Study) else study
+    return in_own_folder(study, output_dir, stored_report) if isinstance(study, Study) else study
 
 
 @contextmanager

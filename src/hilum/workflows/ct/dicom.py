@@ -1,21 +1,35 @@
 """Which of the lung job's results go into DICOM objects, and so into a PACS."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from hilum.core.errors import UsageError
+from hilum.core.specs import LabelSet, ct_structures, load_labels
 
-STRUCTURES = ("lungs", "lobes", "segments", "airways", "vessels", "nodules")
-SCORED_STRUCTURES = ("lungs",)
-"""Those scored against clinicians' contours. A PACS shows a structure without our caveats, so it gets these alone."""
+_GROUPS = ("all", "scored")
 
 
-def choose_structures(names: str | Sequence[str]) -> tuple[str, ...]:
-    """The label maps meant by `all`, `scored` or a list of names. The lungs are always among them."""
-    groups = {"all": STRUCTURES, "scored": SCORED_STRUCTURES, **{name: (name,) for name in STRUCTURES}}
-    wanted = [str(name).strip().lower() for name in (names.split(",") if isinstance(names, str) else names)]
-    if unknown := [name for name in wanted if name not in groups]:
-        raise UsageError(f"dicom_structures has no {unknown[0]!r}; choose from {', '.join(groups)}")
-    return tuple(name for name in STRUCTURES if name == "lungs" or any(name in groups[group] for group in wanted))
+class DicomOptions:
+    """What the DICOM results hold. The lungs are always among them.
+
+    Args:
+        structures: `all`, `scored`, or a list of names; a site's own structure is named by its `.json` file.
+        rtstruct: Whether there is an RT Structure Set too.
+    """
+
+    def __init__(self, structures: str | Sequence[str] = "all", rtstruct: bool = False) -> None:
+        typed = [str(name).strip() for name in (structures.split(",") if isinstance(structures, str) else structures)]
+        own = {load_labels(name).name for name in typed if Path(name).suffix == ".json"}
+        wanted = {name.lower() for name in typed if Path(name).suffix != ".json"}
+        known = [*_GROUPS, *(spec.name for spec in ct_structures())]
+        if unknown := sorted(wanted.difference(known)):
+            raise UsageError(f"dicom_structures has no {unknown[0]!r}; choose from {', '.join(known)}")
+        self.wanted, self.rtstruct = sorted({"lungs", *wanted, *own}), rtstruct
+
+    def holds(self, spec: LabelSet) -> bool:
+        """A PACS shows a structure without our caveats, which is why it gets the scored ones alone by default."""
+        in_group = "all" in self.wanted or ("scored" in self.wanted and spec.structure.scored)
+        return spec.name in self.wanted or (in_group and spec.structure.dicom)
 
 
 def result_files(*, rtstruct: bool) -> tuple[str, ...]:

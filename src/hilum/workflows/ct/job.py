@@ -1,6 +1,7 @@
 """The lung job: each study of an export to its folder of masks, DICOM objects, meshes and report."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,22 +16,23 @@ from hilum.chest.reversed_anatomy import analyse
 from hilum.core.anatomy import Anatomy
 from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
-from hilum.core.scan import CtScan, LungMask
+from hilum.core.scan import LungMask
+from hilum.core.specs import ct_structures
 from hilum.core.volume import Volume
 from hilum.formats.identity import is_from
 from hilum.formats.studies import Study, digest
 from hilum.formats.volumes import is_nifti, read_volume, write_nifti
 from hilum.reports.cohort import number
-from hilum.reports.page import plain, write_json
+from hilum.reports.page import write_json
 from hilum.reports.summary import Row
 from hilum.runtime.weights import read_card
 from hilum.workflows.cohort.case_folder import REPORT, CaseFolder, file_names
 from hilum.workflows.cohort.loop import CohortJob
 from hilum.workflows.console import describe_error, progress_bar, wants_tracebacks
 from hilum.workflows.ct.cases import Case, on_disk, segment_best_series, with_unique_case_name
-from hilum.workflows.ct.dicom import choose_structures, result_files
-from hilum.workflows.ct.facts import COLUMNS, case_result, describe_lungs, earlier_facts
-from hilum.workflows.ct.hints import Hints, Named
+from hilum.workflows.ct.dicom import DicomOptions, result_files
+from hilum.workflows.ct.hints import Hints
+from hilum.workflows.ct.result import COLUMNS, StudyResult, case_result, stored_report
 from hilum.workflows.ct.segmenter import LungSegmenter
 
 # These say where and on what a run works, not how; the study's and the weights' own hashes stand for them.
@@ -51,9 +53,11 @@ _KEYS_OUTSIDE_A_RESULT = (
     "dicom_structures",
     "mask_only",
     "rtstruct",
+    "writers",
 )
 _ANATOMY_KEYS = ("analysis", "margin_mm", "hints", "nodule_frame", "lobes_convention")
 _MASK_FILES = ("lungs.nii.gz", REPORT)
+Writer = Callable[[StudyResult, Path], object]
 
 
 class LungJob(CohortJob[Case]):
@@ -67,6 +71,7 @@ class LungJob(CohortJob[Case]):
         rtstruct: Also writes a DICOM RT Structure Set.
         store: Stores the DICOM results in the DICOMweb archive that the studies come from.
         dicom_structures: The label maps in the DICOM results; by default `all`, or `scored` if they are stored.
+        writers: Each is called with the `StudyResult` and a folder to fill, two at a time. None gives the bundle's.
     """
 
     columns = COLUMNS
@@ -93,12 +98,20 @@ class LungJob(CohortJob[Case]):
         scheduler: str | None = None,
         store: bool = False,
         dicom_structures: str | Sequence[str] | None = None,
+        writers: Sequence[Writer] | None = None,
     ) -> None:
         super().__init__(dataset, output_dir, workers, scheduler)
         if store and (mask_only or any(isinstance(study, Study) for study in dataset)):
             raise UsageError("--store needs a DICOMweb URL as input, and more than --mask-only writes")
         self.store = store
-        self.in_dicom = choose_structures(dicom_structures or ("scored" if store else "all"))
+        self.dicom = DicomOptions(dicom_structures or ("scored" if store else "all"), rtstruct)
+        if writers is None and not mask_only:
+            from hilum.workflows.ct.writers import WRITERS  # Its libraries are slow to import.
+
+            writers = WRITERS
+        self.writers = () if mask_only else writers or ()
+        if not isinstance(self.writers, Sequence) or not all(map(callable, self.writers)):
+            raise UsageError("writers must be a list of callables")
         self.segmenter = segmenter
         self.card = read_card(weights)
         self.analysis = None if mask_only else analysis
@@ -122,75 +135,67 @@ class LungJob(CohortJob[Case]):
 
     def process(self, item: Case) -> CaseResult:
         item = with_unique_case_name(item, self.output_dir)
-        result = self._write(item)
+        result = self._bring_up_to_date(item)
         if self.store and result.error is None and not isinstance(item, Study):
             item.store([self.output_dir / item.case / name for name in result_files(rtstruct=self.rtstruct)])
         return result
 
-    def _write(self, item: Case) -> CaseResult:
-        earlier, parts = earlier_facts(self.output_dir / item.case), self._parts(item)
+    def _bring_up_to_date(self, item: Case) -> CaseResult:
+        """Leaves a folder alone whose manifest shows that it holds what is asked for, and else fills it."""
         folder = CaseFolder(self.output_dir / item.case, _is_label_map)
+        earlier, parts = stored_report(folder.path), self._parts(item)
         if "reversed" in folder.parts and self.recipe:  # The answer shapes only the scans that needed one.
             parts["reversed"] = self.recipe.config.get("reversed") or folder.parts["reversed"]
         if folder.holds(parts, needing=_MASK_FILES if self.mask_only else ()):
             return case_result(earlier, folder, skipped=True)
         with progress_bar("Segmenting", total=None) as bar:
-            with on_disk(item, folder.path) as local:
-                if local is not item and earlier and not is_from(local, earlier, folder.path):
-                    raise RefusedError("its folder holds another scan with this study UID: use another output folder")
-                study, scan, mask = segment_best_series(local, self.segmenter)
+            result = self._segment(item, folder.path, earlier)
+            mask = result.mask
             parts |= {"reversed": mask.reversed} if mask.reversed else {}
-            if self.mask_only and "report.html" in earlier.get("files", ()):  # Asking for less keeps the rest.
-                file = folder.path / "lungs.nii.gz"
-                if folder.parts.get("lungs") == parts["lungs"] and not _is_label_map(file):
-                    folder.restore(file.name, partial(write_nifti, mask.labels))
-                if _is_label_map(file, mask.labels) and np.array_equal(read_volume(file).array, mask.labels.array):
-                    return case_result(earlier, folder, skipped=True)
-            facts = describe_lungs(study, scan, mask, self.card)
-            is_same_scan = all(facts.get(key) == earlier.get(key) for key in ("series_uid", "source"))
-            folder = CaseFolder(folder.path, lambda file: is_same_scan and _is_label_map(file, mask.labels))
+            has_more = set(earlier.get("files", ())) > set(_MASK_FILES)
+            if self.mask_only and has_more and _keeps_mask(folder, mask, parts):  # Asking for less keeps the rest.
+                return case_result(earlier, folder, skipped=True)
             bar.update(description="Finding the anatomy")
-            anatomy, crash = None, None
-            try:
-                anatomy = self._analyse(item, scan, mask, facts)
-            except Exception as error:  # The lungs stand by themselves, so a fault of ours must not cost them too.
-                if isinstance(error, HilumError) or wants_tracebacks():
-                    raise
-                crash = HilumError(f"Only the lungs are given: finding the anatomy failed ({describe_error(error)}).")
-                facts["notes"].append(str(crash))
+            if crash := self._analyse(item, result):
                 parts = {name: made for name, made in parts.items() if not name.startswith(("anatomy", "nodule"))}
             bar.update(description="Writing")
-            with folder.writing(parts) as draft:
-                write_nifti(mask.labels, draft / "lungs.nii.gz")
-                if not self.mask_only:
-                    from hilum.workflows.ct.writers import write_outputs  # Its libraries are slow to import.
+            is_same_scan = all(result.identity.get(key) == earlier.get(key) for key in ("series_uid", "source"))
+            done = self._write(result, parts, lambda file: is_same_scan and _is_label_map(file, mask.labels))
+        return replace(done, status=Status.FAILED, error=crash) if crash else done
 
-                    write_outputs(
-                        draft,
-                        facts,
-                        scan,
-                        mask,
-                        anatomy,
-                        earlier=folder.path,
-                        rtstruct=self.rtstruct,
-                        in_dicom=self.in_dicom,
-                    )
-                facts |= {"files": [*file_names(draft), REPORT], "fingerprint": digest(parts)}
-                write_json(draft / REPORT, facts)
-        result = case_result(facts, folder)
-        return replace(result, status=Status.FAILED, error=crash) if crash else result
+    def _segment(self, item: Case, folder: Path, earlier: dict[str, Any]) -> StudyResult:
+        with on_disk(item, folder) as local:
+            if local is not item and earlier and not is_from(local, earlier, folder):
+                raise RefusedError("its folder holds another scan with this study UID: use another output folder")
+            study, scan, mask = segment_best_series(local, self.segmenter)
+        return StudyResult(study, scan, mask, self.card, folder, self.dicom, [*mask.notes, *scan.notes])
 
-    def _analyse(self, study: Named, scan: CtScan, mask: LungMask, facts: dict[str, Any]) -> Anatomy | None:
-        """Also adds the findings to `facts`."""
+    def _analyse(self, item: Case, result: StudyResult) -> HilumError | None:
+        """Adds the anatomy. The lungs stand by themselves, so a fault of ours is returned, not raised."""
         if self.analysis is None:
             return None
-        hints = self.hints.arguments_for(study)
-        anatomy = analyse(self.analysis, scan.volume, mask, **hints)
-        left_out = {name: found.reason for name, found in anatomy.maps.items() if found.reason}
-        if "nodules" in left_out and hints.keys() - {"lobes"}:
-            facts["notes"].append(f"Not every nodule is given: {left_out['nodules']}.")
-        facts["anatomy"] = plain(anatomy.findings) | {"left_out": left_out}
-        return anatomy
+        try:
+            hints = self.hints.arguments_for(item)
+            result.anatomy = analyse(self.analysis, result.scan.volume, result.mask, **hints)
+        except Exception as error:
+            if isinstance(error, HilumError) or wants_tracebacks():
+                raise
+            result.notes.append(f"Only the lungs are given: finding the anatomy failed ({describe_error(error)}).")
+            return HilumError(result.notes[-1])
+        if (reason := result.anatomy.nodules.reason) and hints.keys() - {"lobes"}:
+            result.notes.append(f"Not every nodule is given: {reason}.")
+        return None
+
+    def _write(self, result: StudyResult, parts: dict[str, str], is_correction: Callable[[Path], bool]) -> CaseResult:
+        if self.rtstruct and not self.mask_only and result.scan.source is None:
+            result.notes.append("No RTSTRUCT was written, since the input is not DICOM.")
+        report, folder = result.report(), CaseFolder(result.folder, is_correction)
+        with folder.writing(parts) as draft:
+            write_nifti(result.mask.labels, draft / "lungs.nii.gz")
+            with ThreadPoolExecutor(2) as cores:  # The writers' libraries release the interpreter lock.
+                list(cores.map(lambda writer: writer(result, draft), self.writers))
+            write_json(draft / REPORT, report | {"files": [*file_names(draft), REPORT], "fingerprint": digest(parts)})
+        return case_result(report, folder)
 
     def _parts(self, study: Case) -> dict[str, str]:
         """What this run asks for, each with a hash of all that shapes it. A result with more parts serves as well."""
@@ -201,7 +206,9 @@ class LungJob(CohortJob[Case]):
 
         parts = {"lungs": digest(hilum.__version__, study.fingerprint, self.card.sha256, config(*_ANATOMY_KEYS))}
         if not self.mask_only:
-            parts |= {f"{name} in DICOM": digest(self.in_dicom) for name in self.in_dicom}
+            in_dicom = [spec.name for spec in ct_structures() if self.dicom.holds(spec)]
+            parts |= {f"{name} in DICOM": digest(self.dicom.wanted) for name in in_dicom}
+            parts["writers"] = digest(self.recipe.config.get("writers") if self.recipe else "")
             parts |= {"rtstruct": ""} if self.rtstruct else {}
         if self.analysis is not None:
             hints, nodules = self.hints.fingerprint(study), len(self.hints.points_of(study))
@@ -210,6 +217,14 @@ class LungJob(CohortJob[Case]):
             parts |= {f"nodule {number + 1}": digest(hints) for number in range(nodules)}
             parts |= {"nodule mask": digest(hints)} if "nodule_mask" in self.hints.files else {}
         return parts
+
+
+def _keeps_mask(folder: CaseFolder, mask: LungMask, parts: dict[str, str]) -> bool:
+    """Whether the folder's lung mask is this one. If it was, but is lost or damaged, it is written again."""
+    file = folder.path / "lungs.nii.gz"
+    if folder.parts.get("lungs") == parts["lungs"] and not _is_label_map(file):
+        folder.restore(file.name, partial(write_nifti, mask.labels))
+    return _is_label_map(file, mask.labels) and np.array_equal(read_volume(file).array, mask.labels.array)
 
 
 def _is_label_map(file: Path, like: Volume | None = None) -> bool:

@@ -1,15 +1,7 @@
 // The list of structures: each can be hidden or made see-through, alone or with its group.
-const ofKind = (kind) => structures.filter((structure) => structure.kind === kind);
-const GROUPS = Object.entries({
-  Lungs: inLayer("lungs"),
-  Lobes: inLayer("lobes"),
-  Segments: inLayer("segments"),
-  Airways: inLayer("airways"),
-  Arteries: ofKind("artery"),
-  Veins: ofKind("vein"),
-  "Undetermined vessels": ofKind("undetermined"),
-  Nodules: inLayer("nodules"),
-}).filter(([, members]) => members.length);
+const GROUPS = scene.groups
+  .map((title) => [title, structures.filter((structure) => structure.group === title)])
+  .filter(([, members]) => members.length);
 
 function controls(members, title, ...caption) {
   const shown = element("input", { type: "checkbox" });

@@ -15,8 +15,7 @@ function element(tag, properties = {}, ...children) {
 
 const structures = scene.structures;
 const inLayer = (layer) => structures.filter((structure) => structure.layer === layer);
-const REGION_LAYERS = ["lungs", "lobes", "segments"];
-const isRegion = (structure) => REGION_LAYERS.includes(structure.layer);
+const isRegion = (structure) => scene.regionLayers.includes(structure.layer);
 
 const state = {
   // The point where the planes cross, in voxels: to the head, to the back, to the patient's left.
@@ -51,8 +50,8 @@ function resetStructures() {
   const hasInsides = !structures.every(isRegion);
   for (const structure of structures) {
     structure.visible = structure.kind !== "undetermined" || !structures.some((other) => other.kind === "artery");
-    structure.opacity = isRegion(structure) && hasInsides ? 0.15 : 1;
+    structure.opacity = isRegion(structure) ? (hasInsides ? 0.15 : 1) : structure.ownOpacity;
   }
-  showRegions(REGION_LAYERS.findLast((layer) => inLayer(layer).length));
+  showRegions(scene.regionLayers.findLast((layer) => inLayer(layer).length));
 }
 resetStructures();

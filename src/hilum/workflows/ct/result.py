@@ -1,0 +1,168 @@
+"""The result of one study, and what is derived from it: report.json, and its row of summary.csv."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from hilum.chest.lungs.densitometry import Density, emphysema_comparability, measure_lungs
+from hilum.core.anatomy import Anatomy, LabelMap
+from hilum.core.errors import InputError
+from hilum.core.outcome import CaseResult
+from hilum.core.scan import SIDES, CtScan, LungMask
+from hilum.core.specs import load_labels, read_json
+from hilum.core.volume import Surface
+from hilum.formats.identity import describe_source
+from hilum.formats.studies import Study
+from hilum.reports.page import plain, versions
+from hilum.runtime.weights import Card
+from hilum.workflows.cohort.case_folder import REPORT, CaseFolder
+from hilum.workflows.ct.dicom import DicomOptions
+
+FORMAT_VERSION = 1
+_LOBE_FIGURES = {"ml": "volume_ml", "mean_hu": "mean_hu", "below_950_percent": "emphysema_percent"}
+
+
+def _lobe_column(lobe: str, ending: str) -> str:
+    return f"{lobe.replace(' ', '_')}_{ending}"
+
+
+COLUMNS = (
+    *("coverage", "right_lung_ml", "left_lung_ml", "total_ml", "mean_hu", "below_950_percent", "below_950_comparable"),
+    *("axis_agreement", "kernel", "slice_step_mm", "contrast", "weights_sha256"),
+    *(_lobe_column(lobe.name, ending) for ending in _LOBE_FIGURES for lobe in load_labels("lobes")),
+    *("fissure_seen_percent", "segments_found", "nodules_measured", "largest_nodule_mm", "left_out"),
+)
+"""Every row of summary.csv has them all, whatever the scan and the options."""
+
+
+@dataclass(eq=False)
+class StudyResult:
+    """All that is known of one study. Each writer is called with it and a folder to fill, and changes nothing in it.
+
+    Attributes:
+        card: Of the lung network's weights.
+        folder: The case's own. While the writers run, it still holds any earlier result.
+        dicom: What the DICOM results are to hold.
+        notes: What a reader should know, one sentence each.
+        anatomy: None if only the lungs are given.
+    """
+
+    study: Study
+    scan: CtScan
+    mask: LungMask
+    card: Card
+    folder: Path
+    dicom: DicomOptions
+    notes: list[str]
+    anatomy: Anatomy | None = None
+    _meshing: Lock = field(default_factory=Lock)
+
+    @cached_property
+    def maps(self) -> dict[str, LabelMap]:
+        """The structures that are there, by name, lungs first."""
+        found = {name: one for name, one in self.anatomy.maps.items() if one.source} if self.anatomy else {}
+        return {"lungs": LabelMap(load_labels("lungs"), self.mask.labels, self.mask.labels)} | found
+
+    @cached_property
+    def lungs(self) -> dict[str, Density]:
+        """The size and density of `right` and `left`, where they are present, and of `both`."""
+        return measure_lungs(self.scan.volume, self.mask.labels)
+
+    def surfaces(self) -> dict[str, list[Surface]]:
+        """A closed surface for each label of each of `maps`, made once for all writers."""
+        with self._meshing:
+            return self._surfaces
+
+    @cached_property
+    def _surfaces(self) -> dict[str, list[Surface]]:
+        from hilum.formats.meshes.surfaces import extract_surfaces  # Slow to import.
+
+        return {
+            name: extract_surfaces(one.source, one.spec, one.working) for name, one in self.maps.items() if one.source
+        }
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """The entries of report.json by which a later run knows the scan again."""
+        return dict(plain({"series_uid": self.study.series_uid} | describe_source(self.study)))
+
+    def report(self) -> dict[str, Any]:
+        """The content of report.json, less `files` and `fingerprint`."""
+        scan, mask, geometry = self.scan, self.mask, self.scan.volume.geometry
+        report = {
+            **versions(FORMAT_VERSION),
+            "case": self.study.case,
+            "study_uid": self.study.study_uid,
+            "series_uid": self.study.series_uid,
+            "scan": {
+                "shape": geometry.shape[::-1],
+                "spacing_mm": geometry.spacing[::-1].round(4),
+                "slice_step_mm": scan.slice_step_mm,
+                "slice_thickness_mm": scan.slice_thickness_mm,
+                "kernel": scan.kernel,
+                "contrast": scan.contrast,
+            },
+            "coverage": {"whole": mask.coverage.whole, "lungs": mask.coverage.lungs, "cut": mask.coverage.cut},
+            "lungs": self.lungs,
+            "emphysema_index": emphysema_comparability(scan),
+            "agreement": {axis: round(dice, 4) for axis, dice in mask.agreement.items()},
+            "notes": self.notes,
+            "weights": {"sha256": self.card.sha256, "terms": self.card.terms},
+            **self.identity,
+        }
+        if self.anatomy:
+            left_out = {name: found.reason for name, found in self.anatomy.maps.items() if found.reason}
+            report["anatomy"] = plain(self.anatomy.findings) | {"left_out": left_out}
+        return dict(plain(report))
+
+
+def stored_report(folder: Path) -> dict[str, Any]:
+    """The report.json that an earlier run left; empty if there is none."""
+    try:
+        report = read_json(folder / REPORT)
+    except InputError:
+        return {}
+    return report if isinstance(report, dict) else {}
+
+
+def case_result(report: dict[str, Any], folder: CaseFolder, *, skipped: bool = False) -> CaseResult:
+    """A finished study, with its row of summary.csv: from its report, so that a skipped study gets the same row."""
+    lungs, scan = report["lungs"], report["scan"]
+    words = {True: "yes", False: "no", None: "unknown"}
+    row = {
+        **dict.fromkeys(COLUMNS),
+        "series_uid": report["series_uid"],
+        "coverage": "whole" if report["coverage"]["whole"] else "partial",
+        **{f"{side}_lung_ml": lungs[side]["volume_ml"] for side in SIDES if side in lungs},
+        "total_ml": lungs["both"]["volume_ml"],
+        "mean_hu": lungs["both"]["mean_hu"],
+        "below_950_percent": lungs["both"]["band_percent"]["below -950 HU"],
+        "below_950_comparable": words[report["emphysema_index"]["comparable"]],
+        "axis_agreement": min(report["agreement"].values(), default=None),
+        "kernel": scan["kernel"],
+        "slice_step_mm": scan["slice_step_mm"],
+        "contrast": words[scan["contrast"]],
+        "weights_sha256": report["weights"]["sha256"],
+        **(_anatomy_columns(report["anatomy"]) if "anatomy" in report else {}),
+    }
+    reason = " ".join([*report["notes"], *folder.notes])
+    return CaseResult(folder.path.name, reason=reason, folder=folder.path, facts=row, skipped=skipped)
+
+
+def _anatomy_columns(anatomy: dict[str, Any]) -> dict[str, Any]:
+    nodules = anatomy["nodules"]
+    left_out = {name: reason for name, reason in anatomy["left_out"].items() if name != "nodules"}
+    return {
+        **{
+            _lobe_column(lobe["name"], ending): lobe[key]
+            for lobe in anatomy["lobes"]
+            for ending, key in _LOBE_FIGURES.items()
+        },
+        "fissure_seen_percent": min((fissure["seen_percent"] for fissure in anatomy["fissures"]), default=None),
+        "segments_found": len(anatomy["segments"]),
+        "nodules_measured": len(nodules) or None,
+        "largest_nodule_mm": max((nodule["diameter_mm"] for nodule in nodules), default=None),
+        "left_out": " ".join(f"{name.capitalize()}: {reason}." for name, reason in left_out.items()),
+    }
