@@ -40,7 +40,7 @@ def stream(network, images, inferer=None, live=False, cuts=None):
 
 
 def logits(results):
-    return torch.stack([torch.from_numpy(result.output) for result in results], 1)[None]
+    return torch.stack([result.output for result in results], 1)[None]
 
 
 def assert_same(found, expected):

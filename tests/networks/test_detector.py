@@ -8,7 +8,7 @@ from hilum.inferers.boxes import LikelyBoxInferer
 from hilum.networks.detector.loss import DetectionLoss, TaskAlignedAssigner, complete_iou, distribution_focal_loss
 from hilum.networks.detector.model import BINS, Detector, GlobalAttention, grid_cells
 from hilum.runtime.compute import Compute
-from hilum.runtime.folding import fold_batch_norms, fuse_activations
+from hilum.runtime.folding import fold_batch_norms
 from hilum.transforms.frames import best_boxes
 
 CELLS = grid_cells(64, 64, torch.device("cpu"))
@@ -113,10 +113,11 @@ def test_the_fast_path_gives_what_the_plain_network_gives(cells):
             module.momentum = 1.0
     network(images)  # Without running statistics, every cell would give the same output.
     fast = fold_batch_norms(network.eval(), compute)
-    fuse_activations(fast, compute)
     with compute.inference():
         plain = network(images)
         least_score = plain[:, 4:].amax(1).flatten().topk(cells + 1).values[-2:].mean().item()
         likely = LikelyBoxInferer(least_score)(images, fast)
     for whole, part in zip(plain, likely, strict=True):
-        assert torch.allclose(whole[:, whole[4:].amax(0) >= least_score], part, rtol=1e-3, atol=0.05)
+        assert torch.allclose(
+            whole[:, whole[4:].amax(0) >= least_score], part[:, part[4:].amax(0) > 0], rtol=1e-3, atol=0.05
+        )

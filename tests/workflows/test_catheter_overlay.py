@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from monai.transforms import Activationsd
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import Frame
@@ -36,7 +37,8 @@ def organ(tmp_path):
 
 def run_on_masks(masks, labels=LABELS, min_pose_score=0, **options):
     """The task with a network that reads the label off the picture's colour channel."""
-    model = FrameModel(torch.nn.Identity(), PrepareFramed("image", SHAPE[::-1]), Compute("cpu", "float32"))
+    prepare, softmax = PrepareFramed("image", SHAPE[::-1]), Activationsd("pred", softmax=True)
+    model = FrameModel(torch.nn.Identity(), prepare, Compute("cpu", "float32"), postprocessing=softmax)
     task = CatheterOverlay(model, labels, min_score=0, min_pose_score=min_pose_score, **options)
     frames = (Frame.from_image(255 * np.eye(3, dtype=np.uint8)[mask], n, n / 25) for n, mask in enumerate(masks))
     return task, list(task.process(frames))

@@ -90,6 +90,7 @@ class Frame:
         area: Where `image` lies in the source frame.
         unfamiliar: Whether it shows a scene that the weights did not learn. Nothing found in it can be trusted.
         text: Where text is burnt into `image`; None if nobody looked.
+        video: The name of the video that it comes from.
     """
 
     image: np.ndarray
@@ -99,6 +100,7 @@ class Frame:
     area: PictureArea
     unfamiliar: bool = False
     text: list[Box] | None = None
+    video: str = ""
 
     @classmethod
     def from_image(cls, image: np.ndarray, index: int = 0, time_s: float = 0.0) -> Frame:

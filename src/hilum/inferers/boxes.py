@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from monai.inferers import Inferer
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import Detection, Frame
@@ -15,8 +16,8 @@ from hilum.core.puncture import NEEDLE
 from hilum.guidance.force_chart import is_pattern
 from hilum.guidance.puncture.needle import find_shaft, is_same_shaft
 from hilum.inferers.frame_model import FrameModel
-from hilum.networks.detector.model import Cells, grid_cells
-from hilum.runtime.folding import fuse_activations
+from hilum.inferers.frame_steps import Item
+from hilum.networks.detector.model import Cells, Detector, grid_cells
 
 _BRANCH_REACH = 2
 """Cells that a branch's two 3 x 3 convolutions see to each side."""
@@ -35,10 +36,11 @@ class LikelyBoxInferer(Inferer):
         super().__init__()
         self.least_score = least_score
 
-    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Tensor]:
-        """For each picture, (4 + classes, cells)."""
-        if not hasattr(network, "pyramid"):  # Another `network_def` with the same output.
-            return list(network(inputs))
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """(batch, 4 + classes, cells), padded with cells that score 0. Another network gives its own output."""
+        if getattr(type(network), "forward", None) is not Detector.forward:
+            return network(inputs)
+        inputs = inputs.as_subclass(Tensor)
         levels, head = network.pyramid(inputs), network.head
         cells = _kept_grid_cells(inputs.shape[-2], inputs.shape[-1], inputs.device)
         pictures, rows, first_cell = [], [], 0
@@ -53,7 +55,7 @@ class LikelyBoxInferer(Inferer):
             rows.append(torch.cat([boxes, scores[picture, :, cell]], dim=1))
             first_cell += scores.shape[-1]
         owners, found = torch.cat(pictures), torch.cat(rows)
-        return [found[owners == index].T for index in range(len(inputs))]
+        return pad_sequence([found[owners == index] for index in range(len(inputs))], batch_first=True).mT
 
 
 def _side_logits(box_branch: nn.Module, level: Tensor, picture: Tensor, cell: Tensor) -> Tensor:
@@ -85,7 +87,7 @@ class BoxFinder:
     Args:
         model: Its postprocessing gives rows of x0, y0, x1, y1, score and label value.
         labels: Name to value, from the weights.
-        size: Width and height of the network's input.
+        size: Width and height of the network's input, checked before any work.
         least_score: From which a find is sure.
     """
 
@@ -94,8 +96,7 @@ class BoxFinder:
             raise UsageError(f"min_score must be above 0 and at most 1, got {least_score}")
         if len(size) != 2 or any(side < 32 or side % 32 for side in size):
             raise UsageError(f"size must be a width and a height that are multiples of 32, got {size}")
-        fuse_activations(model.network, model.compute)
-        self.model, self.labels, self.size, self.least_score = model, labels, size, least_score
+        self.model, self.labels, self.least_score = model, labels, least_score
         self._names = {value: name for name, value in labels.items()}
 
     def in_frames(self, frames: Iterable[Frame], live: bool = False) -> Iterator[tuple[Frame, Finds]]:
@@ -112,15 +113,17 @@ class BoxFinder:
                 patterns.append(found)
         return patterns
 
-    def detections(self, frame: Frame, rows: Tensor) -> list[Detection]:
+    def detections(self, frame: Frame, item: Item) -> list[Detection]:
         """Every box, whichever kind of picture its label belongs on."""
+        if getattr(rows := item["pred"], "shape", ())[1:] != (6,):
+            raise UsageError("postprocessing must leave `pred` rows of x0, y0, x1, y1, score and label value")
         extent = np.tile(frame.shape[::-1], 2)
-        boxes = (rows[:, :4].numpy() * extent / np.tile(self.size, 2)).clip(0, extent).tolist()
+        boxes = (rows[:, :4].numpy() * extent / np.tile(item["image"].shape[:0:-1], 2)).clip(0, extent).tolist()
         scored = zip(rows[:, 5].tolist(), rows[:, 4].tolist(), boxes, strict=True)
         return [Detection(self._names[int(value)], score, tuple(box)) for value, score, box in scored]
 
-    def _frame_finds(self, frame: Frame, rows: Tensor) -> Finds:
-        objects = [found for found in self.detections(frame, rows) if not is_pattern(found.label)]
+    def _frame_finds(self, frame: Frame, item: Item) -> Finds:
+        objects = [found for found in self.detections(frame, item) if not is_pattern(found.label)]
         needles = [found for found in objects if found.label.casefold() == NEEDLE and found.score >= self.least_score]
         shafts: list[np.ndarray] = []
         for found in needles[:_MOST_NEEDLES]:

@@ -1,6 +1,7 @@
 """A network applied to a stream of frames."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -8,11 +9,9 @@ import torch
 from monai.inferers import Inferer, SimpleInferer
 
 from hilum.core.frame import Frame
+from hilum.inferers.frame_steps import DictTransform, FrameSteps, Item
 from hilum.runtime.compute import Compute, map_frames
 from hilum.runtime.folding import cast_kernels, fold_batch_norms
-from hilum.runtime.memory import reuse_freed_memory
-
-DictTransform = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 
 class FrameModel:
@@ -21,7 +20,7 @@ class FrameModel:
     Args:
         network: With its weights. A copy is kept, made cheaper for inference.
         preprocessing: Turns `image` from an RGB picture into a tensor.
-        postprocessing: Changes `pred`, the network's output for one frame.
+        postprocessing: Changes `pred`, the network's output for one frame, on the CPU and in float32.
         gpu_batch: Frames in a batch on a GPU. The CPU and live video take one at a time.
         all_autocast: Promises that no layer switches autocast off, which lets all kernels be converted just once.
     """
@@ -36,54 +35,55 @@ class FrameModel:
         gpu_batch: int = 8,
         all_autocast: bool = False,
     ) -> None:
-        reuse_freed_memory()
-        self.network = fold_batch_norms(network, compute)
-        if all_autocast:
-            cast_kernels(self.network, compute)
-        self.preprocessing = preprocessing
+        self.steps = FrameSteps(preprocessing, postprocessing)
+        self._original, self._all_autocast = network, all_autocast
         self.compute = compute
         self.inferer = inferer or SimpleInferer()
-        self.postprocessing = postprocessing
         self.gpu_batch = gpu_batch
 
-    def stream(
-        self, frames: Iterable[Frame], live: bool = False, then: Callable[[Frame, Any], Any] | None = None
-    ) -> Iterator[tuple[Frame, Any]]:
-        """Each frame with its output, or with what the stateless `then` makes of the two.
+    @cached_property
+    def network(self) -> torch.nn.Module:
+        """Copied at the first frame, so that weights which a handler loads at the start count."""
+        network = fold_batch_norms(self._original, self.compute)
+        if self._all_autocast:
+            cast_kernels(network, self.compute)
+        return network
 
-        An output is the network's without the batch axis, on the CPU, with floats as float32. A list is taken to
-        hold an item for each frame; tuples and dicts keep their form.
-        """
+    def stream(
+        self, frames: Iterable[Frame], live: bool = False, then: Callable[[Frame, Item], Any] | None = None
+    ) -> Iterator[tuple[Frame, Any]]:
+        """Each frame with its `pred`, or with what the stateless `then` makes of it and its postprocessed item."""
+        network = self.network
 
         def work(batch: list[Frame]) -> list[tuple[Frame, Any]]:
-            pairs = zip(batch, self._predict(batch), strict=True)
-            return [(frame, then(frame, output) if then else output) for frame, output in pairs]
+            items = [self.steps.preprocess(frame) for frame in batch]
+            with self.compute.inference():
+                outputs = self.inferer(self.batch(items), network)
+            items = [self.finish(*each, outputs, place) for place, each in enumerate(zip(batch, items, strict=True))]
+            pairs = zip(batch, items, strict=True)
+            return [(frame, then(frame, item) if then else item["pred"]) for frame, item in pairs]
 
         size = 1 if live or self.compute.device.type == "cpu" else self.gpu_batch
         remaining = iter(frames)
         for pairs in map_frames(work, iter(lambda: list(islice(remaining, size)), []), live):
             yield from pairs
 
-    def prepare(self, frames: list[Frame]) -> torch.Tensor:
-        """The network's input for some frames: a channels-last batch on the device."""
-        pictures = [self.preprocessing({"image": frame.image})["image"].permute(1, 2, 0) for frame in frames]
+    def batch(self, items: list[Item]) -> torch.Tensor:
+        """The network's input for some preprocessed frames: a channels-last batch on the device."""
+        pictures = [item["image"].as_subclass(torch.Tensor).permute(1, 2, 0) for item in items]
         batch = pictures[0][None] if len(pictures) == 1 else torch.stack(pictures)
         return self.compute.move(batch).permute(0, 3, 1, 2)
 
-    def _predict(self, frames: list[Frame]) -> list[Any]:
-        with self.compute.inference():
-            batch = self.inferer(self.prepare(frames), self.network)
+    def finish(self, frame: Frame, item: Item, outputs: Any, place: int = 0) -> Item:
+        """Postprocesses one frame's part of `outputs`: a list holds one for each frame, tuples and dicts stay."""
         with torch.inference_mode():
-            outputs = [_one(batch, place) for place in range(len(frames))]
-            if self.postprocessing is None:
-                return outputs
-            return [self.postprocessing({"pred": output})["pred"] for output in outputs]
+            return self.steps.postprocess(frame, item | {"pred": _one(outputs, place)})
 
 
 def _one(value: Any, place: int | None) -> Any:
     """One frame's part of a batch, or with no `place` all of it, brought to the CPU."""
     if isinstance(value, torch.Tensor):
-        part = (value if place is None else value[place]).cpu()
+        part = (value if place is None else value[place]).cpu().contiguous()
         return part.float() if part.is_floating_point() else part
     if isinstance(value, list):
         return [_one(item, None) for item in value] if place is None else _one(value[place], None)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from monai.inferers import Inferer
 
@@ -11,6 +10,8 @@ from hilum.core.frame import Frame
 from hilum.core.timeline import with_neighbours
 from hilum.guidance.tracking.scene_cuts import CutDetector, Glance
 from hilum.inferers.frame_model import FrameModel
+from hilum.inferers.frame_steps import Item
+from hilum.networks.video_trans_uhrnet import VideoTransUHRNet
 from hilum.runtime.compute import map_frames
 
 
@@ -25,16 +26,26 @@ class StreamingInferer(Inferer):
         self.causal = causal
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
-        """Logits of (batch, 3, time, height, width), from a network with `encode` and `decode`."""
-        encoded = ((network.encode(frames), False) for frames in inputs.unbind(2))
-        return torch.stack([network.decode(*window) for window in with_neighbours(encoded, self.causal)], 2)
+        """Logits for clips of (batch, 3, time, height, width), or for lone frames without the time axis."""
+        if inputs.ndim == 4:
+            return self(inputs[:, :, None], network)[:, :, 0]
+        encode, decode = _halves(network, network)
+        encoded = ((encode(frames), False) for frames in inputs.unbind(2))
+        return torch.stack([decode(*window) for window in with_neighbours(encoded, self.causal)], 2)
+
+
+def _halves(network: Any, run: Callable[[torch.Tensor], torch.Tensor], may_split: bool = True) -> tuple[Any, Any]:
+    """The work for each frame, and for each window. Only the shipped network's `forward` is known to equal its own."""
+    if may_split and getattr(type(network), "forward", None) is VideoTransUHRNet.forward:
+        return network.encode, network.decode
+    return lambda frames: frames, lambda current, others: run(torch.stack([others[0], current, others[1]], 2))[:, :, 1]
 
 
 class Segmented(NamedTuple):
     """One frame of a stream.
 
     Attributes:
-        output: Its probabilities as (classes, height, width), or what `then` made of them.
+        output: Its postprocessed `pred`, or what `then` made of that.
         is_cut: Whether it opens a new scene.
     """
 
@@ -45,6 +56,7 @@ class Segmented(NamedTuple):
 
 class _Encoded(NamedTuple):
     frame: Frame
+    item: Item
     features: Any
     glance: Glance
     is_cut: bool = False
@@ -53,7 +65,7 @@ class _Encoded(NamedTuple):
 class ClipModel:
     """A config's preprocessing, inferer, network and postprocessing, run on each frame with its neighbours.
 
-    Any inferer but a `StreamingInferer` is handed each window as a clip of three frames, at three times the cost.
+    Another inferer or network is handed each window as a clip of three frames, at three times the cost.
 
     Args:
         model: Holds those parts. Its postprocessing turns logits into probabilities.
@@ -63,24 +75,32 @@ class ClipModel:
     def __init__(self, model: FrameModel, cuts: CutDetector | None = None) -> None:
         self.model = model
         self.cuts = cuts
-        self._reuses_features = isinstance(model.inferer, StreamingInferer) and hasattr(model.network, "encode")
 
     def is_causal(self, live: bool) -> bool:
         """Live video cannot wait for the next frame."""
         return live or getattr(self.model.inferer, "causal", False)
 
     def stream(
-        self, frames: Iterable[Frame], live: bool = False, then: Callable[[Frame, np.ndarray], Any] | None = None
+        self, frames: Iterable[Frame], live: bool = False, then: Callable[[Frame, Any], Any] | None = None
     ) -> Iterator[Segmented]:
         """Segment one video. `then` runs on the worker threads, so it must keep no state."""
+        model, network = self.model, self.model.network
+        streams = type(model.inferer).__call__ is StreamingInferer.__call__
+        encode, decode = _halves(network, network if streams else lambda clips: model.inferer(clips, network), streams)
+
+        def start(frame: Frame) -> _Encoded:
+            item = model.steps.preprocess(frame)
+            with model.compute.inference():
+                return _Encoded(frame, item, encode(model.batch([item])), Glance.at(frame))
 
         def finish(window: tuple[_Encoded, tuple[_Encoded, _Encoded]]) -> Segmented:
             current, neighbours = window
-            probabilities = self._decode(current.features, [neighbour.features for neighbour in neighbours])
-            output = then(current.frame, probabilities) if then else probabilities
-            return Segmented(current.frame, output, current.is_cut)
+            with model.compute.inference():
+                logits = decode(current.features, [neighbour.features for neighbour in neighbours])
+            pred = model.finish(current.frame, current.item, logits)["pred"]
+            return Segmented(current.frame, then(current.frame, pred) if then else pred, current.is_cut)
 
-        marked = self._mark_cuts(map_frames(self._encode, frames, live))
+        marked = self._mark_cuts(map_frames(start, frames, live))
         return map_frames(finish, with_neighbours(marked, self.is_causal(live)), live)
 
     def _mark_cuts(self, encoded: Iterator[_Encoded]) -> Iterator[tuple[_Encoded, bool]]:
@@ -88,19 +108,3 @@ class ClipModel:
         for item in encoded:
             marked = item._replace(is_cut=is_cut(item.glance))
             yield marked, marked.is_cut
-
-    def _encode(self, frame: Frame) -> _Encoded:
-        network: Any = self.model.network
-        with self.model.compute.inference():
-            image = self.model.prepare([frame])
-            return _Encoded(frame, network.encode(image) if self._reuses_features else image, Glance.at(frame))
-
-    def _decode(self, current: Any, neighbours: list[Any]) -> np.ndarray:
-        network: Any = self.model.network
-        with self.model.compute.inference():
-            if self._reuses_features:
-                logits = network.decode(current, neighbours)[0]
-            else:
-                logits = self.model.inferer(torch.stack([neighbours[0], current, neighbours[1]], 2), network)[0, :, 1]
-        output = {"pred": logits.float()}
-        return (self.model.postprocessing or dict)(output)["pred"].cpu().numpy()

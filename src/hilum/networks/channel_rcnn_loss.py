@@ -1,11 +1,10 @@
 """What Channel R-CNN learns from: detection + class + mask + cut, and the dense class map."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.models.detection._utils import BalancedPositiveNegativeSampler, BoxCoder
 from torchvision.models.detection.rpn import concat_box_prediction_layers
 from torchvision.ops import box_iou, clip_boxes_to_image, roi_align
 
@@ -123,13 +122,11 @@ def _overlaps(objects: Objects, regions: Tensor) -> Tensor:
     return box_iou(objects.boxes, regions) * (objects.labels > 0)[..., None]
 
 
-def _positive_slots(sampler: BalancedPositiveNegativeSampler) -> int:
+def _positive_slots(sampler: Any) -> int:
     return int(sampler.batch_size_per_image * sampler.positive_fraction)
 
 
-def _sample(
-    positive: Tensor, negative: Tensor, sampler: BalancedPositiveNegativeSampler
-) -> tuple[Tensor, Tensor, Tensor]:
+def _sample(positive: Tensor, negative: Tensor, sampler: Any) -> tuple[Tensor, Tensor, Tensor]:
     """Draw each image's sample, positives first: its indices, which are positive, and which are in use."""
     chance = torch.rand(positive.shape, device=positive.device)
     drawn = (chance * positive).topk(min(_positive_slots(sampler), chance.shape[1]), dim=1).indices
@@ -139,14 +136,14 @@ def _sample(
     return picks, positive.gather(1, picks), (positive | negative).gather(1, picks)
 
 
-def _encode(boxes: Tensor, references: Tensor, coder: BoxCoder) -> Tensor:
+def _encode(boxes: Tensor, references: Tensor, coder: Any) -> Tensor:
     """`coder.encode_single`, without its copy from the host."""
     (centres, sides), (origins, units) = _centres_and_sides(boxes), _centres_and_sides(references)
     shifts, scalings = coder.weights[0] * (centres - origins) / units, coder.weights[2] * (sides / units).log()
     return torch.cat([shifts, scalings], dim=-1).flatten(0, 1)
 
 
-def _decode(deltas: Tensor, references: Tensor, coder: BoxCoder) -> Tensor:
+def _decode(deltas: Tensor, references: Tensor, coder: Any) -> Tensor:
     """`coder.decode_single`, likewise."""
     origins, units = _centres_and_sides(references)
     centres = origins + units * deltas[..., :2] / coder.weights[0]

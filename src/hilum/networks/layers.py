@@ -19,9 +19,9 @@ def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) 
     return conv_norm(inputs, outputs, kernel, stride).append(nn.ReLU(inplace=True))
 
 
-def resize(maps: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
+def resize(maps: Tensor, size: list[int], mode: str = "bilinear") -> Tensor:
     """(batch, channels, height, width) at another height and width."""
-    return F.interpolate(maps, tuple(size), mode=mode)
+    return F.interpolate(maps, size, mode=mode)
 
 
 def enlarge_to(maps: Tensor, like: Tensor) -> Tensor:

@@ -32,7 +32,8 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     # Emulated bfloat16 is slower than float32, so ask for the instructions themselves.
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch do not tell.
+    return device.type == "cpu" and bool(capabilities.get("avx512_bf16"))
 
 
 class Compute:

@@ -14,8 +14,10 @@ from .datasets.frames import FrameBatches as FrameBatches
 from .datasets.frames import FrameDataset as FrameDataset
 from .datasets.lung_slabs import SlabBatches as SlabBatches
 from .datasets.puncture import labels_with_simulated as labels_with_simulated
+from .frames import ActivateChannelsd as ActivateChannelsd
 from .frames import BestBoxesd as BestBoxesd
 from .frames import PrepareFramed as PrepareFramed
+from .frames import WeighTissued as WeighTissued
 from .lungs import CheckHounsfieldd as CheckHounsfieldd
 from .lungs import LabelLungsd as LabelLungsd
 from .lungs import ShrinkToBodyd as ShrinkToBodyd

@@ -9,7 +9,6 @@ from hilum.core.errors import UsageError
 from hilum.core.frame import Detection, Frame, FrameResult
 from hilum.core.recall import Recall
 from hilum.core.timeline import Timeline
-from hilum.guidance.cutting.instance_masks import FoundInstances
 from hilum.guidance.cutting.path import (
     WARINESS_LEVELS,
     CurveStatus,
@@ -22,11 +21,12 @@ from hilum.guidance.cutting.scene_memory import SceneMemory
 from hilum.guidance.cutting.tissue_roles import RoleNames, TissueRoles
 from hilum.guidance.drawing.canvas import AMBER, BLACK, GREEN, Canvas
 from hilum.guidance.drawing.label_maps import enlarge_labels
-from hilum.inferers.channel_inferer import Channels
 from hilum.inferers.frame_model import FrameModel
+from hilum.inferers.frame_steps import Item, class_maps
 from hilum.reports.page import format_number
 from hilum.reports.video import TaskReport
 from hilum.transforms.datasets.cutting import CurveSource
+from hilum.transforms.frames import NO_OBJECTS
 from hilum.workflows.video_task import VideoTask
 
 DEMONSTRATION_CAPTION = "This curve demonstrates the method. It was not learnt from surgeons."
@@ -46,14 +46,12 @@ class CuttingGuidance(VideoTask):
     """Segments each frame and plans its cutting curve.
 
     Args:
-        model: Gives `Channels` for each frame.
+        model: Gives `pred`, a probability map for each class and one for the curve, and `objects`.
         labels: Class name to value, from the weights.
         roles: Which classes are protected, and so on.
         curve_source: Where the weights' training curves came from.
         planner: Refines the rough curve.
         min_score: Objects below it are not listed.
-        instance_weight: Share of Mask R-CNN's masks in the label map; the rest is the dense class map.
-        caution: Multiplies the odds of protected classes, which a network tends to find too little of.
         steady_s: Time constant over which the curve is steadied.
         hold_s: How long the curve carries on behind an instrument.
         recall: From the weights' card. A class without one is not validated.
@@ -70,17 +68,13 @@ class CuttingGuidance(VideoTask):
         curve_source: str,
         planner: CuttingPlanner,
         min_score: float = 0.5,
-        instance_weight: float = 0.1,
-        caution: float = 4.0,
         steady_s: float = 0.15,
         hold_s: float = 2.0,
         recall: Mapping[str, Recall] | None = None,
         wariness: int | None = 0,
     ) -> None:
-        if not (0 <= min_score <= 1 and 0 <= instance_weight <= 1):
-            raise UsageError("min_score and instance_weight must be from 0 to 1")
-        if not caution >= 1:
-            raise UsageError(f"caution must be at least 1, got {caution}")
+        if not 0 <= min_score <= 1:
+            raise UsageError("min_score must be from 0 to 1")
         if steady_s < 0 or hold_s < 0:
             raise UsageError("steady_s and hold_s cannot be negative")
         if wariness not in (None, *range(WARINESS_LEVELS)):
@@ -92,8 +86,6 @@ class CuttingGuidance(VideoTask):
         self.curve_source = curve_source
         self.planner = planner
         self.min_score = min_score
-        self.instance_weight = instance_weight
-        self.caution = caution
         self.steady_s = steady_s
         self.hold_s = hold_s
         self.recall = {name: (recall or {}).get(name, Recall()) for name in roles["protected"]}
@@ -130,12 +122,9 @@ class CuttingGuidance(VideoTask):
             yield self._result(frame, Guidance(seen, plan, time.perf_counter() - started))
             started = time.perf_counter()
 
-    def _segment(self, frame: Frame, output: Channels) -> Segmentation:
-        instances = FoundInstances(**{key: values.numpy() for key, values in output.objects.items()})
-        maps = output.maps.numpy().copy()
-        maps[list(self.roles.protected)] *= self.caution
-        maps[:-1] = instances.blended_into(maps[:-1] / maps[:-1].sum(axis=0), self.instance_weight)
-        return Segmentation(maps, enlarge_labels(maps[:-1], frame.shape), instances)
+    def _segment(self, frame: Frame, item: Item) -> Segmentation:
+        maps = class_maps(item["pred"], len(self.labels) + 1, from_labels=False)
+        return Segmentation(maps, enlarge_labels(maps[:-1], frame.shape), item.get("objects", NO_OBJECTS))
 
     def _result(self, frame: Frame, guidance: Guidance) -> FrameResult:
         found, plan = guidance.seen.instances, guidance.plan

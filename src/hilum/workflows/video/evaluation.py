@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -149,7 +150,8 @@ class FrameEvaluation(Evaluator):
 
     def _iteration(self, engine: Any, batchdata: list[LabelledFrame]) -> dict[str, Any]:
         started = time.perf_counter()
-        results = self.task.process(read_pictures(batchdata, self.seconds_apart))
+        pictures = read_pictures(batchdata, self.seconds_apart)
+        results = self.task.process(replace(picture, video=batchdata[0].video) for picture in pictures)
         for frame, result in zip(batchdata, results, strict=True):
             self._seconds += time.perf_counter() - started
             self._score(frame, to_prediction(result, self.data.labels))

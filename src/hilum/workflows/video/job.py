@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -118,7 +119,7 @@ class VideoJob(CohortJob[VideoSource]):
             writer = ResultWriter(draft, footage, summary.labels, save_masks, _codec_threads())
             with (
                 closing(writer),
-                self._results_of(footage) as results,
+                self._results_of(footage, folder.name) as results,
                 progress_bar(folder.name, footage.frame_count) as bar,
             ):
                 for result in results:
@@ -150,14 +151,14 @@ class VideoJob(CohortJob[VideoSource]):
         )
 
     @contextmanager
-    def _results_of(self, footage: Footage) -> Iterator[Iterator[FrameResult]]:
+    def _results_of(self, footage: Footage, name: str) -> Iterator[Iterator[FrameResult]]:
         """Decodes on one thread and runs the task on another. Live, the task gets only the newest frame."""
         self.stop.clear()
         depth = 1 if footage.live else FRAMES_IN_HAND
         with (
             _opencv_threads(_codec_threads()),
             self._stopping_on_interrupt(footage),
-            in_background(self._frames(footage), depth, drop=footage.live) as frames,
+            in_background(self._frames(footage, name), depth, drop=footage.live) as frames,
             in_background(self._process(frames, footage.live), depth) as results,
         ):
             yield results
@@ -172,12 +173,12 @@ class VideoJob(CohortJob[VideoSource]):
             result.record["unfamiliar"] = result.frame.unfamiliar
             yield result
 
-    def _frames(self, footage: Footage) -> Iterator[Frame]:
+    def _frames(self, footage: Footage, name: str) -> Iterator[Frame]:
         with closing(read_frames(footage, self.crop, self.hide_text)) as frames:
             for frame in frames:
                 if self.seconds is not None and frame.time_s >= self.seconds:
                     return
-                yield frame
+                yield replace(frame, video=name)
                 if self.stop.is_set():
                     return
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from monai.utils import ensure_tuple
 
 from hilum.core.errors import UsageError
@@ -18,6 +17,7 @@ from hilum.guidance.catheter.pose import LEAST_AREA, NoPose, PoseFinder, PoseSmo
 from hilum.guidance.drawing.canvas import AMBER, WHITE, Canvas
 from hilum.guidance.drawing.label_maps import enlarge_labels, find_objects
 from hilum.inferers.frame_model import FrameModel
+from hilum.inferers.frame_steps import Item, class_maps
 from hilum.reports.page import format_number
 from hilum.reports.video import TaskReport
 from hilum.workflows.video_task import VideoTask
@@ -30,7 +30,7 @@ class CatheterOverlay(VideoTask):
     """Segments the catheter and tools, finds the catheter's pose, and lays the patient's model over it.
 
     Args:
-        model: Gives a logit for each label.
+        model: Gives a probability map for each label, or a label map.
         labels: Name to mask value.
         mesh: The patient's model, as one path or several. Without it the pose alone is drawn.
         anchor: The model's point that sits on the catheter's tip, in LPS millimetres.
@@ -141,10 +141,10 @@ class CatheterOverlay(VideoTask):
             context=facts,
         )
 
-    def _interpret(self, frame: Frame, logits: torch.Tensor) -> FrameResult:
+    def _interpret(self, frame: Frame, item: Item) -> FrameResult:
         if frame.unfamiliar:
             return FrameResult(frame, detail=NoPose.UNFAMILIAR)
-        probabilities = logits.contiguous().softmax(0).numpy()
+        probabilities = class_maps(item["pred"], len(self.labels))
         mask = enlarge_labels(probabilities, frame.shape)
         if frame.area.visible is not None:
             mask &= frame.area.visible

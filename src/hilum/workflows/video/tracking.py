@@ -1,10 +1,12 @@
 """The tissue tracking task: find targets in each frame, and follow them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from hilum.core.frame import Frame, FrameResult
 from hilum.guidance.drawing.canvas import Canvas
 from hilum.guidance.tracking.targets import TargetFinder, TargetLog, Tracker, target_name
+from hilum.inferers.frame_steps import class_maps
 from hilum.inferers.streaming import ClipModel
 from hilum.reports.page import format_number
 from hilum.reports.video import TaskReport
@@ -36,7 +38,7 @@ class TissueTracking(VideoTask):
 
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
         self._start(live)
-        for frame, targets, is_cut in self.model.stream(frames, live, self.finder):
+        for frame, targets, is_cut in self.model.stream(frames, live, self._find):
             if is_cut or frame.unfamiliar:
                 self._tracker.forget()
             objects = [] if frame.unfamiliar else self._tracker.follow(targets.objects, frame.time_s, frame.shape)
@@ -46,6 +48,9 @@ class TissueTracking(VideoTask):
             self._cuts += is_cut
             interest = max((found.score for found in objects), default=0.0)
             yield FrameResult(frame, objects, targets.mask, {"scene_cut": is_cut}, interest=interest)
+
+    def _find(self, frame: Frame, pred: Any) -> Any:
+        return self.finder(frame, class_maps(pred, len(self.labels)))
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
         if result.mask is not None:
