@@ -1,7 +1,6 @@
 """A network applied to a stream of frames."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -40,25 +39,23 @@ class FrameModel:
         self.compute = compute
         self.inferer = inferer or SimpleInferer()
         self.gpu_batch = gpu_batch
+        self.renew()
 
-    @cached_property
-    def network(self) -> torch.nn.Module:
-        """Copied at the first frame, so that weights which a handler loads at the start count."""
-        network = fold_batch_norms(self._original, self.compute)
+    def renew(self) -> None:
+        """Copies the network, as is needed again whenever its weights change."""
+        self.network = fold_batch_norms(self._original, self.compute)
         if self._all_autocast:
-            cast_kernels(network, self.compute)
-        return network
+            cast_kernels(self.network, self.compute)
 
     def stream(
         self, frames: Iterable[Frame], live: bool = False, then: Callable[[Frame, Item], Any] | None = None
     ) -> Iterator[tuple[Frame, Any]]:
         """Each frame with its `pred`, or with what the stateless `then` makes of it and its postprocessed item."""
-        network = self.network
 
         def work(batch: list[Frame]) -> list[tuple[Frame, Any]]:
             items = [self.steps.preprocess(frame) for frame in batch]
             with self.compute.inference():
-                outputs = self.inferer(self.batch(items), network)
+                outputs = self.inferer(self.batch(items), self.network)
             items = [self.finish(*each, outputs, place) for place, each in enumerate(zip(batch, items, strict=True))]
             pairs = zip(batch, items, strict=True)
             return [(frame, then(frame, item) if then else item["pred"]) for frame, item in pairs]

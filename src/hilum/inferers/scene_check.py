@@ -13,7 +13,7 @@ from hilum.core.frame import Frame
 from hilum.formats.video.picture import shrink
 from hilum.networks.scene_net import SIDE, SceneNet
 from hilum.runtime.compute import Compute, map_frames
-from hilum.runtime.weights import read_card
+from hilum.runtime.weights import Card, read_card
 
 UNFAMILIAR_BELOW, FAMILIAR_ABOVE = -4.0, -1.0
 """Log odds. Between the two, a frame is taken for what came before it, and a first frame for familiar."""
@@ -47,8 +47,11 @@ class SceneCheck:
 
 def load_scene_check(weights: str | Path | None, enabled: bool = True) -> SceneCheck | None:
     """The check in a weights file, if it has one. So small a network gains nothing from a GPU or from bfloat16."""
-    stored = read_card(weights).scene if weights and enabled else None
-    if stored is None:
+    return scene_check_of(read_card(weights)) if weights and enabled else None
+
+
+def scene_check_of(card: Card) -> SceneCheck | None:
+    if (stored := card.scene) is None:
         return None
     network = SceneNet()
     network.load_state_dict(stored["state"])

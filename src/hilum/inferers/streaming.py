@@ -31,7 +31,9 @@ class StreamingInferer(Inferer):
             return self(inputs[:, :, None], network)[:, :, 0]
         encode, decode = _halves(network, network)
         encoded = ((encode(frames), False) for frames in inputs.unbind(2))
-        return torch.stack([decode(*window) for window in with_neighbours(encoded, self.causal)], 2)
+        return torch.stack(
+            [decode(frames, list(others)) for frames, others in with_neighbours(encoded, self.causal)], 2
+        )
 
 
 def _halves(network: Any, run: Callable[[torch.Tensor], torch.Tensor], may_split: bool = True) -> tuple[Any, Any]:

@@ -1,7 +1,6 @@
 """Channel R-CNN: one DenseNet feeding a Mask R-CNN detection head and a head for the rough cutting curve."""
 
-from collections import OrderedDict
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -42,10 +41,10 @@ class Backbone(nn.Module):
         self.standardise = Standardise()
 
     def forward(self, images: Tensor) -> Features:
-        shallow, *deep = self.encoder(self.standardise(images))[-4:]
-        pyramid = self.pyramid(OrderedDict(zip(("8", "16", "32"), deep, strict=True)))
+        shallow, eighth, sixteenth, coarsest = self.encoder(self.standardise(images))[-4:]
+        pyramid = self.pyramid({"8": eighth, "16": sixteenth, "32": coarsest})
         levels = {stride: level.relu() for stride, level in pyramid.items()}
-        merged = levels["8"] + resize(levels["16"] + resize(levels["32"], deep[1].shape[2:]), deep[0].shape[2:])
+        merged = levels["8"] + resize(levels["16"] + resize(levels["32"], sixteenth.shape[2:]), eighth.shape[2:])
         fine = self.blend(self.skip(shallow) + resize(self.narrow(merged), shallow.shape[2:]))
         return Features(levels, merged, fine, (images.shape[2], images.shape[3]))
 
@@ -89,6 +88,7 @@ class DetectionHead(nn.Module):
         )
         self.dense = nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(width // 2, classes, 1))
 
+    @torch.jit.unused
     def forward(self, features: Features) -> list[dict[str, Tensor]]:
         """Per image: `boxes` in input pixels, `labels`, `scores`, and `masks` of 28 x 28 within each box."""
         # Box coordinates need more digits than half precision has.
@@ -139,7 +139,7 @@ class ChannelRCNN(nn.Module):
         detections: Most objects given for a frame.
     """
 
-    class_axes: ClassVar = {"thorax.read_classes.0.weight": 1} | {
+    class_axes = {"thorax.read_classes.0.weight": 1} | {
         f"detection.{layer}.{tensor}": 0
         for layer in (
             "dense.1",

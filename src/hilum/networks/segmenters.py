@@ -1,7 +1,6 @@
 """U-Net, SegNet and PSPNet, each on MobileNet, ResNet or VGG, and their loss."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import timm
 import torch
@@ -93,7 +92,7 @@ class Segmenter(nn.Module):
         classes: With the background.
     """
 
-    class_axes: ClassVar = {"head.weight": 0, "head.bias": 0}
+    class_axes = {"head.weight": 0, "head.bias": 0}  # noqa: RUF012 (TorchScript refuses a ClassVar)
 
     def __init__(self, architecture: str = "unet", encoder: str = "mobilenet", classes: int = 3) -> None:
         super().__init__()

@@ -22,6 +22,7 @@ class TemporalContext(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
+        self.head_start = HEAD_START
         self.key = nn.Sequential(nn.Conv2d(channels, KEY_CHANNELS, 1), nn.GELU())
         self.current_score = _Score(KEY_CHANNELS)
         self.neighbour_score = _Score(2 * KEY_CHANNELS)
@@ -37,14 +38,15 @@ class TemporalContext(nn.Module):
         Returns:
             The current frame's new features, and each frame's weight as (batch, time, height, width).
         """
-        current, *neighbours = (self.key(features) for features in window)
-        scores = [self.neighbour_score(torch.cat([key, (key - current).abs()], 1)) for key in neighbours]
-        weights = torch.cat([self.current_score(current) + HEAD_START, *scores], 1).softmax(1)
+        keys = [self.key(features) for features in window]
+        scores = [self.neighbour_score(torch.cat([key, (key - keys[0]).abs()], 1)) for key in keys[1:]]
+        scores.insert(0, self.current_score(keys[0]) + self.head_start)
+        weights = torch.cat(scores, 1).softmax(1)
 
-        emphasis = (weights * weights.mean((2, 3), keepdim=True)).split(1, 1)
+        emphasis, values = (weights * weights.mean((2, 3), keepdim=True)).split(1, 1), self.value(window)
         informed = [
-            features + (stress * value).mean((2, 3), keepdim=True)
-            for features, stress, value in zip(window, emphasis, self.value(window), strict=True)
+            features + (emphasis[place] * values[place]).mean((2, 3), keepdim=True)
+            for place, features in enumerate(window)
         ]
         levelled = F.instance_norm(torch.stack(informed, 2)).unbind(2)
         context = blend(self.mix(list(levelled)), weights)
@@ -53,9 +55,11 @@ class TemporalContext(nn.Module):
 
 def blend(window: list[Tensor], weights: Tensor) -> Tensor:
     """The weighted sum of a window of feature maps; `weights` (batch, time, height, width) may be coarser."""
-    weights = enlarge_to(weights, window[0])
-    first, *others = (features * weight for features, weight in zip(window, weights.split(1, 1), strict=True))
-    return sum(others, first)
+    shares = enlarge_to(weights, window[0]).split(1, 1)
+    blended = window[0] * shares[0]
+    for place in range(1, len(window)):
+        blended = blended + window[place] * shares[place]
+    return blended
 
 
 class _Score(nn.Module):
@@ -80,4 +84,4 @@ class _OwnOrShared(nn.Module):
         self.shared = nn.Conv2d(channels, channels, 1)
 
     def forward(self, window: list[Tensor]) -> list[Tensor]:
-        return [self.own(window[0]), *(self.shared(features) for features in window[1:])]
+        return [self.own(window[0])] + [self.shared(features) for features in window[1:]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any
 
 import timm
 import torch
@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import IGNORE
-from hilum.core.timeline import neighbour_places
 from hilum.networks.layers import Standardise, conv_norm, enlarge_to, parameter_groups
 from hilum.networks.region_conv import RegionAwareSkip
 from hilum.networks.temporal_context import TemporalContext, blend
@@ -39,14 +38,14 @@ class UHRNetDecoder(nn.Module):
         self.taps = nn.ModuleList(conv_norm(width // 2, widths[0], 1) for width in reversed(widths))
 
     def forward(self, maps: list[Tensor]) -> Tensor:
-        *skips, features = maps
-        outputs = []
-        for stage, skip in zip(self.stages, reversed(skips), strict=True):
-            features, coarse = stage(skip, features)
+        features, outputs = maps[-1], []
+        for place, stage in enumerate(self.stages):
+            features, coarse = stage(maps[-2 - place], features)
             outputs.append(coarse)
         outputs.append(self.finest(features))
-        joined, *finer = (tap(_halve_channels(output)) for tap, output in zip(self.taps, outputs, strict=True))
-        for output in finer:
+        tapped = [tap(_halve_channels(outputs[place])) for place, tap in enumerate(self.taps)]
+        joined = tapped[0]
+        for output in tapped[1:]:
             joined = output + enlarge_to(joined, output)
         return joined.relu()
 
@@ -62,8 +61,9 @@ class PlainDecoder(nn.Module):
         )
 
     def forward(self, maps: list[Tensor]) -> Tensor:
-        *skips, features = maps
-        for stage, skip in zip(self.stages, reversed(skips), strict=True):
+        features = maps[-1]
+        for place, stage in enumerate(self.stages):
+            skip = maps[-2 - place]
             features = stage(torch.cat([enlarge_to(features, skip), skip], 1))
         return features
 
@@ -106,8 +106,6 @@ def _halve_channels(features: Tensor) -> Tensor:
 
 DROP_PATH = 0.1
 HEAD_CHANNELS = 64
-FINEST_STRIDE = 4
-SIDE_MULTIPLE = 32
 
 Features = list[Tensor]
 """A batch of frames as `encode` leaves them: maps from fine to coarse."""
@@ -130,7 +128,7 @@ class VideoTransUHRNet(nn.Module):
         blocks: Residual blocks per branch and stage of the U-HRNet decoder.
     """
 
-    class_axes: ClassVar = {"head.weight": 0, "head.bias": 0}
+    class_axes = {"head.weight": 0, "head.bias": 0}  # noqa: RUF012 (TorchScript refuses a ClassVar)
 
     def __init__(
         self,
@@ -168,20 +166,23 @@ class VideoTransUHRNet(nn.Module):
     def encode(self, frames: Tensor) -> Features:
         """Features of (batch, 3, height, width), RGB from 0 to 1."""
         height, width = frames.shape[2:]
-        if height % SIDE_MULTIPLE or width % SIDE_MULTIPLE:
-            raise UsageError(f"size is {width} x {height}; both sides must be multiples of {SIDE_MULTIPLE}")
-        *fine, coarsest = self.encoder(self.standardise(frames))
-        return [*(skip(features) for skip, features in zip(self.skips, fine, strict=True)), self.embed(coarsest)]
+        if height % 32 != 0 or width % 32 != 0:
+            raise UsageError(f"size is {width} x {height}; both sides must be multiples of 32")
+        maps = self.encoder(self.standardise(frames))
+        features = [skip(maps[place]) for place, skip in enumerate(self.skips)]
+        features.append(self.embed(maps[-1]))
+        return features
 
-    def decode(self, current: Features, neighbours: Sequence[Features]) -> Tensor:
+    def decode(self, current: Features, neighbours: list[Features]) -> Tensor:
         """Logits of the current frames, as (batch, classes, height, width)."""
-        *skips, coarsest = current
+        skips, coarsest = current[:-1], current[-1]
         if self.context is not None:
-            *skip_windows, window = (list(level) for level in zip(current, *neighbours, strict=True))
-            coarsest, weights = self.context(window)
-            skips = [blend(level, weights) for level in skip_windows]
-        logits = self.head(self.decoder([*skips, self.narrow(self.transformer(coarsest))]))
-        return F.interpolate(logits.float().contiguous(), scale_factor=FINEST_STRIDE, mode="bilinear")
+            windows = [[level] + [other[place] for other in neighbours] for place, level in enumerate(current)]
+            coarsest, weights = self.context(windows[-1])
+            skips = [blend(window, weights) for window in windows[:-1]]
+        skips.append(self.narrow(self.transformer(coarsest)))
+        logits = self.head(self.decoder(skips))
+        return F.interpolate(logits.float().contiguous(), scale_factor=4.0, mode="bilinear")
 
     def forward(self, clips: Tensor, neighbours: Tensor | None = None) -> Tensor:
         """Segment every frame of whole clips.
@@ -196,8 +197,8 @@ class VideoTransUHRNet(nn.Module):
         """
         batch, _, length = clips.shape[:3]
         if neighbours is None:
-            places = [neighbour_places(place, 0, length - 1) for place in range(length)]
-            neighbours = torch.tensor(places, device=clips.device)
+            places = torch.arange(length, device=clips.device)
+            neighbours = torch.stack([places - 1, places + 1], 1).clamp(0, length - 1)
         starts = torch.arange(batch, device=clips.device).view(-1, 1, 1) * length
         features = self.encode(clips.transpose(1, 2).flatten(0, 1))
         around = [[level[rows] for level in features] for rows in (starts + neighbours).flatten(0, 1).unbind(1)]

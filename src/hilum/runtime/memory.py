@@ -26,6 +26,7 @@ def reuse_freed_memory() -> None:
     """Makes glibc keep freed frame-sized blocks, for the rest of the process; elsewhere it does nothing.
 
     By default it hands them back to the system at once, and faulting them in again is a fifth of a video frame's cost.
+    It cannot be undone, so it is only for the `hilum` command and Hilum's own workers.
     """
     if platform.libc_ver()[0] == "glibc":
         set_option = ctypes.CDLL(None).mallopt

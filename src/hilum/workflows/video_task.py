@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 
+from hilum.core.errors import UsageError
 from hilum.core.frame import Frame, FrameResult
 from hilum.guidance.drawing.canvas import Canvas
 from hilum.reports.video import TaskReport
@@ -34,6 +35,10 @@ class VideoTask(ABC):
             canvas.mask(result.mask)
         for found in result.objects:
             canvas.box(found)
+
+    def take_new_weights(self) -> None:
+        """Called between videos if a handler changed the network."""
+        raise UsageError("a handler changed the network, but its validation comes with the file: set weights instead")
 
     def report(self) -> TaskReport:
         """Sum up the video that `process` has just finished."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ipaddress
-import logging
 import os
 import re
 import time
@@ -25,6 +24,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
+from hilum.core.quiet import quiet_logger
 from hilum.formats.dicom.derived import FILED_UNDER
 from hilum.formats.dicom.reading import quiet_pydicom
 from hilum.formats.pacs.matching import Match, meets, values_of
@@ -322,8 +322,6 @@ class _Client(DICOMwebClient):
 @contextmanager
 def _connected(service: str, **options: Any) -> Iterator[_Client]:
     """A client whose errors become one line that shows neither the query nor credentials."""
-    for library in ("dicomweb_client", "urllib3"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)  # they log URLs with their queries
     retry = Retry(
         total=TRIES - 1,
         backoff_factor=BACKOFF_SECONDS,
@@ -331,7 +329,8 @@ def _connected(service: str, **options: Any) -> Iterator[_Client]:
         allowed_methods=None,  # storing an instance twice is harmless
         raise_on_status=False,
     )
-    with _Session() as session, quiet_pydicom():
+    # Both loggers would show URLs with their queries.
+    with quiet_logger("dicomweb_client"), quiet_logger("urllib3"), _Session() as session, quiet_pydicom():
         session.auth = _credentials(service)
         for scheme in ("http://", "https://"):
             session.mount(scheme, _Adapter(max_retries=retry))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import socket
 import ssl
@@ -16,6 +15,7 @@ from pynetdicom import AE, evt
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from hilum.core.errors import InputError, UsageError
+from hilum.core.quiet import quiet_logger
 from hilum.formats.dicom.derived import IMPLEMENTATION_UID
 
 TIMEOUT_SECONDS = 60
@@ -80,7 +80,6 @@ def describe_status(status: int) -> str:
 
 
 def new_entity(ae_title: str) -> AE:
-    logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)  # a failure gets one line of ours instead
     entity = AE(check_ae_title(ae_title))
     entity.implementation_class_uid = IMPLEMENTATION_UID
     entity.implementation_version_name = "HILUM"
@@ -101,6 +100,7 @@ def _skip_delays(event: evt.Event) -> None:
 WITHOUT_DELAYS: list[Any] = [(evt.EVT_CONN_OPEN, _skip_delays), (evt.EVT_DATA_SENT, _skip_delays)]
 
 
+@quiet_logger("pynetdicom")  # A failure gets one line of ours instead.
 def send_files(paths: Sequence[Path], peer: Peer, ae_title: str, tls: Tls | None = None) -> None:
     """Stores DICOM files, in order. Sending one again is harmless, since it keeps its UID.
 

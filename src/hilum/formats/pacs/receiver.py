@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from socketserver import BaseServer
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
 
 from hilum.core.errors import InputError, UsageError
+from hilum.core.quiet import quiet_logger
 from hilum.formats.dicom.headers import CT_CLASSES
 from hilum.formats.dicom.pixels import SYNTAXES
 from hilum.formats.pacs.network import TIMEOUT_SECONDS, WITHOUT_DELAYS, Tls, check_ae_title, new_entity
@@ -44,7 +46,7 @@ class Receiver:
         if not allowed:
             raise UsageError("name at least one calling AE title that may send")
         self._spool, self._log = spool, log
-        self._lock = threading.Lock()
+        self._lock, self._while_listening = threading.Lock(), ExitStack()
         self._started = time.monotonic()
         self._last_image: dict[str, float] = {}
         self._sending: dict[Association, str] = {}
@@ -78,12 +80,14 @@ class Receiver:
             raise InputError(f"{host}:{port}", f"cannot listen there ({error.strerror})") from None
         self._server = cast(_Server, server)
         self._server.tls, self._server.log = context, self._log
+        self._while_listening.enter_context(quiet_logger("pynetdicom"))  # It would log what peers send.
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
         return int(self._server.server_address[1])
 
     def stop(self) -> None:
-        self._server.shutdown()
-        self._entity.shutdown()
+        with self._while_listening:
+            self._server.shutdown()
+            self._entity.shutdown()
 
     def quiet_seconds(self, study: str) -> float:
         """For how long nothing of a study has come; 0 while the connection that last brought some of it is open."""

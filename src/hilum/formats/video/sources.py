@@ -78,8 +78,10 @@ class VideoSource:
                 return open_dicom(path, self.shown, fps, threads)
 
 
-def find_videos(location: str | Path) -> list[VideoSource]:
+def find_videos(location: str | Path | None) -> list[VideoSource]:
     """The videos at `location`: a file, a folder of frames, a folder of those, a stream's URL, or `camera:N`."""
+    if location is None:  # A host that only looks at a bundle.
+        return []
     text = str(location)
     if camera := re.fullmatch(r"camera:(\d+)|/dev/video(\d+)", text):
         return [VideoSource(Kind.CAMERA, camera[1] or text, f"camera-{camera[1] or camera[2]}-{_now()}", text)]

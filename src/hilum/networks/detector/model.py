@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -113,11 +113,11 @@ class Cells(NamedTuple):
     """(cells, 1)."""
 
 
-def grid_cells(height: int, width: int, device: torch.device) -> Cells:
+def grid_cells(height: int, width: int, device: torch.device, levels: tuple[int, int, int] = STRIDES) -> Cells:
     """Lay out the cells for an input of this size in pixels."""
     centres, strides = [], []
-    for stride in STRIDES:
-        rows, columns = (torch.arange(side // stride, device=device) for side in (height, width))
+    for stride in levels:
+        rows, columns = torch.arange(height // stride, device=device), torch.arange(width // stride, device=device)
         level = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1).flatten(0, 1)
         centres.append((level + 0.5) * stride)
         strides.append(torch.full_like(centres[-1][:, :1], stride))
@@ -133,7 +133,7 @@ class BoxDecoder(nn.Module):
 
     def forward(self, side_logits: Tensor, cells: Cells) -> Tensor:
         """Turn (..., cells, 4 * BINS) logits into (..., cells, 4) boxes as x0, y0, x1, y1 in input pixels."""
-        shares = side_logits.float().unflatten(-1, (4, BINS)).softmax(-1)
+        shares = side_logits.float().unflatten(-1, (4, -1)).softmax(-1)
         distances = (shares * self.bin_distances).sum(-1) * cells.strides
         return torch.cat([cells.centres - distances[..., :2], cells.centres + distances[..., 2:]], dim=-1)
 
@@ -152,13 +152,11 @@ class Head(nn.Module):
             for channels, stride in zip(level_channels, STRIDES, strict=True)
         )
 
-    def forward(self, levels: Sequence[Tensor]) -> Tensor:
+    def forward(self, levels: list[Tensor]) -> Tensor:
         """Return logits of shape (batch, cells, 4 * BINS + classes)."""
-        outputs = [
-            torch.cat([box_branch(level), class_branch(level)], dim=1).permute(0, 2, 3, 1).flatten(1, 2)
-            for level, box_branch, class_branch in zip(levels, self.box_branches, self.class_branches, strict=True)
-        ]
-        return torch.cat(outputs, dim=1)
+        sides = [branch(levels[place]) for place, branch in enumerate(self.box_branches)]
+        both = [torch.cat([sides[place], branch(levels[place])], 1) for place, branch in enumerate(self.class_branches)]
+        return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in both], dim=1)
 
 
 def _branch(in_channels: int, width: int, out_channels: int, bias: float) -> nn.Sequential:
@@ -207,7 +205,7 @@ class EncoderBackbone(nn.Module):
 
     def forward(self, image: Tensor) -> list[Tensor]:
         levels = self.encoder(self.standardise(image))
-        fine, middle, coarse = (adapter(level) for adapter, level in zip(self.adapters, levels, strict=True))
+        fine, middle, coarse = [adapter(levels[place]) for place, adapter in enumerate(self.adapters)]
         return [fine, middle, self.pooling(coarse)]
 
 
@@ -243,7 +241,7 @@ class Detector(nn.Module):
     """
 
     first_class = 1
-    class_axes: ClassVar = {
+    class_axes = {  # noqa: RUF012 (TorchScript refuses a ClassVar)
         f"head.class_branches.{level}.2.{tensor}": 0 for level in range(len(STRIDES)) for tensor in ("weight", "bias")
     }
 
@@ -267,8 +265,8 @@ class Detector(nn.Module):
     def pyramid(self, image: Tensor) -> list[Tensor]:
         """Return the features that the head reads, at strides 8, 16 and 32."""
         height, width = image.shape[-2:]
-        if height % STRIDES[-1] or width % STRIDES[-1]:
-            raise ValueError(f"Pad the image to a multiple of {STRIDES[-1]} pixels; it is {width} x {height}.")
+        if height % 32 != 0 or width % 32 != 0:
+            raise ValueError(f"Pad the image to a multiple of 32 pixels; it is {width} x {height}.")
         fine, middle, coarse = self.backbone(image)
         return self.neck(fine, middle, self.attention(coarse))
 
@@ -283,5 +281,6 @@ class Detector(nn.Module):
         if self.training:
             return logits
         cells = grid_cells(image.shape[-2], image.shape[-1], image.device)
-        boxes = self.decoder(logits[..., : 4 * BINS], cells)
-        return torch.cat([boxes, logits[..., 4 * BINS :].float().sigmoid()], dim=-1).transpose(1, 2)
+        sides = 4 * len(self.decoder.bin_distances)
+        boxes = self.decoder(logits[..., :sides], cells)
+        return torch.cat([boxes, logits[..., sides:].float().sigmoid()], dim=-1).transpose(1, 2)

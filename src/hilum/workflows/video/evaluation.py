@@ -12,7 +12,8 @@ from typing import Any
 
 import cv2
 import numpy as np
-from monai.engines import Evaluator
+from monai.utils import ensure_tuple
+from torch import nn
 
 from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import Detection, Frame, FrameResult
@@ -27,6 +28,7 @@ from hilum.guidance.drawing.canvas import GREEN, Canvas, label_colours
 from hilum.reports.frame_evaluation import EvaluationReport, WorstFrame, write_evaluation
 from hilum.runtime.weights import read_card
 from hilum.workflows.cohort.case_folder import CaseFolder
+from hilum.workflows.cohort.handlers import HandledJob
 from hilum.workflows.console import progress_bar, say
 from hilum.workflows.video.stills import hide_burnt_in_text
 from hilum.workflows.video_task import VideoTask
@@ -64,8 +66,8 @@ def draw_comparison(prediction: Prediction, truth: Annotation, labels: Mapping[s
 _HEADLINE_SCORES = 7
 
 
-class FrameEvaluation(Evaluator):
-    """Writes report.html, report.json and frames.csv into `output_dir`. Each of the engine's iterations is a video.
+class FrameEvaluation(HandledJob):
+    """Writes report.html, report.json and frames.csv into `output_dir`.
 
     Args:
         predictor: The bundle's task. It gets each video's frames cropped, in order, and `seconds_apart`.
@@ -74,6 +76,8 @@ class FrameEvaluation(Evaluator):
         worst_by: The per-frame figure that picks the worst frames: the lowest, or with a leading `-` the highest.
             By default, the first.
         group_by: Names a frame's group, such as its occlusion state. Every metric is also given for each group.
+        val_handlers: MONAI's or ignite's. Each video is an iteration, and `state.metrics` are the report's.
+        network: The config's own, for the handlers.
     """
 
     def __init__(
@@ -90,15 +94,16 @@ class FrameEvaluation(Evaluator):
         group_by: Callable[[LabelledFrame, Annotation], str | None] | None = None,
         seconds_apart: float = 1.0,
         notices: Sequence[str] = (),
+        val_handlers: Sequence[Any] | None = None,
+        network: nn.Module | None = None,
     ) -> None:
         if any(isinstance(metric, OverlapMetric) for metric in metrics):
             data.require_outlines()
-        self.card = read_card(weights) if weights else None
-        seen = self.card.settings.get("seen") if self.card else None
+        self.card = read_card(weights) if weights else self.card
+        seen = self.card.settings.get("seen")
         self.split, frames, seen_count = choose_frames(data, split, seen)
-        videos = [list(group) for _, group in groupby(frames, key=lambda frame: frame.video)]
-        super().__init__("cpu", videos, epoch_length=len(videos), decollate=False)
-        self.logger.disabled = True
+        self._videos = [list(group) for _, group in groupby(frames, key=lambda frame: frame.video)]
+        self.val_handlers, self.network = [self, *ensure_tuple(val_handlers)] if val_handlers else None, network
         self.data, self.task, self.metrics, self.output_dir = data, predictor, metrics, Path(output_dir)
         self.title = title or f"{predictor.title}: evaluation"
         self.worst_by, self.worst_count, self.group_by = worst_by, worst_count, group_by
@@ -117,17 +122,16 @@ class FrameEvaluation(Evaluator):
     def run(self) -> EvaluationReport:
         make_output_folder(self.output_dir)
         with progress_bar("Frames", self.frame_count) as self._bar:
-            super().run()
-        self.state.metrics = _summarise(self.metrics)
+            self.for_each(self._videos, lambda frames: {"video": frames[0].video}, self._score_video)
         report = EvaluationReport(
             title=self.title,
             dataset=self.data.format,
             split=self.split,
             labels=self.data.labels,
-            weights_sha256=self.card.sha256 if self.card else None,
-            terms=self.card.terms if self.card else "",
+            weights_sha256=self.card.sha256 or None,
+            terms=self.card.terms,
             frames_per_second=self.frame_count / self._seconds,
-            metrics=self.state.metrics,
+            metrics=_summarise(self.metrics),
             groups={name: _summarise(metrics) for name, metrics in sorted(self._groups.items())},
             notices=self.notices,
             frames=self._rows,
@@ -148,16 +152,22 @@ class FrameEvaluation(Evaluator):
         say(f"{counted(self.frame_count, 'frame')} ({self.split}): {headline} -> {self.output_dir / 'report.html'}")
         return report
 
-    def _iteration(self, engine: Any, batchdata: list[LabelledFrame]) -> dict[str, Any]:
+    def attach(self, engine: Any) -> None:
+        """As the first handler, gives the others the report's figures."""
+        from ignite.engine import Events
+
+        engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: engine.state.metrics.update(_summarise(self.metrics)))
+
+    def _score_video(self, frames: list[LabelledFrame]) -> dict[str, Any]:
         started = time.perf_counter()
-        pictures = read_pictures(batchdata, self.seconds_apart)
-        results = self.task.process(replace(picture, video=batchdata[0].video) for picture in pictures)
-        for frame, result in zip(batchdata, results, strict=True):
+        pictures = read_pictures(frames, self.seconds_apart)
+        results = self.task.process(replace(picture, video=frames[0].video) for picture in pictures)
+        for frame, result in zip(frames, results, strict=True):
             self._seconds += time.perf_counter() - started
             self._score(frame, to_prediction(result, self.data.labels))
             self._bar.advance()
             started = time.perf_counter()
-        return {}
+        return {"frames": len(frames)}
 
     def _score(self, frame: LabelledFrame, prediction: Prediction) -> None:
         truth = self.data.annotation(frame)

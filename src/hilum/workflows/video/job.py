@@ -24,7 +24,7 @@ from hilum.formats.video.picture import read_frames
 from hilum.formats.video.sources import VideoSource
 from hilum.formats.video.writer import MASKS, ResultWriter, is_mask
 from hilum.guidance.drawing.canvas import AMBER, Canvas, label_colours
-from hilum.inferers.scene_check import SceneCheck, SceneWatch
+from hilum.inferers.scene_check import SceneCheck, SceneWatch, scene_check_of
 from hilum.reports.cohort import write_cohort_page
 from hilum.reports.summary import add_to_summary
 from hilum.reports.video import VideoSummary, nameless_row, write_video_report
@@ -55,6 +55,8 @@ class VideoJob(CohortJob[VideoSource]):
         scheduler: The address of a dask.distributed scheduler.
         scene: Marks the frames whose scene the weights did not learn. They get no objects and no mask.
         hide_text: Whether to blur burnt-in text in the overlay. The network sees it either way.
+        val_handlers: MONAI's or ignite's. Each video is an iteration.
+        network: The config's own, which a handler may load other weights into.
 
     Attributes:
         on_frame: Called with each result and its drawing (RGB, picture pixels) as soon as they exist.
@@ -68,7 +70,7 @@ class VideoJob(CohortJob[VideoSource]):
         self,
         dataset: Sequence[VideoSource],
         task: VideoTask,
-        output_dir: str | Path,
+        output_dir: str | Path | None,
         weights: str | Path | None = None,
         save_masks: bool = False,
         crop: bool = True,
@@ -78,13 +80,15 @@ class VideoJob(CohortJob[VideoSource]):
         scheduler: str | None = None,
         scene: SceneCheck | None = None,
         hide_text: bool = True,
+        val_handlers: Sequence[Any] | None = None,
+        network: torch.nn.Module | None = None,
     ) -> None:
-        super().__init__(dataset, output_dir, workers, scheduler)
+        super().__init__(dataset, output_dir, workers, scheduler, val_handlers)
         if not isinstance(fps, int | float) or not 0.01 <= fps <= 1000:
             raise UsageError(f"fps must be from 0.01 to 1000, got {fps!r}")
         if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
             raise UsageError(f"seconds must be a number above 0, got {seconds!r}")
-        self.task = task
+        self.task, self.network = task, network
         self.card = read_card(weights) if weights else Card({}, "", "")
         self.scene = scene
         self.save_masks = save_masks
@@ -99,6 +103,10 @@ class VideoJob(CohortJob[VideoSource]):
     def identify(self, item: VideoSource) -> dict[str, Any]:
         case = self._folder(item).name
         return {"case": case, "source": item.shown, "source_id": item.fingerprint, "task": self.task.title}
+
+    def take_new_weights(self) -> None:
+        self.task.take_new_weights()
+        self.scene = self.scene and (scene_check_of(self.card) or self.scene)
 
     def summarise(self, outcome: Outcome) -> None:
         if len(rows := add_to_summary(self.output_dir, outcome)) > 1:

@@ -112,6 +112,9 @@ class CatheterOverlay(VideoTask):
             canvas.line([pose.anchor, pose.anchor + 1.5 * pose.width * pose.direction], WHITE)
         canvas.dot(pose.anchor, WHITE)
 
+    def take_new_weights(self) -> None:
+        self.model.renew()
+
     def report(self) -> TaskReport:
         if self.find_pose.name is None:
             return TaskReport(

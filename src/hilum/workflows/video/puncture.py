@@ -176,9 +176,11 @@ class ForceSource(VideoSource):
         return ChartFootage(self.shown, self.recording, fps)
 
 
-def find_insertions(location: str | Path, force_file: str | Path | None = None) -> list[VideoSource]:
+def find_insertions(location: str | Path | None, force_file: str | Path | None = None) -> list[VideoSource]:
     """The videos at `location`, or the force file that it is."""
     sources = find_videos(location)
+    if location is None:
+        return sources
     is_force = Path(location).suffix.lower() in FORCE_SUFFIXES or str(location) == str(force_file)
     return [ForceSource(**vars(sources[0]))] if is_force and Path(location).is_file() else sources
 

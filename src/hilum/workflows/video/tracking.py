@@ -59,6 +59,9 @@ class TissueTracking(VideoTask):
         for found in result.objects:
             canvas.tag(f"{target_name(found)} {found.score:.2f}", found.box[:2], canvas.colours[found.label])
 
+    def take_new_weights(self) -> None:
+        self.model.model.renew()
+
     def report(self) -> TaskReport:
         targets, count = self._log.rows(), self._tracker.count
         empty_share = format_number(100 * self._empty_frames / max(self._frames, 1), 0, " %")
