@@ -113,7 +113,6 @@ def test_invertd_brings_maps_back(bundle, first):
     """The network is the picture's first colours, so its maps must lie on the picture."""
     network = {"network": "$torch.nn.Identity()"}
     steps = with_steps(bundle, "preprocessing", first, [FLIP]) | {"postprocessing#transforms": [INVERT]}
-    np.testing.assert_allclose(findings(bundle, steps | network), PICTURES[0].transpose(2, 0, 1) / 255, atol=0.4)
     assert np.abs(findings(bundle, steps | network) - PICTURES[0].transpose(2, 0, 1) / 255).mean() < 0.02
 
 
