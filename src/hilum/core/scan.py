@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -173,6 +173,7 @@ class LungMask:
         coverage: Which lungs are there, and where they are cut off.
         notes: Sentences for the reader of a report; none for an ordinary, whole chest.
         reversed: One of `REVERSALS`; None for the usual chest, whatever the user said.
+        save: Runs the config's `SaveImaged` steps under a case's name. A job calls it for the mask that it keeps.
     """
 
     labels: Volume
@@ -180,3 +181,4 @@ class LungMask:
     coverage: Coverage
     notes: tuple[str, ...]
     reversed: str | None = None
+    save: Callable[[str], None] | None = field(default=None, repr=False)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from monai.inferers import Inferer
-from monai.metrics import compute_dice
-from scipy.spatial import KDTree
+from monai.metrics import get_mask_edges, get_surface_distance
 from torch import nn
 
+from hilum.core.overlap import dice, dice_of_counts, iou_of_dice
 from hilum.core.volume import Geometry, bounding_box
 from hilum.evaluators.validator import Batch, Validator
 from hilum.runtime.compute import Compute
@@ -47,35 +47,21 @@ def score_mask(
     found, drawn, shared = (np.count_nonzero(part & ~ignored) for part in (mask, reference, mask & reference))
     hd95_mm, surface_dice = np.nan, 0.0
     if found:
-        surfaces = _surface(mask | ignored), _surface(reference | ignored)
-        distances = [_distances(*pair, geometry) for pair in (surfaces, surfaces[::-1])]
+        # MONAI's two metrics would each find these distances anew, from copies of the masks in float32.
+        surfaces = get_mask_edges(mask | ignored, reference | ignored, crop=False)
+        distances = [get_surface_distance(*pair, spacing=geometry.spacing) for pair in (surfaces, surfaces[::-1])]
         hd95_mm = max(float(np.percentile(part, 95)) for part in distances)
         surface_dice = float(np.mean(np.concatenate(distances) <= tolerance_mm))
+    overlap = dice_of_counts(shared, found + drawn)
     return MaskScores(
-        dice=2 * shared / (found + drawn),
-        iou=shared / (found + drawn - shared),
+        dice=overlap,
+        iou=iou_of_dice(overlap),
         hd95_mm=hd95_mm,
         surface_dice=surface_dice,
         volume_error_percent=100 * (found - drawn) / drawn,
         volume_ml=found * geometry.voxel_ml,
         reference_ml=drawn * geometry.voxel_ml,
     )
-
-
-def _surface(mask: np.ndarray) -> np.ndarray:
-    """The voxels with a face on the outside."""
-    padded, inner = np.pad(mask, 1), mask.copy()
-    for axis in range(3):
-        for shifted in (slice(2, None), slice(-2)):
-            inner &= padded[tuple(shifted if other == axis else slice(1, -1) for other in range(3))]
-    return mask & ~inner
-
-
-def _distances(source: np.ndarray, target: np.ndarray, geometry: Geometry) -> np.ndarray:
-    """Millimetres from each source voxel to the nearest target voxel; far quicker than a distance transform."""
-    tree = KDTree(np.argwhere(target) * geometry.spacing, balanced_tree=False, compact_nodes=False)
-    apart, _ = tree.query(np.argwhere(source & ~target) * geometry.spacing, workers=-1)
-    return np.concatenate([apart, np.zeros(np.count_nonzero(source & target))])
 
 
 class VoteDice:
@@ -85,7 +71,7 @@ class VoteDice:
         self.scores: list[float] = []
 
     def update(self, prediction: torch.Tensor, batch: Batch) -> None:
-        self.scores.append(float(compute_dice(prediction >= 0.5, batch["label"][None, None])))
+        self.scores.append(dice(prediction >= 0.5, batch["label"] > 0))
 
     def compute(self) -> dict[str, float]:
         return {"dice": float(np.mean(self.scores))}

@@ -9,7 +9,7 @@ from monai.losses import DiceLoss
 from torch import nn
 
 from hilum.core.scan import AIR_HU, AXES
-from hilum.networks.layers import conv_norm_relu, enlarge_to
+from hilum.networks.layers import conv_norm_relu
 
 
 class DilatedConvolutions(nn.Module):
@@ -28,25 +28,27 @@ class DilatedConvolutions(nn.Module):
         )
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return sum((branch(features) for branch in self.branches), features)
+        total = features
+        for branch in self.branches:
+            total = total + branch(features)
+        return total
 
 
 class ParallelPooling(nn.Module):
     """Max pooling at four sizes; each result is narrowed, enlarged again and joined to the input."""
 
-    SIZES = (2, 3, 5, 6)
-
     def __init__(self, channels: int, each: int = 8) -> None:
         super().__init__()
-        self.narrow = nn.ModuleList(nn.Conv2d(channels, each, 1) for _ in self.SIZES)
-        self.outputs = channels + each * len(self.SIZES)
+        self.sizes = [2, 3, 5, 6]
+        self.narrow = nn.ModuleList(nn.Conv2d(channels, each, 1) for _ in self.sizes)
+        self.outputs = channels + each * len(self.sizes)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        pooled = [
-            narrow(F.max_pool2d(features, size, ceil_mode=True))
-            for size, narrow in zip(self.SIZES, self.narrow, strict=True)
-        ]
-        return torch.cat([features, *(enlarge_to(part, features) for part in pooled)], dim=1)
+        parts = [features]
+        for place, narrow in enumerate(self.narrow):
+            pooled = narrow(F.max_pool2d(features, [self.sizes[place]] * 2, ceil_mode=True))
+            parts.append(F.interpolate(pooled, features.shape[2:], mode="bilinear").to(features.dtype))
+        return torch.cat(parts, dim=1)
 
 
 class ImprovedUNet(nn.Module):
@@ -82,7 +84,7 @@ class ImprovedUNet(nn.Module):
             features = level(features)
             skips.append(features)
         features = self.context(skips.pop())
-        for narrow, level in zip(self.narrow, self.decoder, strict=True):
+        for narrow, level in zip(self.narrow, self.decoder):  # noqa: B905  (TorchScript has no `strict`)
             features = narrow(features)
             features = level(F.interpolate(features, scale_factor=2.0).to(features.dtype) + skips.pop())
         return F.pixel_shuffle(self.head(features), 2)
@@ -112,29 +114,36 @@ class TriAxisNetwork(nn.Module):
     def __init__(self, widths: Sequence[int] = (32, 64, 96, 128), slab: int = 3, context: bool = True) -> None:
         super().__init__()
         self.slab, self.slab_input, self.stride = slab, slab + 2 * NEIGHBOURS, 2 ** len(widths)
+        # TorchScript reads no globals.
+        self.windows_hu, self.air_hu, self.neighbours, self.run_out = list(WINDOWS_HU), AIR_HU, NEIGHBOURS, _RUN_OUT
         inputs = len(WINDOWS_HU) * self.slab_input
         self.views = nn.ModuleList(ImprovedUNet(inputs, slab, widths, context) for _ in range(3))
 
     def forward(self, hounsfield: torch.Tensor) -> torch.Tensor:
         """The equal-weight vote of the three views."""
-        return torch.stack([self.along(axis, hounsfield) for axis in range(3)]).mean(dim=0)
+        return torch.stack([self.along(axis, hounsfield, None) for axis in range(3)]).mean(dim=0)
 
+    @torch.jit.export
     def along(self, axis: int, hounsfield: torch.Tensor, pixels_per_pass: int | None = None) -> torch.Tensor:
         """One view's probabilities, in the shape of the input. `pixels_per_pass` bounds the memory needed."""
-        slices = F.pad(hounsfield, (0, 0, 0, 0, _RUN_OUT, _RUN_OUT), mode="replicate")[:, 0].movedim(axis + 1, 1)
+        ends, beside = self.run_out, self.neighbours
+        slices = F.pad(hounsfield, (0, 0, 0, 0, ends, ends), mode="replicate")[:, 0].movedim(axis + 1, 1)
         count, depth, height, width = slices.shape
-        padding = (0, -width % self.stride, 0, -height % self.stride, NEIGHBOURS, -depth % self.slab + NEIGHBOURS)
-        padded = F.pad(slices, padding, value=AIR_HU).contiguous()
+        padding = (0, -width % self.stride, 0, -height % self.stride, beside, -depth % self.slab + beside)
+        padded = F.pad(slices, padding, value=float(self.air_hu)).contiguous()
         slabs = padded.unfold(1, self.slab_input, self.slab).movedim(-1, 2).flatten(0, 1)
-        passes = slabs.split(max(1, pixels_per_pass // (height * width))) if pixels_per_pass else [slabs]
+        passes = [slabs] if pixels_per_pass is None else slabs.split(max(1, pixels_per_pass // (height * width)))
         probability = torch.cat([self.label_slabs(axis, part).float().sigmoid().contiguous() for part in passes])
-        probability = probability.reshape(count, -1, *padded.shape[2:])[:, :depth, :height, :width]
-        return probability.movedim(1, axis + 1)[:, None, _RUN_OUT:-_RUN_OUT]
+        probability = probability.reshape(count, -1, padded.shape[2], padded.shape[3])[:, :depth, :height, :width]
+        return probability.movedim(1, axis + 1)[:, None, ends:-ends]
 
     def label_slabs(self, axis: int, slabs: torch.Tensor) -> torch.Tensor:
         """From Hounsfield units (N, slab_input, H, W) to the logits (N, slab, H, W) of the middle slices."""
-        windows = torch.cat([((slabs - low) / (high - low)).clamp_(0, 1) for low, high in WINDOWS_HU], dim=1)
-        return self.views[axis](windows.contiguous(memory_format=torch.channels_last))
+        windows = torch.cat([((slabs - low) / (high - low)).clamp_(0, 1) for low, high in self.windows_hu], dim=1)
+        for place, view in enumerate(self.views):  # TorchScript cannot index modules by a variable.
+            if place == axis:
+                return view(windows.contiguous(memory_format=torch.channels_last))
+        raise IndexError(axis)
 
 
 def slab_loss(network: TriAxisNetwork, batch: dict[str, list[torch.Tensor]]) -> dict[str, torch.Tensor]:

@@ -9,7 +9,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
-from hilum.chest.lungs.coarse_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
+from hilum.chest.lungs.coarse_grid import PLEURA_HU, check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
 from hilum.chest.lungs.labelling import check_agreement, describe, describe_undecided, find_lungs, swap_sides
 from hilum.chest.lungs.orientation import Cage, check_posture, is_reversed
 from hilum.core.errors import RefusedError, UsageError
@@ -35,6 +35,14 @@ def tensor_to_volume(tensor: MetaTensor) -> Volume:
         raise RefusedError(f"expected one 3D image with its affine, got {type(tensor).__name__} {tuple(tensor.shape)}")
     array = tensor.as_tensor().detach().cpu().numpy().reshape(tensor.shape[-3:])
     return Volume(array, _geometry(array.shape, tensor.affine, tensor.meta))
+
+
+def canonical_turn(affine: torch.Tensor, space: str = "RAS") -> tuple[list[int], list[int]]:
+    """The order of axes, and then the axes to reverse, that turn an image as `Volume.canonical` does."""
+    corner = Volume(np.empty((2, 2, 2), np.uint8), _geometry((2, 2, 2), affine, {"space": space}))
+    strides = corner.canonical().array.strides
+    order = [corner.array.strides.index(abs(stride)) for stride in strides]
+    return order, [axis for axis, stride in enumerate(strides) if stride < 0]
 
 
 def _geometry(shape: Any, affine: Any, meta: Mapping[str, Any]) -> Geometry:
@@ -95,10 +103,15 @@ class LabelLungsd(MapTransform):
         result = dict(data)
         image = result[self.image_key]
         ct = tensor_to_volume(image)
+        if ct.array.min() > PLEURA_HU:
+            raise UsageError(f"the lungs are found in Hounsfield units: do not scale or window {self.image_key}")
         for key in self.key_iterator(result):
-            agreement = dict(getattr(result[key], "meta", {}).get("agreement", {}))
-            values = torch.as_tensor(result[key]).detach().float().cpu().numpy().reshape(ct.array.shape)
-            probability = ct.with_array(values).canonical().array
+            votes = getattr(result[key], "meta", {}).get("agreement", {})
+            agreement = {axis: float(dice) for axis, dice in votes.items()}
+            values = torch.as_tensor(result[key]).detach().float().cpu().numpy()
+            if values.shape[-3:] != ct.array.shape or values.size != ct.array.size:
+                raise UsageError(f"LabelLungsd needs one channel of {key}, on the grid of {self.image_key}")
+            probability = ct.with_array(values.reshape(ct.array.shape)).canonical().array
             sides, coverage = find_lungs(probability, ct.canonical())
             cage = Cage.around(sides, ct.canonical())
             check_posture(cage, ct.canonical(), coverage)

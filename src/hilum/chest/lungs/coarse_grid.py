@@ -57,7 +57,8 @@ def enlarge_labels(probability: np.ndarray, sides: Volume, target: Geometry) -> 
         sides: 1 (right) and 2 (left) in canonical orientation.
         target: A grid with the same axes as that of `sides`, in any order and direction.
     """
-    result = Volume(np.zeros(target.shape, np.uint8), target)
+    slices_last = np.argmax(np.abs(target.affine[2, :3]) / target.spacing) == 2  # Each slice is written in one piece.
+    result = Volume(np.zeros(target.shape, np.uint8, order="F" if slices_last else "C"), target)
     box = bounding_box(sides.array, 2)
     coarse = sides.crop(box)
     shares = _shares_of_sides(probability[box], coarse.array)

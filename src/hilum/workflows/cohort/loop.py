@@ -40,13 +40,13 @@ class CohortJob(HandledJob, ABC, Generic[Item]):
     def __init__(
         self,
         dataset: Sequence[Item],
-        output_dir: str | Path,
+        output_dir: str | Path | None,
         workers: int = 1,
         scheduler: str | None = None,
         val_handlers: Sequence[Any] | None = None,
     ) -> None:
         self.dataset = dataset
-        self.output_dir = Path(output_dir)
+        self.output_dir, self._has_output_dir = Path(output_dir or ""), output_dir is not None
         self.workers = workers
         self.scheduler = scheduler
         self.val_handlers = val_handlers
@@ -82,6 +82,10 @@ class CohortJob(HandledJob, ABC, Generic[Item]):
         return CaseResult(case, status, reason, facts=dict.fromkeys(self.columns), error=error)
 
     def run(self) -> Outcome:
+        if not self._has_output_dir:  # Hosts build a job just to look at it.
+            raise UsageError("output_dir is required")
+        if not self.dataset:
+            raise UsageError("dataset_dir is required")
         # What would lose every result must stop the run before it works.
         make_output_folder(self.output_dir)
         read_summary(self.output_dir)

@@ -9,6 +9,7 @@ import numpy as np
 
 from hilum.core.errors import HilumError, InputError, RefusedError
 from hilum.core.outcome import CaseResult, Outcome, Status
+from hilum.core.volume import Volume
 from hilum.evaluators.lungs import score_mask
 from hilum.formats.annotations.scans import LabelledScan
 from hilum.formats.atomic import make_output_folder
@@ -17,7 +18,9 @@ from hilum.formats.tables.table import write_csv
 from hilum.reports.mask_errors import draw_errors
 from hilum.reports.page import versions, write_json, write_page
 from hilum.runtime.weights import read_card
+from hilum.transforms.lungs import volume_to_tensor
 from hilum.workflows.cohort.case_folder import CaseFolder
+from hilum.workflows.cohort.handlers import HandledJob, Output
 from hilum.workflows.console import progress_bar, say
 from hilum.workflows.ct.segmenter import LungSegmenter
 
@@ -40,7 +43,7 @@ class _Case:
     error: HilumError | None = None
 
 
-class LungEvaluation:
+class LungEvaluation(HandledJob):
     """Writes scores.csv, report.json and report.html: each case, all of them together, and pictures of the worst.
 
     Both lungs are scored as one. Where a tumour is drawn, its voxels are left out of every figure but `tumour_inside`.
@@ -50,6 +53,8 @@ class LungEvaluation:
         lung_values: Those that mean lung in a label volume.
         tolerance_mm: Of the surface Dice.
         worst_cases: How many to show as pictures.
+        val_handlers: MONAI's or ignite's. A case's output holds its figures and `result` and, if it could be read,
+            `image`, `pred` and `label`, with 1 for either lung.
     """
 
     def __init__(
@@ -61,10 +66,14 @@ class LungEvaluation:
         lung_values: Sequence[int] | None = None,
         tolerance_mm: float = 2.0,
         worst_cases: int = 5,
+        val_handlers: Sequence[Any] | None = None,
     ) -> None:
         self.scans, self.segmenter, self.output_dir = scans, segmenter, Path(output_dir)
-        self.card = read_card(weights)
+        self.card, self.network, self.val_handlers = read_card(weights), segmenter.network, val_handlers
         self.lung_values, self.tolerance_mm, self.worst_cases = lung_values, tolerance_mm, worst_cases
+
+    def take_new_weights(self) -> None:
+        self.segmenter.take_new_weights()
 
     def run(self) -> Outcome:
         labelled = [scan for scan in self.scans if scan.label_file]
@@ -74,17 +83,24 @@ class LungEvaluation:
             )
         make_output_folder(self.output_dir)
         cases: list[_Case] = []
+
+        def score(scan: LabelledScan) -> Output:
+            case, volumes = self._score(scan)
+            cases.append(case)
+            cases.sort(key=lambda case: case.row.get("dice", -1))
+            for better in [case for case in cases if case.pictures][self.worst_cases :]:
+                better.pictures = {}
+            bar.advance()
+            result = _result(case)
+            return {**result.facts, "result": result, **{key: volume_to_tensor(v) for key, v in volumes.items()}}
+
         with progress_bar("Scoring", len(labelled)) as bar:
-            for scan in labelled:
-                cases = sorted([*cases, self._score(scan)], key=lambda case: case.row.get("dice", -1))
-                for case in [case for case in cases if case.pictures][self.worst_cases :]:
-                    case.pictures = {}
-                bar.advance()
+            self.for_each(labelled, lambda scan: {"case": scan.study.case}, score)
         unlabelled = [_Case(_identity(scan, "no labels")) for scan in self.scans if not scan.label_file]
         self._write(cases + unlabelled)
         return Outcome([_result(case) for case in cases])
 
-    def _score(self, scan: LabelledScan) -> _Case:
+    def _score(self, scan: LabelledScan) -> tuple[_Case, dict[str, Volume]]:
         try:
             ct = read_scan(scan.study)
             reference = scan.read_reference(ct, self.lung_values)
@@ -92,9 +108,11 @@ class LungEvaluation:
                 raise InputError(scan.study.case, "its reference holds no lung")
         except HilumError as error:
             say(f"{scan.study.case}: failed: {error}")
-            return _Case(_identity(scan, Status.FAILED, str(error)), error=error)
+            return _Case(_identity(scan, Status.FAILED, str(error)), error=error), {}
         try:
             lungs = self.segmenter(ct.volume)
+            if lungs.save:
+                lungs.save(scan.study.case)
             mask, case = lungs.labels.array > 0, _Case(_identity(scan, Status.DONE, " ".join(lungs.notes)))
         except RefusedError as error:
             say(f"{scan.study.case}: refused: {error}")
@@ -103,7 +121,8 @@ class LungEvaluation:
         if reference.tumour is not None and reference.tumour.any():
             case.row["tumour_inside"] = float(mask[reference.tumour].mean())
         case.pictures = draw_errors(ct.volume, mask, reference.lung, reference.tumour)
-        return case
+        arrays = {"image": ct.volume.array, "pred": mask, "label": reference.lung} if self.val_handlers else {}
+        return case, {key: ct.volume.with_array(array) for key, array in arrays.items()}
 
     def _write(self, cases: list[_Case]) -> None:
         rows = [{key: _rounded(value) for key, value in case.row.items()} for case in cases]
