@@ -17,6 +17,7 @@ def test_properties_can_be_checked_without_data(bundles_dir, name, config, kind)
     workflow = ConfigWorkflow(str(bundles_dir / name / "configs" / f"{config}.json"), workflow_type=kind)
     workflow.initialize()
     assert workflow.check_properties() == []
+    assert workflow.parser["dataset_dir"] is None
 
 
 def test_the_weights_load_strictly_into_the_configs_own_network(bundles_dir, name):

@@ -1,6 +1,5 @@
 """Whatever a MONAI user puts in the lung's config takes effect, or is refused."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -16,10 +15,10 @@ from monai.engines import SupervisedEvaluator
 from monai.handlers import MeanDice, from_engine
 from monai.transforms import LoadImage
 
-from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
+from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.overlap import dice
 from hilum.formats.dicom.ct_series import write_ct_series
-from hilum.formats.volumes import write_nifti
+from hilum.formats.volumes import read_volume, write_nifti
 from hilum.inferers.tri_axis import TriAxisInferer
 from hilum.networks.lungs import TriAxisNetwork
 from hilum.runtime.weights import read_card, save_weights
@@ -103,7 +102,7 @@ def test_monais_orientation_and_spacing_give_the_same_lungs(patient, expected, a
     ],
     ids=["spacing", "scaling", "shift", "crop", "inferer", "sigmoid"],
 )
-def test_steps_that_spoil_the_lungs_are_refused(patient, changes):
+def test_steps_that_do_not_suit_the_network_are_refused(patient, changes):
     segmenter = recipe(**changes).build("segmenter")
     with pytest.raises((RefusedError, UsageError)):
         segmenter(patient.ct)
@@ -157,6 +156,48 @@ def test_evaluation_gives_handlers_the_masks(patient, site, tmp_path):
     job.val_handlers = [Scorer()]
     (case,) = job.run().cases
     assert metrics["monais"] == pytest.approx(metrics["dice"]) == case.facts["dice"]
+
+
+def test_saved_images_lie_like_the_source_under_the_cases_name(patient, site, tmp_path):
+    write_ct_series(patient.ct, tmp_path / "export" / "Doe_Jane", PatientName="Doe^Jane")
+    save = step("SaveImaged", "pred", output_dir="@output_dir", output_postfix="seg", output_dtype="uint8")
+    keys = site | {"dataset_dir": str(tmp_path / "export"), "mask_only": True}
+    (case,) = recipe(post=[LABEL, save], **keys).run().cases
+    saved, own = (nibabel.load(case.folder / name) for name in (f"{case.case}_seg.nii.gz", "lungs.nii.gz"))
+    np.testing.assert_array_equal(saved.dataobj, own.dataobj)
+    np.testing.assert_allclose(saved.affine, own.affine, atol=1e-4)
+    assert not list((tmp_path / "out").rglob("*Doe*"))
+
+
+def test_a_copys_checkpoint_loader_takes_effect_under_monais_runner(bundles_dir, site, expected, tmp_path):
+    copy, other = shutil.copytree(bundles_dir / BUNDLE, tmp_path / "copy"), tmp_path / "other.pt"
+    weights = copy / "models" / "model.pt"
+    shutil.copy(weights, other)
+    save_weights(TriAxisNetwork(), weights, read_card(other).settings, "Untrained")
+    handlers = [
+        {"_target_": "CheckpointLoader", "load_path": str(other), "load_dict": {"model": "@network"}},
+        {"_target_": "StatsHandler", "iteration_log": False},
+    ]
+    options = site | {"config_file": copy / "configs" / "inference.json", "mask_only": True, "handlers": handlers}
+    command = [sys.executable, "-m", "monai.bundle", "run", *(f"--{key}={value}" for key, value in options.items())]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "total_ml" in run.stdout
+    (report,) = (tmp_path / "out").glob("*/report.json")
+    assert read_card(other).sha256 in report.read_text()
+    assert least_dice(read_volume(report.with_name("lungs.nii.gz")), expected) > 0.99
+
+
+def test_a_workflows_evaluator_runs_by_itself(bundles_dir, site, expected):
+    path = str(bundles_dir / BUNDLE / "configs" / "inference.json")
+    workflow = ConfigWorkflow(path, workflow_type="infer", logging_file=False, mask_only=True)
+    workflow.initialize()
+    with pytest.raises(UsageError, match="is required"):
+        workflow.evaluator.run()
+    workflow.dataset_dir, workflow.parser["output_dir"] = site["dataset_dir"], site["output_dir"]
+    workflow.initialize()
+    (case,) = workflow.evaluator.run().cases
+    assert least_dice(tensor_to_volume(workflow.evaluator.output(case)["pred"]), expected) > 0.99
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
