@@ -6,7 +6,8 @@ import pytest
 import torch
 from monai.metrics import compute_dice, compute_iou
 
-from hilum.evaluators.tracking import Matches, TargetMetric, dice_and_jaccard
+from hilum.core.overlap import iou_of_dice
+from hilum.evaluators.tracking import Matches, TargetMetric, target_dice
 from hilum.formats.annotations.raster import rasterise_mask
 
 CLASSES = {0: 0, 1: 1, 2: 2, 255: 255}
@@ -44,7 +45,8 @@ def test_counts(found, labelled, tp_fp_fn_tn):
 def test_overlap_agrees_with_monai():
     mask, truth = np.random.default_rng(0).integers(0, 2, (2, 30, 40), np.uint8)
     pair = [torch.from_numpy(values)[None, None] for values in (mask, truth)]
-    assert dice_and_jaccard(mask, truth) == pytest.approx((compute_dice(*pair).item(), compute_iou(*pair).item()))
+    dice = target_dice(mask, truth)
+    assert (dice, iou_of_dice(dice)) == pytest.approx((compute_dice(*pair).item(), compute_iou(*pair).item()))
 
 
 def test_summary_and_answers(tmp_path):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
+from hilum.core.overlap import dice, dice_of_counts, iou_of_dice
 from hilum.core.text import match_key
 from hilum.evaluators.detection import AveragePrecision, Instances
 from hilum.evaluators.frames import OverlapScorer, Prediction
@@ -48,7 +49,7 @@ def compare_curves(curve: np.ndarray, references: list[np.ndarray], shape: tuple
     return {
         "distance px": float(offset + missed) / 2,
         "offset px": float(offset),
-        "band IoU": np.count_nonzero(first & second) / max(int((first | second).sum()), 1),
+        "band IoU": iou_of_dice(dice(first, second)),
         "l1 %": 100 * differing,
         "l2 %": 100 * math.sqrt(differing),
         "PSNR dB": -10 * math.log10(max(differing, 1 / first.size)),
@@ -147,4 +148,4 @@ class BandScorer:
         self.total += float((evidence**2 + band).sum())
 
     def compute(self) -> dict[str, float]:
-        return {"band Dice": 2 * self.overlap / max(self.total, 1.0)}
+        return {"band Dice": dice_of_counts(self.overlap, max(self.total, 1.0))}

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from hilum.core.frame import BACKGROUND, IGNORE
+from hilum.core.overlap import dice_of_counts, iou_of_dice
 from hilum.formats.annotations.records import Annotation, LabelledFrame
 
 
@@ -52,8 +53,9 @@ def overlap_scores(confusion: np.ndarray, labels: Mapping[str, int]) -> dict[str
     """
     names = {value: name for name, value in labels.items() if value != BACKGROUND}
     right, labelled, predicted = np.diag(confusion), confusion.sum(1), confusion.sum(0)
+    dice = np.where(labelled + predicted, dice_of_counts(right, labelled + predicted), np.nan)
+    iou = iou_of_dice(dice)
     with np.errstate(invalid="ignore"):
-        iou, dice = right / (labelled + predicted - right), 2 * right / (labelled + predicted)
         accuracy, pixel_accuracy = right / labelled, right.sum() / labelled.sum()
     return {
         "mean IoU": _mean(iou[list(names)]),

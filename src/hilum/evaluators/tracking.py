@@ -10,6 +10,7 @@ import torch
 from skimage.measure import label as connected_regions
 
 from hilum.core.frame import BACKGROUND, IGNORE
+from hilum.core.overlap import dice_of_counts, iou_of_dice
 from hilum.evaluators.frames import Prediction
 from hilum.formats.annotations.records import Annotation, LabelledFrame
 from hilum.formats.tables.table import write_csv
@@ -54,12 +55,10 @@ class Matches:
         return {"tp": right, "fp": len(self.hits) - right, "fn": self.targets - right, "tn": int(is_quiet)}
 
 
-def dice_and_jaccard(mask: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+def target_dice(mask: np.ndarray, truth: np.ndarray) -> float:
     """Over all target pixels of one frame; a pixel of the wrong class is no overlap."""
-    labelled = (truth != BACKGROUND) & (truth != IGNORE)
-    both = int(np.count_nonzero(labelled & (mask == truth)))
-    total = int(np.count_nonzero(labelled) + np.count_nonzero((mask != BACKGROUND) & (truth != IGNORE)))
-    return _share(2 * both, total), _share(both, total - both)
+    labelled, found = ((each != BACKGROUND) & (truth != IGNORE) for each in (truth, mask))
+    return float(dice_of_counts(np.count_nonzero(labelled & (mask == truth)), np.count_nonzero([labelled, found])))
 
 
 class TargetMetric:
@@ -83,7 +82,8 @@ class TargetMetric:
         if not matches.targets:
             self._sums.update(empty=1, alarmed=int(not is_right))
             return {"Dice": float(is_right), **counts}
-        dice, jaccard = dice_and_jaccard(mask, truth.mask)
+        dice = target_dice(mask, truth.mask)
+        jaccard = iou_of_dice(dice)
         blank, unmatched = not len(matches.hits), not counts["tp"]
         self._sums.update({"holding": 1, "dice": dice, "jaccard": jaccard, "blank": blank, "unmatched": unmatched})
         return {"Dice": dice, "Jaccard": jaccard, **counts}
@@ -123,10 +123,10 @@ class ClipScorer:
 
     def update(self, prediction: torch.Tensor, batch: dict[str, Any]) -> None:
         pairs = zip(prediction.cpu().numpy(), batch["label"][:, 1, 0].cpu().numpy(), strict=True)
-        self._dice += [dice_and_jaccard(mask, truth)[0] for mask, truth in pairs]
+        self._dice += [target_dice(mask, truth) for mask, truth in pairs]
 
     def compute(self) -> dict[str, float]:
-        return {"Dice": float(np.nan_to_num(self._dice, nan=1.0).mean())}
+        return {"Dice": float(np.mean(self._dice))}
 
 
 def _share(part: float, whole: float) -> float:

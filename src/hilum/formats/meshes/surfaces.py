@@ -23,8 +23,7 @@ _LARGEST_STEP = 32  # A cell's voxels are counted in 16 bits.
 _CELLS_ON_A_SURFACE = 4000
 _CELLS_ACROSS_A_RADIUS = 4
 
-_STL_HEADER = b"Hilum surface in millimetres. SPACE=LPS".ljust(80)
-_STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
+_STL_HEADER = b"Hilum surface in millimetres. SPACE=LPS".ljust(80)  # 3D Slicer reads the space from it.
 
 
 def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None = None) -> list[Surface]:
@@ -148,12 +147,8 @@ def _offset_to_volume(
 
 
 def _write_stl(path: Path, surface: Surface) -> None:
-    # Not through trimesh, which leaves the header blank: 3D Slicer reads the coordinate system from it.
-    triangles = np.zeros(len(surface.faces), _STL_TRIANGLE)
-    triangles["corners"] = corners = surface.vertices.astype(np.float32)[surface.faces]
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    triangles["normal"] = normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-20)
-    write_bytes(path, _STL_HEADER + len(triangles).to_bytes(4, "little") + triangles.tobytes())
+    content = trimesh.exchange.stl.export_stl(trimesh.Trimesh(surface.vertices, surface.faces, process=False))
+    write_bytes(path, _STL_HEADER + content[len(_STL_HEADER) :])
 
 
 def _gltf_mesh(surface: Surface, opacity: float) -> trimesh.Trimesh:
