@@ -204,9 +204,11 @@ def test_the_pieces_run_in_a_stock_evaluator(bundle, shipped, videos, tmp_path):
 
 
 @ALL
-def test_handlers_see_each_video(bundle, videos, tmp_path):
+def test_handlers_see_each_video(bundle, videos, hilum, tmp_path):
     saver = {"_target_": "MetricsSaver", "save_dir": str(tmp_path), "metrics": "*"}
-    recipe(bundle, {"handlers": [saver]}, **videos).run()
+    settings = ["--set", f"handlers={json.dumps([saver])}", "--set", "size=[96, 64]"]
+    status, output = hilum(bundle, videos["dataset_dir"], "-o", videos["output_dir"], *settings)
+    assert status == 0, output
     assert "frames,2.0" in (tmp_path / "metrics.csv").read_text()
 
 

@@ -44,6 +44,11 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
+def _describes_components(value: Any) -> bool:
+    items = value if isinstance(value, list) else ()
+    return isinstance(value, dict) or any(isinstance(item, dict) and "_target_" in item for item in items)
+
+
 def run_bundle(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> None:
     """Runs a bundle's config with the options that were given, and exits with its status."""
     if status := getattr(recipe_of(bundle, config, settings, **options).run(), "exit_status", 0):
@@ -58,7 +63,7 @@ def recipe_of(bundle: str, config: str, settings: list[str] | None = None, **opt
 
     given = config_keys({key: value for key, value in options.items() if value is not None})
     parsed = parse_settings(settings)
-    # A JSON object may describe a component, such as another inferer. Everything else stays data.
-    components = {key: value for key, value in parsed.items() if isinstance(value, dict)}
+    # JSON objects may describe components, such as another inferer or a list of handlers. Everything else stays data.
+    components = {key: value for key, value in parsed.items() if _describes_components(value)}
     data = {key: value for key, value in parsed.items() if key not in components}
     return load_recipe(bundle, config, given | data, components)

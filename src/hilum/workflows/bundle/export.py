@@ -1,7 +1,6 @@
 """A bundle's network to an ONNX file that has been checked against torch."""
 
 import json
-import logging
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.utils import _pytree as pytree
 
 from hilum.core.errors import RefusedError, UsageError
+from hilum.core.quiet import quiet_logger
 from hilum.core.specs import read_json
 from hilum.formats.atomic import atomic_file
 from hilum.runtime.weights import read_card
@@ -24,6 +23,7 @@ TOLERANCE = 1e-3
 """The largest difference allowed between the two runtimes, as a share of the largest output."""
 
 
+@quiet_logger("torch.onnx")
 def export_onnx(
     network: nn.Module,
     path: Path,
@@ -49,7 +49,6 @@ def export_onnx(
             f"{error.name} is missing; install the `onnx` extra, or: pip install onnxruntime onnxscript"
         ) from error
     onnxruntime.disable_telemetry_events()
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     generator = torch.Generator().manual_seed(0)
     example = torch.empty(*shape).uniform_(*value_range, generator=generator)
     other_shape = [size + 7 * (axis in free_axes) for axis, size in enumerate(shape)]
@@ -70,7 +69,9 @@ def export_onnx(
             node.metadata_props.clear()  # Stack traces, with this machine's paths.
         program.save(draft, external_data=False)
         session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        outputs = zip(session.run(None, {"image": trial.numpy()}), pytree.tree_leaves(network(trial)), strict=True)
+        given, wanted = session.run(None, {"image": trial.numpy()}), network(trial)
+        wanted = wanted.values() if isinstance(wanted, Mapping) else wanted
+        outputs = zip(given, [wanted] if isinstance(wanted, torch.Tensor) else wanted, strict=True)
         difference = max(float(np.abs(got - want.numpy()).max() / max(want.abs().max(), 1)) for got, want in outputs)
         if not difference <= TOLERANCE:
             raise RefusedError(f"onnxruntime differs from torch by {difference:.2g}, so nothing was written")
