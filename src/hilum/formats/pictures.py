@@ -21,7 +21,7 @@ def pages(picture: Image.Image) -> list[int]:
         return [0]
     if not isinstance(picture, TiffImagePlugin.TiffImageFile):
         return list(range(int(picture.info.get("default_image", 0)), getattr(picture, "n_frames", 1)))
-    found = []
+    found: list[int] = []
     for page in count():
         try:
             picture.seek(page)

@@ -5,7 +5,6 @@ Arrays have the file's slowest axis first (slices, rows, columns), so a volume w
 
 from __future__ import annotations
 
-import logging
 import re
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +13,7 @@ import nibabel as nib
 import numpy as np
 
 from hilum.core.errors import InputError, RefusedError, as_input_error
+from hilum.core.quiet import quiet_logger
 from hilum.core.scan import check_size
 from hilum.core.volume import LPS_TO_RAS, Geometry, Volume
 from hilum.formats.atomic import atomic_file
@@ -110,10 +110,10 @@ def _volume_path(path: str | Path) -> Path:
     return Path(path)
 
 
+@quiet_logger("nibabel.global")  # It prints what it then raises, or has mended.
 def _open_nifti(file: BinaryIO) -> tuple[Any, Any]:
     from isal import igzip
 
-    logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)  # it prints what it then raises, or has mended
     is_compressed = file.read(2) == b"\x1f\x8b"
     file.seek(0)
     stream = igzip.IGzipFile(fileobj=file) if is_compressed else file

@@ -109,7 +109,7 @@ def write_measurements(
 
 def _content(groups: Sequence[Group], notes: Sequence[str]) -> sr.MeasurementReport:
     device = sr.DeviceObserverIdentifyingAttributes(derived.IMPLEMENTATION_UID, name=f"Hilum {hilum.__version__}")
-    observer = sr.ObserverContext(Concept("121007", "DCM", "Device"), device)
+    observer = sr.ObserverContext(sr.CodedConcept("121007", "DCM", "Device"), device)
     context = sr.ObservationContext(observer_device_context=observer)
     content = sr.MeasurementReport(context, Concept("24627-2", "LN", "CT Chest"), groups)
     measured = content[0].ContentSequence[-1]
@@ -118,7 +118,9 @@ def _content(groups: Sequence[Group], notes: Sequence[str]) -> sr.MeasurementRep
     if notes:
         heading, comment = Concept("C0034375", "UMLS", "Qualitative Evaluations"), Concept("121106", "DCM", "Comment")
         container = sr.ContainerContentItem(heading, is_content_continuous=False, relationship_type="CONTAINS")
-        container.ContentSequence = [sr.TextContentItem(comment, note, "CONTAINS") for note in notes]
+        container.ContentSequence = sr.ContentSequence(
+            [sr.TextContentItem(comment, note, "CONTAINS") for note in notes]
+        )
         content[0].ContentSequence.append(container)
     return content
 
