@@ -181,4 +181,4 @@ class LungMask:
     coverage: Coverage
     notes: tuple[str, ...]
     reversed: str | None = None
-    save: Callable[[str], None] | None = field(default=None, repr=False)
+    save: Callable[[str], None] = field(default=lambda case: None, repr=False)

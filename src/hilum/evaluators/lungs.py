@@ -1,18 +1,14 @@
 """Overlap and surface distances between 3D masks, and validation of the lung network."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from monai.inferers import Inferer
 from monai.metrics import get_mask_edges, get_surface_distance
-from torch import nn
 
 from hilum.core.overlap import dice, dice_of_counts, iou_of_dice
 from hilum.core.volume import Geometry, bounding_box
-from hilum.evaluators.validator import Batch, Validator
-from hilum.runtime.compute import Compute
+from hilum.evaluators.validator import Batch
 
 
 @dataclass(frozen=True)
@@ -75,8 +71,3 @@ class VoteDice:
 
     def compute(self) -> dict[str, float]:
         return {"dice": float(np.mean(self.scores))}
-
-
-def lung_validator(network: nn.Module, scans: Sequence[Batch], inferer: Inferer, compute: Compute) -> Validator | None:
-    """Scores whole held-out scans; None if there are none."""
-    return Validator(network, scans, VoteDice(), compute, inferer) if scans else None

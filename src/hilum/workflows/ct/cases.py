@@ -26,9 +26,11 @@ Case: TypeAlias = "Study | RemoteStudy"
 
 
 def find_cases(
-    source: str | Path, output_dir: str | Path, series: str | int | Sequence[str | int] | None = None
+    source: str | Path | None, output_dir: str | Path | None, series: str | int | Sequence[str | int] | None = None
 ) -> Sequence[Case]:
     """The studies in an export, or those that match a DICOMweb query."""
+    if source is None:
+        return []
     if str(source).lower().startswith(("http://", "https://")):
         from hilum.formats.pacs.dicomweb import find_remote_studies  # Slow to import.
 

@@ -111,8 +111,7 @@ class LungEvaluation(HandledJob):
             return _Case(_identity(scan, Status.FAILED, str(error)), error=error), {}
         try:
             lungs = self.segmenter(ct.volume)
-            if lungs.save:
-                lungs.save(scan.study.case)
+            lungs.save(scan.study.case)
             mask, case = lungs.labels.array > 0, _Case(_identity(scan, Status.DONE, " ".join(lungs.notes)))
         except RefusedError as error:
             say(f"{scan.study.case}: refused: {error}")

@@ -26,7 +26,9 @@ from hilum.reports.cohort import number
 from hilum.reports.page import write_json
 from hilum.reports.summary import Row
 from hilum.runtime.weights import read_card
+from hilum.transforms.lungs import volume_to_tensor
 from hilum.workflows.cohort.case_folder import REPORT, CaseFolder, file_names
+from hilum.workflows.cohort.handlers import Output
 from hilum.workflows.cohort.loop import CohortJob
 from hilum.workflows.console import describe_error, progress_bar, wants_tracebacks
 from hilum.workflows.ct.cases import Case, on_disk, segment_best_series, with_unique_case_name
@@ -87,7 +89,7 @@ class LungJob(CohortJob[Case]):
     def __init__(
         self,
         dataset: Sequence[Case],
-        output_dir: str | Path,
+        output_dir: str | Path | None,
         segmenter: LungSegmenter,
         weights: str | Path,
         analysis: Callable[..., Anatomy] | None = None,
@@ -99,8 +101,9 @@ class LungJob(CohortJob[Case]):
         store: bool = False,
         dicom_structures: str | Sequence[str] | None = None,
         writers: Sequence[Writer] | None = None,
+        val_handlers: Sequence[Any] | None = None,
     ) -> None:
-        super().__init__(dataset, output_dir, workers, scheduler)
+        super().__init__(dataset, output_dir, workers, scheduler, val_handlers)
         if store and (mask_only or any(isinstance(study, Study) for study in dataset)):
             raise UsageError("--store needs a DICOMweb URL as input, and more than --mask-only writes")
         self.store = store
@@ -112,7 +115,7 @@ class LungJob(CohortJob[Case]):
         self.writers = () if mask_only else writers or ()
         if not isinstance(self.writers, Sequence) or not all(map(callable, self.writers)):
             raise UsageError("writers must be a list of callables")
-        self.segmenter = segmenter
+        self.segmenter, self.network = segmenter, segmenter.network
         self.card = read_card(weights)
         self.analysis = None if mask_only else analysis
         self.hints = hints or Hints()
@@ -129,6 +132,14 @@ class LungJob(CohortJob[Case]):
         self.dataset = [with_unique_case_name(study, self.output_dir) for study in self.dataset]
         self.hints.check(self.dataset)
         return super().run()
+
+    def take_new_weights(self) -> None:
+        self.segmenter.take_new_weights()
+
+    def output(self, result: CaseResult) -> Output:
+        """Also the labels of the lungs, as `pred`, if there are any."""
+        pred = {"pred": volume_to_tensor(read_volume(result.folder / "lungs.nii.gz"))} if result.folder else {}
+        return super().output(result) | pred
 
     def doubt(self, row: Row) -> float:
         return 1 - number(row, "axis_agreement")
@@ -154,6 +165,7 @@ class LungJob(CohortJob[Case]):
             parts |= {"reversed": mask.reversed} if mask.reversed else {}
             has_more = set(earlier.get("files", ())) > set(_MASK_FILES)
             if self.mask_only and has_more and _keeps_mask(folder, mask, parts):  # Asking for less keeps the rest.
+                mask.save(item.case)
                 return case_result(earlier, folder, skipped=True)
             bar.update(description="Finding the anatomy")
             if crash := self._analyse(item, result):
@@ -161,6 +173,7 @@ class LungJob(CohortJob[Case]):
             bar.update(description="Writing")
             is_same_scan = all(result.identity.get(key) == earlier.get(key) for key in ("series_uid", "source"))
             done = self._write(result, parts, lambda file: is_same_scan and _is_label_map(file, mask.labels))
+        mask.save(item.case)
         return replace(done, status=Status.FAILED, error=crash) if crash else done
 
     def _segment(self, item: Case, folder: Path, earlier: dict[str, Any]) -> StudyResult:

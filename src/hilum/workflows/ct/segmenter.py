@@ -108,7 +108,7 @@ class LungSegmenter:
         if not self._is_as_trained and isinstance(self.network, TriAxisNetwork):
             self._refuse_unless_as_trained(ct, _mask(data["pred"], ct))
         data = apply(self.postprocessing[self._labelling :], data)
-        return _mask(data["pred"], ct, save=partial(_save, saving) if saving else None)
+        return _mask(data["pred"], ct, save=partial(_save, saving))
 
     def _infer(self, data: Data, inferer: Callable[..., Any]) -> Data:
         image = data["image"]
