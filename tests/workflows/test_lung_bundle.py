@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from hilum.chest.lungs.coarse_grid import resize
 from hilum.core.errors import InputError, RefusedError
+from hilum.core.overlap import dice
 from hilum.core.volume import Geometry, Volume, resample
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import write_nifti
@@ -20,10 +21,6 @@ from hilum.workflows.launch import load_job
 BUNDLE = "lung_ct_segmentation"
 UNUSED = {"dataset_dir": "unused", "output_dir": "unused"}
 TINY = {"spacing_mm": 8.0, "widths": [8, 8], "patient_shape": [32, 32, 40], "steps_per_epoch": 2, "batch_size": 2}
-
-
-def dice(first, second):
-    return 2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second))
 
 
 @pytest.fixture(scope="module")
