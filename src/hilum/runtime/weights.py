@@ -88,7 +88,8 @@ def read_recall(path: str | Path, size: Sequence[int], least_score: float = 0.0)
     measured = read_card(path).validation
     if measured.get("size") != list(size) or least_score > measured.get("least_score", 1):
         return {}
-    return {name: Recall(*counts, bool(measured["held_out"])) for name, counts in measured["recall"].items()}
+    held_out = bool(measured["held_out"])
+    return {name: Recall(found, labelled, held_out) for name, (found, labelled) in measured["recall"].items()}
 
 
 def read_wariness(path: str | Path) -> int | None:

@@ -14,6 +14,7 @@ from ignite.engine import Events
 from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTrainer
 from monai.handlers import EarlyStopHandler, LrScheduleHandler, ValidationHandler
 from monai.inferers import Inferer, SimpleInferer
+from monai.utils import is_scalar
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
@@ -224,10 +225,11 @@ class Trainer(SupervisedTrainer):
     def run(self) -> TrainingRecord:
         if self._has_idle_handlers:
             raise UsageError("this run holds out no data, so its validation handlers would have no effect")
-        handler_sets_rate = bool(self._schedulers) or self._rates != self._peak_rates
+        handler_sets_rate = bool(self._schedulers) or self._rates != self._scheduled_rates
         self.record = resume_from_checkpoint(self.output_dir, self.recipe, self._checkpoint_parts)
         self.record.handler_sets_rate |= handler_sets_rate
         self._scheduled_rates, self._pairs = self._rates, _matching_tensors(self.average, self.network)
+        self.should_terminate = False
         self.state.iteration = round(self.record.epochs_done * self.state.epoch_length)
         self.state.epoch = self.state.iteration // self.state.epoch_length
         if self.state.iteration or self.rank:
@@ -384,7 +386,8 @@ class Trainer(SupervisedTrainer):
         elif self.rank == 0:
             self._mean_losses()  # Refuses weights that have diverged.
             self._validated_at, self.record.epoch = self.state.iteration, self.state.epoch
-            self._scores = {f"val_{key.removeprefix('val_')}": float(metrics[key]) for key in (name, *metrics)}
+            scalars = (key for key in (name, *metrics) if is_scalar(metrics[key]))
+            self._scores = {f"val_{key.removeprefix('val_')}": float(metrics[key]) for key in scalars}
             if self.record.note_score(float(metrics[name])):
                 self._save_weights()
 
