@@ -9,6 +9,7 @@ import pydicom
 import pytest
 import trimesh
 
+from hilum import api
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.volumes import read_volume
 from hilum.synthetic.ct.phantom import make_phantom
@@ -35,7 +36,7 @@ def export(tmp_path_factory):
     return folder
 
 
-def test_a_structure_and_a_writer_from_the_bundles_folder(hilum, bundles_dir, export, tmp_path):
+def test_a_structure_and_a_writer_from_the_bundles_folder(bundles_dir, export, tmp_path):
     bundle = shutil.copytree(bundles_dir / "lung_ct_segmentation", tmp_path / "bundle")
     (bundle / "site_additions.py").write_text(SCRIPT)
     (bundle / "dense.json").write_text(json.dumps(LABELS))
@@ -43,11 +44,13 @@ def test_a_structure_and_a_writer_from_the_bundles_folder(hilum, bundles_dir, ex
     config["analysis"]["stages"] = [{"_target_": "site_additions.find_dense_lung", "_mode_": "callable"}]
     config["writers"].append({"_target_": "site_additions.save_names", "_mode_": "callable"})
     file.write_text(json.dumps(config))
-    run = ("lung", export, "-o", tmp_path / "out", "--bundle", bundle)
 
-    status, output = hilum(*run)
-    assert status == 0, output
-    (case,) = (tmp_path / "out").glob("case-*")
+    def run(**options):
+        (result,) = api.lung(export, tmp_path / "out", bundle=bundle, **options)
+        assert result.status == "done", result.reason
+        return result
+
+    case = run().folder
     assert (case / "names.txt").read_text() == "right lung, left lung, dense lung"
     assert {"names.txt", "meshes/dense_lung.stl"} < set(json.loads((case / "report.json").read_text())["files"])
     dense = read_volume(case / "dense.nii.gz")
@@ -60,8 +63,8 @@ def test_a_structure_and_a_writer_from_the_bundles_folder(hilum, bundles_dir, ex
     assert material.baseColorFactor[3] == round(0.4 * 255)
     assert '"group": "Dense parts"' in (case / "report.html").read_text()
 
-    assert "already done" in hilum(*run)[1]
-    assert hilum(*run, "--set", "writers#3#_disabled_=true", "--dicom-structures", "scored")[0] == 0
+    assert run().skipped
+    run(dicom_structures="scored", **{"writers#3#_disabled_": True})
     assert not (case / "report.html").exists()
     assert len(pydicom.dcmread(case / "segmentation.dcm", stop_before_pixels=True).SegmentSequence) == 2
 
