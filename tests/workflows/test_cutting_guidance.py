@@ -99,7 +99,8 @@ def test_weights_that_cannot_give_a_safe_curve_say_why(names, status, tmp_path):
 def test_inference_and_evaluation_share_their_settings():
     paths = {"dataset_dir": ".", "output_dir": "."}
     inference, evaluate = (load_recipe("guide", name, paths).config for name in ("inference", "evaluate"))
-    assert {key for key in inference.keys() & evaluate.keys() if inference[key] != evaluate[key]} == {"evaluator"}
+    differing = {key for key in inference.keys() & evaluate.keys() if inference[key] != evaluate[key]}
+    assert differing == {"config_name", "evaluator"}
 
 
 def test_the_demo_clip_gets_a_curve_and_the_warning(tmp_path):
