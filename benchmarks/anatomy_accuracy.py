@@ -156,8 +156,9 @@ def named_airways(labels: Volume, value: int) -> NamedTree:
 def shapes() -> None:
     rows = []
     for path in sorted((CT / "shapes" / "trees").iterdir()):
-        seen = named_airways(read_volume(path), 4).points_by("segment")
-        unseen = [one.properties["bronchus"] for one in load_labels("segments") if one.value not in seen]
+        found = named_airways(read_volume(path), 4)
+        seen = [load_labels("segments")[value].properties["bronchus"] for value in found.points_by("segment")]
+        unseen = [one.name for one in load_labels("airways") if "segment" in one.properties and one.name not in seen]
         rows.append((path.name.split(".")[0], len(seen), ", ".join(unseen)))
     print_table(("Tree", "Segmental bronchi", "Not named"), rows)
 

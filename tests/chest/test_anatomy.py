@@ -108,13 +108,13 @@ def test_the_nodule_is_measured_and_planned_for(anatomy, phantom):
     assert 0 <= sum(kept) - nodule.resection.remaining_ml < 40
 
 
-def test_thick_slices_give_lobes_alone_and_a_lobectomy(phantom):
+def test_thick_slices_give_lobes_groups_and_a_lobectomy(phantom):
     ct, lungs = thickened(phantom, 4)
     anatomy = ChestAnalysis()(ct, lungs, nodule_points=[NODULE_CENTRE], lobes=phantom.lobes)
     assert dice(anatomy.lobes.source.array == 2, resample(phantom.lobes, ct.geometry).array == 2) > 0.97
-    for label_map in (anatomy.segments, anatomy.vessels):
-        assert label_map.source is None
-        assert "slices 5 mm apart are too thick" in label_map.reason
+    assert all("slices 5 mm apart are too thick" in found.reason for found in (anatomy.segments, anatomy.vessels))
+    assert anatomy.vessels.source is None
+    assert [one.name for one in anatomy.findings.segments] == ["right S6", "left S6"]
     assert not anatomy.findings.segmental_bronchi
     (nodule,) = anatomy.findings.nodules
     assert (nodule.segment, nodule.margin_inside_segment) == (None, None)
@@ -132,9 +132,9 @@ def test_one_lung_with_a_blocked_bronchus(phantom):
     ct = np.where(ndimage.binary_dilation(removed | blocked), 30, phantom.ct.array)
     anatomy = ChestAnalysis()(phantom.ct.with_array(ct), phantom.lungs.with_array(phantom.lungs.array * ~removed))
     assert [lobe.name for lobe in anatomy.findings.lobes] == ["left upper lobe", "left lower lobe"]
-    assert {segment.lobe for segment in anatomy.findings.segments} == {"left lower lobe"}
+    assert len(anatomy.findings.segments) == 8
+    assert {one.lobe for one in anatomy.findings.segments if one.evidence != "bronchus"} == {"left upper lobe"}
     assert not any("right" in branch.name for branch in anatomy.airway_tree)
-    assert "left" in anatomy.findings.undetermined["left upper lobe"]
     assert anatomy.findings.undetermined["right middle lobe"] == "its lung is not in the scan"
     assert anatomy.nodules.source is None
     assert "not searched for" in anatomy.nodules.reason

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -21,11 +22,11 @@ FINDINGS = Findings(
 NAMES = np.array(["right S4", "right S5", "right lower lobe", "right lung", "right lung"])
 
 
-def plan(centre_x, radius=4, hu=20, margin_mm=None, slabs=SLABS):
+def plan(centre_x, radius=4, hu=20, margin_mm=None, slabs=SLABS, findings=FINDINGS):
     """Slabs along x, 60 mm each: right S4, right S5, a lower lobe without segments, and lung without lobes."""
     lobes, segments = (np.array(values, np.uint8)[slabs] * LUNGS for values in ((2, 2, 3, 0, 0), (4, 5, 0, 0, 0)))
     nodule = Volume((np.linalg.norm(POINTS - [24, 24, centre_x], axis=-1) <= radius).astype(np.uint8), GRID)
-    planner = Planner(Volume(LUNGS, GRID), lobes, segments, 0 * LUNGS, FINDINGS, 1000, margin_mm)
+    planner = Planner(Volume(LUNGS, GRID), lobes, segments, 0 * LUNGS, findings, 1000, margin_mm)
     return planner.plan(1, Volume(np.where(nodule.array, hu, -850), GRID), nodule, "given")
 
 
@@ -111,3 +112,37 @@ def test_no_plan_where_the_lobes_are_not_known():
     assert (nodule.lung, nodule.lobe, nodule.resection, nodule.options) == ("right lung", None, None, ())
     assert "no plan" in nodule.notes[0]
     assert plan(166).resection.wedges == ("right lung",)
+
+
+def estimated(*names):
+    lobes, segments = (
+        tuple(replace(one, known="estimated", border_error_mm=8) if one.name in names else one for one in regions)
+        for regions in (FINDINGS.lobes, FINDINGS.segments)
+    )
+    return Findings(lobes, segments)
+
+
+@pytest.mark.parametrize(
+    ("centre_x", "names"),
+    [(52, ["right S5"]), (112, ["right middle lobe", "right lower lobe"])],
+    ids=["segment", "lobe"],
+)
+def test_an_estimated_border_is_moved_by_its_own_error_and_the_plan_says_so(centre_x, names):
+    seen, unsure = plan(centre_x), plan(centre_x, findings=estimated(*names))
+    assert (seen.resection.estimated, seen.resection.border_error_mm) == ((), None)
+    assert unsure.resection is None
+    assert seen.resection.procedure in [option.procedure for option in unsure.options]
+    assert {option.border_error_mm for option in unsure.options if option.estimated} == {8}
+    assert any("estimated borders" in note and "8 mm" in note for note in unsure.notes)
+
+
+def test_a_margin_that_ends_near_an_estimated_border_is_not_said_to_be_inside():
+    assert plan(30).margin_inside_segment is True
+    assert plan(30, findings=estimated("right S5")).margin_inside_segment is None
+    assert plan(20, findings=estimated("right S5")).margin_inside_segment is True
+
+
+def test_taking_the_last_lobes_of_a_side_is_a_pneumonectomy():
+    findings = replace(FINDINGS, absent_lobes=("right upper lobe",))
+    assert plan(90, margin_mm=90, findings=findings).resection.procedure == "Right pneumonectomy"
+    assert plan(90, margin_mm=90).resection.procedure.startswith("Lobectomy")

@@ -11,7 +11,7 @@ from hilum.chest.geometry.filters import dilate, erode, smooth
 from hilum.chest.geometry.grid import values_at
 from hilum.chest.geometry.skeleton import NamedTree
 from hilum.chest.lobes.conventions import adopt_lobes
-from hilum.chest.lobes.division import find_lobes
+from hilum.chest.lobes.division import MIN_SEEN_SHARE, find_lobes
 from hilum.chest.lobes.fissures import FissurePoints, find_fissure_points
 from hilum.chest.lobes.segments import find_segments
 from hilum.chest.nodules.outline import number_nodules, outline_nodules
@@ -19,7 +19,7 @@ from hilum.chest.nodules.resection import Planner
 from hilum.chest.survey import Survey
 from hilum.chest.vessels.naming import find_vessels, keep_guided, name_veins
 from hilum.chest.vessels.tracing import BrightShapes, find_bright_shapes, vessel_masks
-from hilum.core.anatomy import Origin
+from hilum.core.anatomy import Basis, Fissure, Origin
 from hilum.core.errors import RefusedError
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume, label_volumes_ml, resample
@@ -75,7 +75,7 @@ class LobeStage:
             _, faint = survey.shared(_vessel_masks, shapes, survey.need("airways").working)
             lobes = find_lobes(survey.lungs, faint, fissures, bronchi)
         survey.fissures, survey.undetermined = lobes.fissures, dict(lobes.missing)
-        survey.add("lobes", lobes.labels, _by_reason(lobes.missing), origins)
+        survey.add("lobes", lobes.labels, _by_reason(lobes.missing), origins, _lobe_bases(lobes.fissures))
 
 
 class VesselStage:
@@ -103,17 +103,15 @@ class SegmentStage:
     """Divides the lobes into segments, and names the veins after them. Needs the lobes, airways and vessels."""
 
     def __call__(self, survey: Survey) -> None:
-        vessels = survey.tree("vessels")
-        segments = find_segments(survey.labels("lobes"), survey.tree("airways"), vessels)
-        survey.undetermined |= segments.undivided
-        if survey.too_thick:
-            survey.undetermined |= dict.fromkeys(
-                segments.undivided, f"{survey.too_thick} to show the segmental bronchi"
-            )
-        survey.add("segments", segments.labels, _by_reason(survey.undetermined))
+        trees = survey.tree("airways"), survey.tree("vessels")
+        found = find_segments(survey.labels("lobes"), *trees, survey.too_thick, survey.collapsed)
+        survey.undetermined |= found.coarse
+        survey.add("segments", found.labels, _by_reason(survey.undetermined), bases=found.bases)
         if "vessels" in survey.trees:  # A bare map keeps the names that it came with.
-            found = survey.need("vessels")
-            survey.add("vessels", name_veins(vessels, survey.labels("segments")), found.reason, found.origins)
+            anchored = [value for value, basis in found.bases.items() if basis.evidence != "usual anatomy"]
+            vessels = survey.need("vessels")
+            named = name_veins(found.vessels, survey.labels("segments"), anchored)
+            survey.add("vessels", named, vessels.reason, vessels.origins)
 
 
 class PlanStage:
@@ -133,6 +131,15 @@ class PlanStage:
             planner.plan(value, survey.source_ct, nodules.source, nodules.origin_of(value))
             for value in label_volumes_ml(nodules.source)
         ]
+
+
+def _lobe_bases(fissures: list[Fissure]) -> dict[int, Basis]:
+    """A lobe is seen if each fissure that borders it is."""
+    unseen = {fissure.name for fissure in fissures if fissure.seen_percent < 100 * MIN_SEEN_SHARE}
+    return {
+        lobe.value: Basis.of("bronchi and vessels" if unseen & set(lobe.properties["fissures"]) else "fissure")
+        for lobe in load_labels("lobes")
+    }
 
 
 def _by_reason(reasons: dict[int, str]) -> str | None:

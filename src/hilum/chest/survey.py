@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +19,7 @@ from hilum.chest.vessels.naming import vessel_volumes
 from hilum.core.anatomy import (
     NOT_DETERMINED,
     Anatomy,
+    Basis,
     Findings,
     Fissure,
     LabelMap,
@@ -29,7 +30,7 @@ from hilum.core.anatomy import (
     Segment,
 )
 from hilum.core.errors import UsageError
-from hilum.core.specs import LabelSet, ct_structures, load_labels
+from hilum.core.specs import Label, LabelSet, ct_structures, load_labels
 from hilum.core.volume import Volume, resample
 
 NO_STAGE = "no stage of this run looks for them"
@@ -50,7 +51,8 @@ class Survey:
         given: The user's own label maps, by structure, on any grid.
         too_thick: What is wrong with the slices, if they are too thick for vessels and segments.
         maps: The structures so far. Read them with `need` and `tree`, and change them with `add`.
-        undetermined: By lobe value, why it is left out or has no segments.
+        undetermined: By lobe value, why it is left out or lacks segments.
+        absent: The values of the lobes that the patient lacks; `collapsed` are those that are drawn, but airless.
         nodules: As measured and planned for.
     """
 
@@ -66,6 +68,8 @@ class Survey:
     trees: dict[str, NamedTree] = field(default_factory=dict)
     fissures: Sequence[Fissure] = ()
     undetermined: dict[int, str] = field(default_factory=dict)
+    absent: Collection[int] = ()
+    collapsed: Collection[int] = ()
     nodules: Sequence[Nodule] = ()
     _work: dict[tuple[Any, ...], tuple[Future[Any], tuple[Any, ...]]] = field(default_factory=dict)
 
@@ -83,6 +87,7 @@ class Survey:
         labels: np.ndarray | Volume | NamedTree | None,
         reason: str | None = None,
         origins: Mapping[int, Origin] | None = None,
+        bases: Mapping[int, Basis] | None = None,
     ) -> None:
         """Gives a structure, in place of any earlier map of it.
 
@@ -91,6 +96,7 @@ class Survey:
             labels: An array on the working grid, a volume on any grid, or None if nothing was found.
             reason: Why all or a part of it is left out.
             origins: For each value that was not found by a stage alone, how it is known.
+            bases: For each lobe or segment, whether it is seen or estimated, and on what evidence.
         """
         spec = load_labels(structure)
         self._refuse_taken_names(spec)
@@ -98,7 +104,7 @@ class Survey:
         if isinstance(labels, NamedTree):
             self.trees[spec.name], labels = labels, labels.paint()
         source, working = (None, None) if labels is None else self._on_both_grids(labels, spec)
-        self.maps[spec.name] = LabelMap(spec, source, working, reason, dict(origins or {}))
+        self.maps[spec.name] = LabelMap(spec, source, working, reason, dict(origins or {}), dict(bases or {}))
 
     def need(self, structure: str) -> LabelMap:
         """An earlier stage's map. It is empty if that stage found nothing."""
@@ -137,9 +143,13 @@ class Survey:
             self.trees.get(name) or self.shared(_centrelines, maps[name], self.lungs) for name in ("airways", "vessels")
         )
         airway_tree, vessel_tree = (self.shared(NamedTree.branches, tree) for tree in (airways, vessels))
+        parts = [_segment(airways, vessels, *region) for region in self._regions(maps["segments"])]
+        groups = [one for one in parts if "members" in maps["segments"].spec[one.name].properties]
         findings = Findings(
-            lobes=tuple(Lobe(*figures) for figures in self._figures(maps["lobes"])),
-            segments=tuple(_segment(airways, vessels, *figures) for figures in self._figures(maps["segments"])),
+            lobes=tuple(Lobe(label.name, **figures) for label, figures in self._regions(maps["lobes"])),
+            segments=tuple(one for one in parts if one not in groups),
+            segment_groups=tuple(groups),
+            absent_lobes=tuple(maps["lobes"].spec[lobe].name for lobe in sorted(self.absent)),
             fissures=tuple(self.fissures),
             undetermined={maps["lobes"].spec[lobe].name: why for lobe, why in sorted(self.undetermined.items())},
             airway_branches=len(airway_tree),
@@ -166,13 +176,12 @@ class Survey:
             return grid.restore_parts(array, self.lungs.array, self.source_lungs), self.lungs.with_array(array)
         return grid.restore(array), self.lungs.with_array(array)
 
-    def _figures(self, found: LabelMap) -> list[tuple[str, float, float, float]]:
-        """Each label's name, volume, mean HU and share of emphysema."""
+    def _regions(self, found: LabelMap) -> Iterator[tuple[Label, dict[str, Any]]]:
+        """Each label, with its size, its density and how it is known."""
         densities = self.shared(measure_regions, self.source_ct, found.source) if found.source else {}
-        return [
-            (found.spec[value].name, one.volume_ml, one.mean_hu, one.band_percent["below -950 HU"])
-            for value, one in densities.items()
-        ]
+        for value, one in densities.items():
+            density = {"mean_hu": one.mean_hu, "emphysema_percent": one.band_percent["below -950 HU"]}
+            yield found.spec[value], {"volume_ml": one.volume_ml, **density, **vars(found.basis_of(value))}
 
     def _refuse_taken_names(self, spec: LabelSet) -> None:
         """Files and measurements go by these names, so a second use would overwrite the first."""
@@ -208,21 +217,11 @@ def _centrelines(found: LabelMap, lungs: Volume) -> NamedTree:
     return NamedTree(tree, votes.argmax(axis=1).astype(np.uint8), found.spec)
 
 
-def _segment(airways: NamedTree, vessels: NamedTree, name: str, *figures: float) -> Segment:
-    parts = load_labels("segments")[name].properties
-    lobe, bronchus, artery, vein = (parts[key] for key in ("lobe", "bronchus", "artery", "vein"))
-    artery_mm, vein_mm = vessels.diameter_mm(artery), vessels.diameter_mm(vein)
-    volume_ml, mean_hu, emphysema_percent = figures
-    return Segment(
-        name,
-        lobe,
-        volume_ml,
-        mean_hu,
-        emphysema_percent,
-        bronchus=bronchus,
-        artery=artery if artery_mm else NOT_DETERMINED,
-        vein=vein if vein_mm else NOT_DETERMINED,
-        bronchus_diameter_mm=airways.diameter_mm(bronchus) or 0.0,
-        artery_diameter_mm=artery_mm,
-        vein_diameter_mm=vein_mm,
-    )
+def _segment(airways: NamedTree, vessels: NamedTree, label: Label, figures: dict[str, Any]) -> Segment:
+    """A bronchus or vessel that has its name is listed only if the segment rests on that, or on something better."""
+    doubted = {"usual anatomy": ("bronchus", "artery", "vein"), "artery": ("bronchus",)}.get(figures["evidence"], ())
+    for key, tree in (("bronchus", airways), ("artery", vessels), ("vein", vessels)):
+        name = None if key in doubted else label.properties.get(key)
+        diameter_mm = tree.diameter_mm(name) if name else None
+        figures |= {key: name if diameter_mm else NOT_DETERMINED, f"{key}_diameter_mm": diameter_mm}
+    return Segment(label.name, label.properties["lobe"], **figures)

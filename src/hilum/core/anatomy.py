@@ -1,11 +1,13 @@
 """What the analysis of a chest finds. Names and values are those of `data_specs/labels/`; points are LPS mm."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from hilum.core.specs import LabelSet
+from hilum.core.specs import Label, LabelSet, load_labels, load_spec
 from hilum.core.volume import Volume
 
 Point = tuple[float, float, float]
@@ -13,7 +15,41 @@ Texture = Literal["solid", "part-solid", "ground glass"]
 Origin = Literal["found", "outlined", "given"]
 """Found by Hilum alone, outlined by Hilum from the user's point, or given by the user as a mask."""
 
+Known = Literal["seen", "estimated", "given"]
+
 NOT_DETERMINED = "not determined"
+
+
+def segments_of(lobe: Label) -> list[Label]:
+    """A lobe's segments, without their groups."""
+    own = (one for one in load_labels("segments") if one.properties["lobe"] == lobe.name)
+    return [one for one in own if "members" not in one.properties]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Basis:
+    """How a lobe or segment is known.
+
+    Attributes:
+        known: Seen in the scan, estimated, or given by the user.
+        evidence: What placed its borders.
+        border_error_mm: How far off such a border was on average, where that was measured.
+    """
+
+    known: Known = "seen"
+    evidence: str = "not stated"
+    border_error_mm: float | None = None
+
+    @classmethod
+    def of(cls, evidence: str) -> Basis:
+        return cls(evidence=evidence, **load_spec("anatomy/evidence")["kinds"][evidence])
+
+
+def rounded_ml(volume_ml: float, border_error_mm: float | None) -> float:
+    """To the largest round step that is under what the error of its borders adds to a volume, or takes from it."""
+    error_ml = volume_ml ** (2 / 3) * (border_error_mm or 0) / 10
+    step = max(step for step in (1, 5, 10, 20, 50) if step <= max(error_ml, 1))
+    return step * round(volume_ml / step)
 
 
 @dataclass(frozen=True)
@@ -26,6 +62,7 @@ class LabelMap:
         working: The same labels on a cropped, canonical, isotropic grid, for meshes and pictures.
         reason: Why there is no map, or why a part of it is left out; None if it is whole.
         origins: For each value that Hilum did not find alone, how it is known.
+        bases: For each lobe or segment that Hilum found, what it rests on.
     """
 
     spec: LabelSet
@@ -33,6 +70,12 @@ class LabelMap:
     working: Volume | None = None
     reason: str | None = None
     origins: dict[int, Origin] = field(default_factory=dict)
+    bases: dict[int, Basis] = field(default_factory=dict)
+
+    def basis_of(self, value: int) -> Basis:
+        if self.origin_of(value) == "given":
+            return Basis(known="given", evidence="the user's label map")
+        return self.bases.get(value, Basis())
 
     def origin_of(self, value: int) -> Origin:
         return self.origins.get(value, "found")
@@ -67,7 +110,7 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Lobe:
+class Lobe(Basis):
     """A lobe's size and density; `emphysema_percent` is its share below -950 HU."""
 
     name: str
@@ -77,12 +120,11 @@ class Lobe:
 
 
 @dataclass(frozen=True)
-class Segment:
-    """A segment's size, density and supply.
+class Segment(Basis):
+    """The size, density and supply of a segment, or of a group of segments.
 
     Attributes:
-        bronchus: Its label among the airways.
-        artery: Its label among the vessels, or `NOT_DETERMINED`; so is `vein`.
+        bronchus: Its label among the airways, or `NOT_DETERMINED`; likewise `artery` and `vein` among the vessels.
     """
 
     name: str
@@ -93,7 +135,7 @@ class Segment:
     bronchus: str
     artery: str
     vein: str
-    bronchus_diameter_mm: float
+    bronchus_diameter_mm: float | None
     artery_diameter_mm: float | None
     vein_diameter_mm: float | None
 
@@ -112,10 +154,12 @@ class Resection:
 
     Attributes:
         procedure: In words, such as "Segmentectomy of right S1 and right S2".
-        segments: Segments to take.
+        segments: Segments, or groups of them, to take.
         lobes: Lobes to take whole.
         wedges: Segments or lobes that give only what lies within the margin; `removed_ml` counts that.
-        bronchi: Airway labels to divide; `arteries` and `veins` are vessel labels, and omit those not determined.
+        bronchi: Airway labels to divide; `arteries` and `veins` are vessel labels. All omit those not determined.
+        estimated: The parts, taken whole or as wedges, whose borders in this plan are estimated.
+        border_error_mm: That of the least certain of its borders, where it was measured.
     """
 
     procedure: str
@@ -128,6 +172,8 @@ class Resection:
     removed_ml: float
     remaining_ml: float
     remaining_percent: float
+    estimated: tuple[str, ...] = ()
+    border_error_mm: float | None = None
 
 
 @dataclass(frozen=True)
@@ -142,8 +188,8 @@ class Nodule:
         lobe: That of its centre, or None where lobes are not known; likewise `segment`.
         segment_distances_mm: To each segment that borders its own or lies within the margin, nearest first.
         margin_mm: The user's, else 20 mm or the diameter, whichever is larger.
-        margin_inside_segment: None where the segment is not known.
-        resection: The plan, if moving any border by 2 mm changes only its wedges.
+        margin_inside_segment: None where the segment is not known, or an estimated border leaves it open.
+        resection: The plan, if moving any border by 2 mm, or an estimated one by its error, changes only its wedges.
         options: Otherwise the resections to choose from; each holds the nodule and its margin.
         notes: What a reader should know about the plan, or why there is none.
     """
@@ -179,7 +225,9 @@ class Findings:
 
     Attributes:
         lobes: Only those that were found; likewise `segments`.
-        undetermined: For each lobe that is left out, or given without its segments, the reason.
+        segment_groups: Such as the lingula, where its segments cannot be told apart.
+        undetermined: For each lobe that is left out, or given without some or all of its segments, the reason.
+        absent_lobes: Those of them that the patient lacks; any other that is left out is withheld.
         segmental_bronchi: Names of those that were seen.
         vessel_ml: Volume inside the lungs of "artery", "vein" and "undetermined".
     """
@@ -193,6 +241,25 @@ class Findings:
     segmental_bronchi: tuple[str, ...] = ()
     vessel_ml: dict[str, float] = field(default_factory=dict)
     nodules: tuple[Nodule, ...] = ()
+    segment_groups: tuple[Segment, ...] = ()
+    absent_lobes: tuple[str, ...] = ()
+
+    @property
+    def regions(self) -> dict[str, Lobe | Segment]:
+        """Lobes, segments and their groups, by name."""
+        regions: tuple[Lobe | Segment, ...] = (*self.lobes, *self.segments, *self.segment_groups)
+        return {one.name: one for one in regions}
+
+    def cautions(self) -> list[str]:
+        """A sentence each for what is absent, withheld, estimated and undivided."""
+        regions, divided = self.regions, {one.lobe for one in (*self.segments, *self.segment_groups)}
+        kinds = {
+            "Absent": self.absent_lobes,
+            "Not given": [name for name in self.undetermined if name not in (*regions, *self.absent_lobes)],
+            "Estimated": [name for name, one in regions.items() if one.known == "estimated"],
+            "Without segments": [name for name in self.undetermined if name in regions and name not in divided],
+        }
+        return [f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import fast_simplification
 import numpy as np
 from isal import isal_zlib
 
+from hilum.core.anatomy import rounded_ml
 from hilum.core.scan import AIR_HU, REVERSALS
 from hilum.core.specs import Label, LabelSet
 from hilum.core.volume import Geometry, Surface, Volume, bounding_box, resample
@@ -82,14 +83,20 @@ def write_lung_page(
         slices: From `pack_slices`.
         surfaces: By the names of `specs`, like the layers of `slices`.
     """
+    anatomy = report.get("anatomy") or {}
+    nodules = anatomy.get("nodules", [])
+    known = {
+        one["name"]: one["known"] for key in ("lobes", "segments", "segment_groups") for one in anatomy.get(key, ())
+    }
+    known |= {one["name"]: "given" for one in nodules if one["origin"] == "given"}
     structures = [
-        _structure(spec, surface.label) | _packed_mesh(surface, triangles, slices["origin"])
+        _structure(spec, surface.label, known.get(surface.label.name, "seen"))
+        | _packed_mesh(surface, triangles, slices["origin"])
         for spec in specs
         for surface, triangles in zip(surfaces[spec.name], _triangle_shares(spec, surfaces[spec.name]), strict=True)
     ]
     groups = dict.fromkeys(title for spec in specs for title in (*spec.structure.kinds.values(), spec.structure.title))
     regions = [spec.name for spec in specs if spec.structure.divides_lungs]
-    nodules = report["anatomy"]["nodules"] if report.get("anatomy") else []
     plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
     write_page(
         path,
@@ -97,6 +104,8 @@ def write_lung_page(
         title="Chest CT",
         terms=report["weights"]["terms"],
         facts=report,
+        known=known,
+        rounded_ml=rounded_ml,
         colours={structure["name"]: structure["colour"] for structure in structures},
         scene={"slices": slices, "structures": structures, "nodules": nodules, "stepsPerMm": _STEPS_PER_MM}
         | {"groups": list(groups), "regionLayers": regions, "mirrored": REVERSALS["mirrored"] in report["notes"]},
@@ -104,8 +113,9 @@ def write_lung_page(
     )
 
 
-def _structure(spec: LabelSet, label: Label) -> dict[str, Any]:
-    names = {"layer": spec.name, "value": label.value, "name": label.name, "title": label.title}
+def _structure(spec: LabelSet, label: Label, known: str) -> dict[str, Any]:
+    title = label.title if known == "seen" else f"{label.title}, {known}"
+    names = {"layer": spec.name, "value": label.value, "name": label.name, "title": title, "known": known}
     group = spec.structure.kinds.get(label.properties.get("kind", ""), spec.structure.title)
     return label.properties | names | {"colour": label.hex_colour, "group": group, "ownOpacity": spec.structure.opacity}
 

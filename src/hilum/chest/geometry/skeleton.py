@@ -201,10 +201,10 @@ class NamedTree:
 
     def served(self, part: str) -> np.ndarray:
         """For each node, the value of the "lobe" or "segment" that it serves, or 0."""
-        table = np.zeros(256, np.uint8)
+        table, parts = np.zeros(256, np.uint8), load_labels(f"{part}s")
         for label in self.spec:
             if part in label.properties:
-                table[label.value] = load_labels(f"{part}s")[label.properties[part]].value
+                table[label.value] = parts[label.properties[part]].value
         return table[self.labels]
 
     def points_by(self, part: str) -> dict[int, np.ndarray]:

@@ -1,106 +1,190 @@
-"""The segments: inside each lobe, the territory nearest to each segmental bronchus and the arteries that follow it."""
+"""The finest division of each lobe that the evidence supports: by bronchi, else arteries, else the usual anatomy."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage
 
-from hilum.chest.geometry.filters import smooth
-from hilum.chest.geometry.grid import resize_field, values_at
+from hilum.chest.geometry.grid import values_at
 from hilum.chest.geometry.skeleton import NamedTree
-from hilum.core.specs import Label, load_labels
+from hilum.chest.lobes.territories import Course, Territories
+from hilum.chest.vessels.naming import VEIN, name_lone_arteries
+from hilum.core.anatomy import Basis, segments_of
+from hilum.core.specs import Label, load_labels, load_spec
 from hilum.core.vectors import unit
-from hilum.core.volume import Geometry, Volume, bounding_box
+from hilum.core.volume import Box, Volume, bounding_box, label_volumes_ml
 
-COARSE_MM = 3.0
-ONWARD_MM = 90.0
+Planes = Mapping[str, Sequence[float]]
+
+ONWARD_MM = np.arange(3, 90, 3)
 SIZE_RANGE = (0.33, 2.3)
 """Of a segment, as a multiple of its usual share of the lobe."""
-MISPLACED_ARTERY_MM = 12.0
-"""An artery that is this much nearer to another segment's bronchi than to its own was probably misread."""
+MIN_LOBE_ML = 40
+CUT_SECTION_SHARE = 0.25
+"""A lobe whose first or last slice is this large, against its largest, goes on well beyond the scan."""
+MIN_VEIN_MM = 30.0
+UNUSUAL_TRUST = 0.2
+"""How much the usual anatomy counts in a lobe that has moved, or that the scan cuts off."""
 
 
-class Segments(NamedTuple):
-    """Labels on the working grid, and for each lobe that is left undivided the reason."""
+@dataclass
+class Segments:
+    """Labels on the working grid.
+
+    Attributes:
+        vessels: Those given, with names for the arteries of segments that have no bronchus.
+        bases: How each segment or group is known.
+        coarse: For each lobe that lacks some or all of its segments, the reason.
+    """
 
     labels: np.ndarray
-    undivided: dict[int, str]
+    vessels: NamedTree
+    bases: dict[int, Basis] = field(default_factory=dict)
+    coarse: dict[int, str] = field(default_factory=dict)
 
 
-def find_segments(lobes: Volume, airways: NamedTree, vessels: NamedTree) -> Segments:
-    """Divides each lobe whose segmental bronchi were all seen; `vessels` has its arteries named."""
-    bronchi = airways.points_by("segment")
-    segments = Segments(np.zeros_like(lobes.array), {})
-    for lobe in load_labels("lobes"):
-        mask = lobes.array == lobe.value
-        box = bounding_box(mask, 3)
-        if not mask[box].any():
-            continue
-        members = [segment for segment in load_labels("segments") if segment.properties["lobe"] == lobe.name]
-        reason = _fault_of_bronchi(members, bronchi, lobes, lobe.value)
-        if not reason:
-            labels = _territories(
-                lobes.crop(box).with_array(np.ascontiguousarray(mask[box])), members, airways, vessels
-            )
-            reason = _fault_of_sizes(members, labels)
-        if reason:
-            segments.undivided[lobe.value] = reason
-        else:
-            segments.labels[box] += labels
-    return segments
+def find_segments(
+    lobes: Volume,
+    airways: NamedTree,
+    vessels: NamedTree,
+    too_thick: str | None = None,
+    collapsed: Collection[int] = (),
+    usual: Planes | None = None,
+) -> Segments:
+    """Divides each lobe that is drawn.
 
-
-def _territories(lobe: Volume, members: list[Label], airways: NamedTree, vessels: NamedTree) -> np.ndarray:
-    coarse = lobe.geometry.respaced(COARSE_MM)
-    courses = [_course(airways, member.value, lobe) for member in members]
-    from_bronchi = np.array([_distances(course, coarse) for course in courses])
-    excesses = from_bronchi - from_bronchi.min(axis=0)
-    served = vessels.served("segment")
-    labels, nearest = np.zeros(lobe.array.shape, np.uint8), np.full(lobe.array.shape, np.inf, np.float32)
-    for member, course, excess in zip(members, courses, excesses, strict=True):
-        artery = vessels.skeleton.points[served == member.value]
-        artery = artery[values_at(lobe, artery) & (values_at(Volume(excess, coarse), artery) < MISPLACED_ARTERY_MM)]
-        distances = resize_field(smooth(_distances(np.concatenate([course, artery]), coarse), 1.5), nearest.shape)
-        np.copyto(labels, member.value, where=distances < nearest)
-        np.minimum(nearest, distances, out=nearest)
-    return labels * lobe.array
-
-
-def _course(airways: NamedTree, segment: int, lobe: Volume) -> np.ndarray:
-    """Points of a segmental bronchus, with each tip carried on to the lobe's surface.
-
-    Otherwise a bronchus that happened to be followed further would take ground from its neighbours.
+    Args:
+        lobes: On the working grid.
+        airways: With the segmental bronchi named, as far as they were found.
+        vessels: With names for the arteries beside those bronchi.
+        too_thick: What is wrong with the slices, if anything.
+        collapsed: Lobes that are drawn, but hold little air.
+        usual: In place of the shipped usual anatomy.
     """
-    tree = airways.skeleton
-    own = np.flatnonzero(airways.served("segment") == segment)
-    tips = own[tree.onward[own] == own]
-    origin = tree.points[tree.forest.upstream[own[tree.reach[own].argmax()]]]
-    directions = unit(unit(tree.points[tips] - origin) + unit(tree.chords(6)[0][tips]))
-    rays = tree.points[tips] + np.arange(COARSE_MM, ONWARD_MM, COARSE_MM)[:, None, None] * directions
-    return np.concatenate([tree.points[own], rays[np.logical_and.accumulate(values_at(lobe, rays), axis=0)]])
+    found = Segments(np.zeros_like(lobes.array), vessels)
+    volumes_ml = label_volumes_ml(lobes.crop((slice(None, None, 2),) * 3))
+    sound = {value for value, volume_ml in volumes_ml.items() if volume_ml >= MIN_LOBE_ML and value not in collapsed}
+    found.coarse = dict.fromkeys(volumes_ml.keys() - sound, "it is too small or too airless to divide")
+    for lobe in (lobe for lobe in load_labels("lobes") if lobe.value in sound):
+        evidence = Evidence.of(lobe, lobes, airways)
+        territories = evidence.territories
+        unusual = _unusual(lobe, territories.lobe.array, sound)
+        planes = usual or load_spec("anatomy/usual_segments")["planes"]
+        scores, named = evidence.scores(found.vessels, planes, is_usual=not unusual)
+        kinds, shares = evidence.kinds(scores, named), territories.shares(scores, territories.points)
+        anchored = [value for value, kind in kinds.items() if kind == "bronchus"]
+        parts, faults = _finest_parts(lobe, shares, anchored, unusual, too_thick)
+        if faults:
+            found.coarse[lobe.value] = "; ".join(faults)
+        else:
+            found.vessels = named
+        if (drawn := parts > 0).any():
+            found.labels[evidence.box] += territories.draw(scores[drawn], parts[drawn])
+        for part in parts[drawn].tolist():
+            found.bases[part] = Basis.of("bronchus" if part in anchored else "usual anatomy" if faults else kinds[part])
+    return found
 
 
-def _fault_of_bronchi(members: list[Label], bronchi: dict[int, np.ndarray], lobes: Volume, lobe: int) -> str | None:
-    if unseen := [member.properties["bronchus"] for member in members if member.value not in bronchi]:
-        return f"the scan does not show {', '.join(unseen)}"
-    for member in members:
-        entered = values_at(lobes, bronchi[member.value])
-        if 2 * np.count_nonzero(entered == lobe) <= np.count_nonzero(entered):
-            return f"what was taken for {member.properties['bronchus']} does not run into the lobe"
+@dataclass(frozen=True)
+class Evidence:
+    """What places the segments of one lobe, which lies in `box` of the working grid.
+
+    Attributes:
+        bronchi: The nodes of `airways` for each segment whose bronchus was found, and runs into no other lobe.
+    """
+
+    lobe: Label
+    box: Box
+    territories: Territories
+    airways: NamedTree
+    bronchi: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, lobe: Label, lobes: Volume, airways: NamedTree) -> Evidence:
+        box = bounding_box(lobes.array == lobe.value, 3)
+        served, entered = airways.served("segment"), values_at(lobes, airways.skeleton.points)
+        nodes = {one.value: np.flatnonzero(served == one.value) for one in segments_of(lobe)}
+        bronchi = {
+            value: own
+            for value, own in nodes.items()
+            if own.size and 2 * (entered[own] == lobe.value).sum() >= (entered[own] > 0).sum()
+        }
+        return cls(lobe, box, Territories(lobes.crop(box).with_array(lobes.array[box] == lobe.value)), airways, bronchi)
+
+    def courses(self, vessels: NamedTree) -> list[Course]:
+        """Each tip is carried on to the lobe's surface, or a bronchus that was followed further would gain ground."""
+        tree, mask, courses = self.airways.skeleton, self.territories.lobe, []
+        arteries = vessels.served("segment") * values_at(mask, vessels.skeleton.points)
+        for segment in segments_of(self.lobe):
+            artery = vessels.skeleton.points[arteries == segment.value]
+            if (own := self.bronchi.get(segment.value)) is None:
+                courses.append(Course(np.zeros((0, 3)), artery, artery))
+                continue
+            tips = np.setdiff1d(own, tree.forest.parents[own])
+            origin = tree.points[tree.forest.upstream[own[tree.reach[own].argmax()]]]
+            directions = unit(unit(tree.points[tips] - origin) + unit(tree.chords(6)[0][tips]))
+            rays = tree.points[tips] + ONWARD_MM[:, None, None] * directions
+            courses.append(Course(tree.points[own], rays[np.logical_and.accumulate(values_at(mask, rays))], artery))
+        return courses
+
+    def scores(self, vessels: NamedTree, usual: Planes, *, is_usual: bool) -> tuple[np.ndarray, NamedTree]:
+        """For `Territories.draw`; and the vessels, with names for the arteries that stand in for missing bronchi."""
+        members, tree, territories = segments_of(self.lobe), vessels.skeleton, self.territories
+        start, inside = np.array([usual[one.name] for one in members]).T, values_at(territories.lobe, tree.points)
+        planes = territories.fit(start, self.courses(vessels), 1 if is_usual else UNUSUAL_TRUST)
+        if is_usual and (missing := [one.value for one in members if one.value not in self.bronchi]):
+            grounds = np.array([one.value for one in members])[(territories.terms(tree.points) @ planes).argmax(axis=1)]
+            vessels = name_lone_arteries(vessels, self.airways, grounds * inside, missing)
+            planes = territories.fit(start, self.courses(vessels), 1)
+        veins = inside & (vessels.labels == VEIN) & (tree.reach > MIN_VEIN_MM)
+        return territories.scores(planes, self.courses(vessels), tree.points[veins]), vessels
+
+    def kinds(self, scores: np.ndarray, vessels: NamedTree) -> dict[int, str]:
+        """What each segment rests on: its bronchus, or else its artery, if it holds most of that."""
+        kinds = {}
+        for index, (segment, course) in enumerate(zip(segments_of(self.lobe), self.courses(vessels), strict=True)):
+            kind, points = ("bronchus", course.bronchus) if len(course.bronchus) else ("artery", course.artery)
+            kinds[segment.value] = kind if self.territories.shares(scores, points)[index] >= 0.5 else "usual anatomy"
+        return kinds
+
+
+def _unusual(lobe: Label, mask: np.ndarray, sound: set[int]) -> str | None:
+    """Why the usual anatomy says little about this lobe, if that is so."""
+    side, sections = lobe.properties["laterality"], np.count_nonzero(mask, axis=(1, 2))
+    if any(other.properties["laterality"] == side and other.value not in sound for other in load_labels("lobes")):
+        return "a neighbouring lobe is missing or airless"
+    if max(sections[0], sections[-1]) > CUT_SECTION_SHARE * sections.max():
+        return "the scan cuts it off"
     return None
 
 
-def _fault_of_sizes(members: list[Label], labels: np.ndarray) -> str | None:
-    """A segment far from its usual size means that a bronchus was missed or misnamed."""
-    for member in members:
-        share = np.count_nonzero(labels == member.value) / np.count_nonzero(labels)
-        if not SIZE_RANGE[0] <= share / member.properties["usual_share"] <= SIZE_RANGE[1]:
-            return f"the bronchi could not be named with confidence: {member.name} would be {share:.0%} of the lobe"
-    return None
-
-
-def _distances(points: np.ndarray, grid: Geometry) -> np.ndarray:
-    away = np.ones(grid.shape, bool)
-    indices = np.rint(grid.to_index(points)).astype(int)
-    away.ravel()[np.ravel_multi_index(tuple(indices.T), grid.shape, mode="clip")] = False
-    return ndimage.distance_transform_edt(away, grid.spacing).astype(np.float32)
+def _finest_parts(
+    lobe: Label, shares: np.ndarray, bronchi: Collection[int], unusual: str | None, too_thick: str | None
+) -> tuple[np.ndarray, list[str]]:
+    """For each segment the label to draw it with: its own, its group's, or 0 for none. And why any is not its own."""
+    members, spec = segments_of(lobe), load_labels("segments")
+    values = np.array([one.value for one in members])
+    group_of = {name: group.value for group in spec for name in group.properties.get("members", ())}
+    groups = np.array([group_of.get(one.name, 0) for one in members])
+    if too_thick:
+        coarser = np.where(groups > 0, groups, values) * (groups.any() and not unusual)
+        return coarser, [f"{too_thick} to name the segmental bronchi"]
+    parts, faults = values.copy(), []
+    for index, (one, share, group) in enumerate(zip(members, shares, groups, strict=True)):
+        size, is_found = share / one.properties["usual_share"], one.value in bronchi
+        not_found = f"{one.properties['bronchus']} was not found"
+        if not is_found and one.properties.get("inconstant") and (unusual or size < SIZE_RANGE[0]):
+            faults.append(f"{not_found}, so its ground is counted to its neighbours")
+            parts[index] *= parts[index] != one.value
+        elif (unusual and not is_found) or not SIZE_RANGE[0] <= size <= SIZE_RANGE[1]:
+            faults.append(
+                f"{not_found}, and no estimate holds where {unusual}"
+                if unusual and not is_found
+                else f"the bronchi could not be named with confidence: {one.name} would be {share:.0%} of the lobe"
+            )
+            if not group or (unusual and not np.isin(values[groups == group], list(bronchi)).any()):
+                return 0 * parts, faults
+            parts[groups == group] = group
+    return parts, faults

@@ -19,6 +19,7 @@ from hilum.core.volume import Volume, bounding_box
 
 USUAL_MARGIN_MM = 20.0
 BORDER_UNCERTAINTY_MM = 2.0
+"""Of a border that is seen or given; an estimated one has its own error."""
 _LOBE_ALONE, _LUNG_ALONE = 100, 200
 """Added to a lobe's value where it has no segments, and to a lung's where it has no lobes."""
 
@@ -94,6 +95,13 @@ class Planner:
         }
         neighbours = set(reached) | self._neighbours(home)
         options = self._options(points, margin_mm, homes, list(reached))
+        # The margin may or may not reach these.
+        close = [
+            part
+            for part, gap in distances.items()
+            if part not in reached and gap < margin_mm + self._estimate_mm(home, part)
+        ]
+        is_inside = None if not _segment(home) or (close and len(reached) == 1) else len(reached) == 1
         return Nodule(
             name=load_labels("nodules")[value].name,
             value=value,
@@ -116,10 +124,10 @@ class Planner:
                 if part in neighbours and (name := _segment(part))
             },
             margin_mm=round(margin_mm, 1),
-            margin_inside_segment=len(reached) == 1 if _segment(home) else None,
+            margin_inside_segment=is_inside,
             resection=options[0] if len(options) == 1 else None,
             options=options if len(options) > 1 else (),
-            notes=tuple(self._notes(options, homes, reached)),
+            notes=tuple(self._notes(options, homes, reached, close)),
         )
 
     def _parts_at(self, point: np.ndarray) -> list[int]:
@@ -127,10 +135,25 @@ class Planner:
         gaps = np.linalg.norm(self._borders - point, axis=1)
         here = int(values_at(self._parts, point))
         # A border runs half a voxel from the points beside it.
-        reach_mm = (0 if here else gaps.min()) + BORDER_UNCERTAINTY_MM + self.lungs.geometry.spacing.max() / 2
-        here = here or int(values_at(self._parts, self._borders[gaps.argmin()]))
-        near = np.unique(values_at(self._parts, self._borders[gaps <= reach_mm])).tolist()
-        return [here, *(part for part in near if part != here and _side(part) == _side(here))]
+        gaps -= (0 if here else gaps.min()) + self.lungs.geometry.spacing.max() / 2
+        parts = values_at(self._parts, self._borders)
+        here = here or int(parts[gaps.argmin()])
+        others = (part for part in np.unique(parts).tolist() if part != here and _side(part) == _side(here))
+        return [here, *(part for part in others if gaps[parts == part].min() <= self._uncertainty_mm(here, part))]
+
+    def _estimate_mm(self, first: int, second: int) -> float:
+        """The error of the border between two parts if it is estimated, else 0. Given one part twice, its own."""
+        regions = self.findings.regions
+
+        def error(name: str | None) -> float:
+            return regions[name].border_error_mm or 0 if name in regions and regions[name].known == "estimated" else 0
+
+        if _lobe(first) != _lobe(second):  # Both lobes are estimated if the fissure between them is.
+            return min(error(_lobe(first)), error(_lobe(second)))
+        return max(error(_name(first)), error(_name(second)))
+
+    def _uncertainty_mm(self, first: int, second: int) -> float:
+        return max(self._estimate_mm(first, second), BORDER_UNCERTAINTY_MM)
 
     def _neighbours(self, part: int) -> set[int]:
         box = bounding_box(self._parts.array == part, 2)
@@ -145,36 +168,45 @@ class Planner:
             return ()
         coarse = self._parts.crop((slice(None, None, 2),) * 3)
         points = points_of(np.isin(coarse.array, reached), coarse.geometry)
-        parts, reach_mm = values_at(coarse, points), margin_mm + BORDER_UNCERTAINTY_MM
+        slack_mm = {part: max(self._uncertainty_mm(part, other) for other in (part, *homes)) for part in reached}
+        parts, reach_mm = values_at(coarse, points), margin_mm + max(slack_mm.values())
         gaps = KDTree(nodule, balanced_tree=False).query(points, eps=0.01, distance_upper_bound=reach_mm)[0]
         wedge_ml = {
             part: int((gaps[parts == part] <= margin_mm).sum()) * coarse.geometry.voxel_ml for part in sorted(reached)
         }
         medians = {part: np.median(gaps[parts == part]) for part in np.unique(parts).tolist() if part < _LUNG_ALONE}
         wholes = {
-            frozenset({home, *(part for part, median in medians.items() if median < limit_mm)})
+            frozenset({home, *(part for part, median in medians.items() if median < margin_mm + sign * slack_mm[part])})
             for home in homes
-            for limit_mm in (margin_mm - BORDER_UNCERTAINTY_MM, reach_mm)
+            for sign in (-1, 1)
         }
         return tuple(self._resection(whole, wedge_ml) for whole in sorted(map(sorted, wholes)))
 
     def _resection(self, parts: list[int], wedge_ml: dict[int, float]) -> Resection:
         """Takes `parts` whole, and a wedge of the others in `wedge_ml`."""
         wedges = [part for part in wedge_ml if part not in parts]
-        names = {_segment(part) for part in parts}
+        names, known = {_segment(part) for part in parts}, (*self.findings.segments, *self.findings.segment_groups)
         lobes = []
         for lobe in self.findings.lobes:
-            own = {segment.name for segment in self.findings.segments if segment.lobe == lobe.name}
+            own = {segment.name for segment in known if segment.lobe == lobe.name}
             if lobe.name in map(_lobe, parts) and own <= names:
                 lobes.append(lobe)
         lobe_names = [lobe.name for lobe in lobes]
-        segments = [segment for segment in self.findings.segments if segment.name in names]
+        segments = [segment for segment in known if segment.name in names]
         single = [segment for segment in segments if segment.lobe not in lobe_names]
         side = _side(parts[0])
-        is_whole_lung = len(lobes) == sum(lobe.properties["laterality"] == side for lobe in load_labels("lobes"))
+        gone = {*lobe_names, *self.findings.absent_lobes}
+        is_whole_lung = all(lobe.name in gone for lobe in load_labels("lobes") if lobe.properties["laterality"] == side)
+        cuts = [part for part in parts if _lobe(part) not in lobe_names]
+        # Borders inside a lobe that is taken whole do not matter.
+        taken = [*(_LOBE_ALONE + load_labels("lobes")[name].value for name in lobe_names), *cuts]
+        errors = {part: self._estimate_mm(part, part) for part in taken}
+        errors |= {part: max(self._estimate_mm(part, other) for other in taken) for part in wedges}
+        estimated = [part for part, error in errors.items() if error]
+        measured = [self.findings.regions[_name(part)].border_error_mm for part in taken]
         steps = {
             "lobectomy": [f"the {name}" for name in lobe_names],
-            "segmentectomy": [segment.name for segment in single],
+            "segmentectomy": [_in_words(part) for part in cuts],
             "a wedge": [_in_words(part) for part in wedges],
         }
         procedure = ", with ".join(f"{step} of {_listed(targets)}" for step, targets in steps.items() if targets)
@@ -190,16 +222,23 @@ class Planner:
             procedure=procedure[0].upper() + procedure[1:],
             segments=tuple(segment.name for segment in segments),
             lobes=tuple(lobe_names),
-            wedges=tuple(_segment(part) or _lobe(part) or f"{side} lung" for part in wedges),
-            bronchi=(*(f"{name} bronchus" for name in lobe_names), *(segment.bronchus for segment in single)),
+            wedges=tuple(map(_name, wedges)),
+            bronchi=(
+                *(f"{name} bronchus" for name in lobe_names),
+                *(one.bronchus for one in single if one.bronchus != NOT_DETERMINED),
+            ),
             arteries=tuple(segment.artery for segment in segments if segment.artery != NOT_DETERMINED),
             veins=tuple(segment.vein for segment in segments if segment.vein != NOT_DETERMINED),
             removed_ml=round(removed_ml, 1),
             remaining_ml=round(remaining_ml, 1),
             remaining_percent=round(100 * remaining_ml / self.lung_ml, 1),
+            estimated=tuple(map(_name, estimated)),
+            border_error_mm=max(filter(None, (*errors.values(), *measured)), default=None),
         )
 
-    def _notes(self, options: tuple[Resection, ...], homes: list[int], reached: dict[int, float]) -> Iterator[str]:
+    def _notes(
+        self, options: tuple[Resection, ...], homes: list[int], reached: dict[int, float], close: list[int]
+    ) -> Iterator[str]:
         if not options:
             yield "There is no plan, since the nodule lies where the lobes are not known."
             return
@@ -210,6 +249,14 @@ class Planner:
                     f"the nodule's centre lies on the border of {_listed([_in_words(part) for part in sorted(homes)])}"
                 )
             yield f"The scan does not decide between these plans, since {cause}. Each holds the nodule and its margin."
+        if estimated := list(dict.fromkeys(name for option in options for name in option.estimated)):
+            error_mm = max(option.border_error_mm or 0 for option in options)
+            yield (
+                f"This rests on estimated borders ({_listed(estimated)}), which are about {error_mm:.0f} mm off on "
+                "average. Check them on the planes."
+            )
+        if close:
+            yield f"The margin may also reach {_listed(list(map(_in_words, close)))}, across an estimated border."
         beyond = {part: gap for part, gap in reached.items() if _lobe(part) not in (_lobe(homes[0]), None)}
         if places := [f"{_in_words(part)} ({gap:.0f} mm away)" for part, gap in beyond.items()]:
             yield (
@@ -220,7 +267,9 @@ class Planner:
         for part in reached:
             if not _segment(part) and _lobe(part) in taken:
                 yield f"The {_lobe(part)} is counted whole, since its segments are not known."
-        segments = [one for one in self.findings.segments if one.name in taken]
+        segments = [one for one in (*self.findings.segments, *self.findings.segment_groups) if one.name in taken]
+        if unknown := [one.name for one in segments if one.bronchus == NOT_DETERMINED]:
+            yield f"The bronchus of {_listed(unknown)} was not found, and is not listed."
         if unknown := [one.name for one in segments if NOT_DETERMINED in (one.artery, one.vein)]:
             yield f"The artery or the vein of {_listed(unknown)} was not determined, and is not listed."
 
@@ -241,8 +290,13 @@ def _side(part: int) -> str:
     return str(label.properties["laterality"])
 
 
+def _name(part: int) -> str:
+    return _segment(part) or _lobe(part) or f"{_side(part)} lung"
+
+
 def _in_words(part: int) -> str:
-    return _segment(part) or f"the {_lobe(part) or f'{_side(part)} lung where its lobes are not known'}"
+    is_segment = _segment(part) and "members" not in load_labels("segments")[int(part)].properties
+    return _name(part) if is_segment else f"the {_name(part)}{'' if _lobe(part) else ' where its lobes are not known'}"
 
 
 def _listed(names: list[str]) -> str:

@@ -12,6 +12,7 @@ from hilum.chest.geometry.forest import Forest
 from hilum.chest.geometry.grid import values_at
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, spokes
 from hilum.chest.vessels.tracing import VesselTree, trace_vessels
+from hilum.core.anatomy import segments_of
 from hilum.core.specs import load_labels
 from hilum.core.vectors import unit
 from hilum.core.volume import Volume
@@ -148,6 +149,7 @@ MIN_SEGMENT_SHARE = 0.75
 """A vessel is one segment's own from where this share of what lies beyond belongs to that segment."""
 MIN_ALONG_BRONCHUS_MM = 5.0
 MIN_DRAINED_MM = 25.0
+MIN_SUPPLIED_MM = 40.0
 
 
 def find_vessels(mask: np.ndarray, blurred: Volume, lungs: Volume, airways: NamedTree, walls: Volume) -> NamedTree:
@@ -165,30 +167,54 @@ def find_vessels(mask: np.ndarray, blurred: Volume, lungs: Volume, airways: Name
 
     odds = arterial_odds(traced, bronchi, walls)
     kinds[odds >= MIN_ODDS], kinds[odds <= -MIN_ODDS] = ARTERY, VEIN
-    nearest = KDTree(bronchi.points).query(tree.points, distance_upper_bound=MAX_TO_BRONCHUS_MM)[1]
-    return _name(NamedTree(tree, kinds, spec), ARTERY, np.append(segments, 0)[nearest], MIN_ALONG_BRONCHUS_MM)
+    return _name(NamedTree(tree, kinds, spec), ARTERY, _bronchi_beside(tree, airways), MIN_ALONG_BRONCHUS_MM)
+
+
+def _bronchi_beside(tree: Skeleton, airways: NamedTree) -> np.ndarray:
+    """For each node, the segment whose bronchus runs beside it, or 0."""
+    nearest = KDTree(airways.skeleton.points).query(tree.points, distance_upper_bound=MAX_TO_BRONCHUS_MM)[1]
+    return np.append(airways.served("segment"), 0)[nearest]
+
+
+def name_lone_arteries(vessels: NamedTree, airways: NamedTree, grounds: np.ndarray, wanted: list[int]) -> NamedTree:
+    """Names the arteries that follow no named bronchus and spread in the ground of a `wanted` segment.
+
+    `grounds` gives the segment that each node seems to lie in, or 0.
+    """
+    tree = vessels.skeleton
+    arteries = np.isin(vessels.labels, [one.value for one in vessels.spec if one.properties["kind"] == "artery"])
+    lone = arteries & ~tree.forest.gather(arteries & (_bronchi_beside(tree, airways) > 0), np.logical_or)
+    named = _name(replace(vessels, labels=np.where(lone, ARTERY, UNDETERMINED)), ARTERY, grounds, MIN_SUPPLIED_MM)
+    return _adopt(vessels, named, wanted)
 
 
 def keep_guided(vessels: NamedTree, airways: NamedTree, lobes: Volume) -> tuple[NamedTree, str | None]:
-    """Leaves vessels undetermined, and says so, outside the lobes that show half of their segmental bronchi.
+    """Leaves vessels undetermined, and says so, outside the lobes where half of the segmental bronchi were found.
 
     Elsewhere two interlaced trees can still be told apart, but nothing tells which of them is the artery.
     """
     seen = airways.points_by("segment")
-    guided = [
-        lobe
-        for lobe in load_labels("lobes")
-        if np.mean([one.value in seen for one in load_labels("segments") if one.properties["lobe"] == lobe.name]) >= 0.5
-    ]
+    guided = [lobe for lobe in load_labels("lobes") if np.mean([one.value in seen for one in segments_of(lobe)]) >= 0.5]
     kept = np.isin(values_at(lobes, vessels.skeleton.points), [lobe.value for lobe in guided])
     others = [lobe.name for lobe in load_labels("lobes") if lobe not in guided or not (lobes.array == lobe.value).any()]
-    reason = f"{', '.join(others)}: too little shows to tell arteries from veins" if others and not kept.all() else None
+    reason = (
+        f"{', '.join(others)}: too few bronchi were found to tell arteries from veins"
+        if others and not kept.all()
+        else None
+    )
     return replace(vessels, labels=np.where(kept, vessels.labels, UNDETERMINED).astype(np.uint8)), reason
 
 
-def name_veins(vessels: NamedTree, segments: Volume) -> NamedTree:
-    """Gives veins the name of the segment that they drain. One that runs between two segments keeps none."""
-    return _name(vessels, VEIN, values_at(segments, vessels.skeleton.points), MIN_DRAINED_MM)
+def name_veins(vessels: NamedTree, segments: Volume, wanted: list[int]) -> NamedTree:
+    """Names the veins that drain a `wanted` segment. One that runs between two segments keeps no name."""
+    named = _name(vessels, VEIN, values_at(segments, vessels.skeleton.points), MIN_DRAINED_MM)
+    return _adopt(vessels, named, wanted)
+
+
+def _adopt(vessels: NamedTree, named: NamedTree, segments: list[int]) -> NamedTree:
+    """The vessels, with those names from `named` that belong to the segments."""
+    labels = np.where(np.isin(named.served("segment"), segments), named.labels, vessels.labels)
+    return replace(vessels, labels=labels.astype(np.uint8))
 
 
 def vessel_volumes(vessels: NamedTree) -> dict[str, float]:
@@ -212,5 +238,6 @@ def _name(vessels: NamedTree, kind: int, votes: np.ndarray, min_length_mm: float
     pure = (longest >= MIN_SEGMENT_SHARE * lengths.sum(axis=1)) & (longest >= min_length_mm)
     owners = forest.inherit(lengths.argmax(axis=1) * pure)
     key = vessels.spec[kind].properties["kind"]
-    values = np.array([0, *(vessels.spec[segment.properties[key]].value for segment in segments)], np.uint8)
+    names = [segment.properties.get(key, kind) for segment in segments]  # A group's vessels have no name of their own.
+    values = np.array([0, *(vessels.spec[name].value for name in names)], np.uint8)
     return replace(vessels, labels=np.where(owners > 0, values[owners], vessels.labels))

@@ -67,6 +67,7 @@ def write_rtstruct(scan: CtScan, label_maps: LabelMaps, path: str | Path, *, rev
                     ReferencedFrameOfReferenceUID=frame_uid,
                     ROIName=_name(label),
                     ROIGenerationAlgorithm=algorithm_type(label),
+                    ROIDescription=label.properties.get("caution", ""),
                 )
                 for number, (label, _) in numbered
             ],

@@ -27,7 +27,7 @@ from hilum.formats.dicom import derived
 from hilum.formats.dicom.derived import FIRST, Revision, coded, decimals, item, short_text
 
 LabelMaps = Sequence[tuple[Volume, Iterable[Label]]]
-"""A label's properties may hold its `origin`, the `site` (a label) that it lies in, and a nodule's `texture`."""
+"""A label's properties may hold its `origin`, a `caution`, the label of its `site`, and a nodule's `texture`."""
 
 SIDES = {"right": Code("24028007", "Right"), "left": Code("7771000", "Left")}
 TISSUE = Code("85756007", "Tissue")
@@ -196,6 +196,8 @@ def _segment(number: int, label: Label) -> Dataset:
     )
     if segment.SegmentAlgorithmType != "MANUAL":
         segment.SegmentAlgorithmName = f"Hilum {hilum.__version__}"
+    if "caution" in label.properties:
+        segment.SegmentDescription = label.properties["caution"]
     site, side = site_of(label)
     if "site" in label.properties:
         segment.AnatomicRegionSequence = [region := coded(site)]

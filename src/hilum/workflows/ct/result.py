@@ -33,6 +33,7 @@ COLUMNS = (
     *("axis_agreement", "kernel", "slice_step_mm", "contrast", "weights_sha256"),
     *(_lobe_column(lobe.name, ending) for ending in _LOBE_FIGURES for lobe in load_labels("lobes")),
     *("fissure_seen_percent", "segments_found", "nodules_measured", "largest_nodule_mm", "left_out"),
+    "segments_estimated",
 )
 """Every row of summary.csv has them all, whatever the scan and the options."""
 
@@ -69,6 +70,11 @@ class StudyResult:
     def lungs(self) -> dict[str, Density]:
         """The size and density of `right` and `left`, where they are present, and of `both`."""
         return measure_lungs(self.scan.volume, self.mask.labels)
+
+    @property
+    def cautions(self) -> list[str]:
+        """The notes, and which lobes and segments are missing or estimated."""
+        return [*self.notes, *(self.anatomy.findings.cautions() if self.anatomy else ())]
 
     def surfaces(self) -> dict[str, list[Surface]]:
         """A closed surface for each label of each of `maps`, made once for all writers."""
@@ -108,7 +114,7 @@ class StudyResult:
             "lungs": self.lungs,
             "emphysema_index": emphysema_comparability(scan),
             "agreement": {axis: round(dice, 4) for axis, dice in mask.agreement.items()},
-            "notes": self.notes,
+            "notes": self.cautions,
             "weights": {"sha256": self.card.sha256, "terms": self.card.terms},
             **self.identity,
         }
@@ -162,6 +168,7 @@ def _anatomy_columns(anatomy: dict[str, Any]) -> dict[str, Any]:
         },
         "fissure_seen_percent": min((fissure["seen_percent"] for fissure in anatomy["fissures"]), default=None),
         "segments_found": len(anatomy["segments"]),
+        "segments_estimated": sum(segment.get("known") == "estimated" for segment in anatomy["segments"]),
         "nodules_measured": len(nodules) or None,
         "largest_nodule_mm": max((nodule["diameter_mm"] for nodule in nodules), default=None),
         "left_out": " ".join(f"{name.capitalize()}: {reason}." for name, reason in left_out.items()),

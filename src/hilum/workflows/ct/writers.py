@@ -9,7 +9,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
 from hilum.chest.lungs.densitometry import emphysema_comparability, measure_regions
-from hilum.core.anatomy import Findings, LabelMap, Lobe, Segment
+from hilum.core.anatomy import Findings, LabelMap, rounded_ml
 from hilum.core.specs import Label, load_labels
 from hilum.core.volume import Volume, label_volumes_ml
 from hilum.formats.dicom.derived import Revision
@@ -47,7 +47,7 @@ def save_dicom(result: StudyResult, folder: Path) -> None:
     revision = Revision.after(result.folder / "measurements.dcm")
     segmentation = write_segmentation(scan, maps, folder / "segmentation.dcm", revision=revision)
     measurements = _measurements(result, findings, {name: one.source for name, one in chosen.items() if one.source})
-    write_measurements(scan, segmentation, measurements, folder / "measurements.dcm", notes=result.notes)
+    write_measurements(scan, segmentation, measurements, folder / "measurements.dcm", notes=result.cautions)
     if result.dicom.rtstruct:
         write_rtstruct(scan, maps, folder / "rtstruct.dcm", revision=revision)
 
@@ -68,6 +68,12 @@ def _labels(found: LabelMap, findings: Findings) -> list[Label]:
     for nodule in (nodule for nodule in findings.nodules if nodule.name in known):
         site = load_labels("lobes")[nodule.lobe] if nodule.lobe else load_labels("lungs")[nodule.lung]
         known[nodule.name] |= {"site": site, "texture": nodule.texture}
+    for label in (label for label in found.spec if found.basis_of(label.value).known == "estimated"):
+        basis = found.basis_of(label.value)
+        known[label.name]["caution"] = f"Estimated from the {basis.evidence}, not seen"
+        if "lobe" in label.properties:  # A segment could pass for seen by its name alone; a lobe is there either way.
+            short = label.properties.get("short_title") or label.title.partition(" (")[0]
+            known[label.name] |= {"title": f"{label.title}, estimated", "short_title": f"{short} est."}
     return [replace(label, properties=label.properties | known[label.name]) for label in found.spec]
 
 
@@ -77,8 +83,10 @@ def _measurements(result: StudyResult, findings: Findings, layers: dict[str, Vol
         f"{side} lung": asdict(lung) | {"below_950_percent": lung.band_percent[_EMPHYSEMA]}
         for side, lung in result.lungs.items()
     }
-    regions: tuple[Lobe | Segment, ...] = (*findings.lobes, *findings.segments)
-    parts |= {one.name: vars(one) | {"below_950_percent": one.emphysema_percent} for one in regions}
+    for name, region in findings.regions.items():
+        parts[name] = vars(region) | {"below_950_percent": region.emphysema_percent}
+        if region.known == "estimated":
+            parts[name]["volume_ml"] = rounded_ml(region.volume_ml, region.border_error_mm)
     for name in layers.keys() - {"lungs", "lobes", "segments"}:
         spec = result.maps[name].spec
         parts |= {spec[value].name: {"volume_ml": ml} for value, ml in label_volumes_ml(layers[name]).items()}

@@ -25,7 +25,7 @@ function controls(members, title, ...caption) {
   return element("div", { className: "row" }, element("label", {}, shown, ...caption, title), opacity);
 }
 
-const swatchOf = ({ colour }) => element("i", { className: "swatch", style: `background: ${colour}` });
+const swatchOf = ({ colour, known }) => element("i", { className: `swatch ${known}`, style: `background-color: ${colour}` });
 
 for (const [title, members] of GROUPS) {
   const rows = members.map((member) => {

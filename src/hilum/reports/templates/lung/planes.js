@@ -8,6 +8,12 @@ const PLANES = [
   { name: "Sagittal", across: 2, down: 0, right: 1, sides: "APS" },
 ];
 const ZOOM = 2;
+// How strongly a pixel is coloured, where that is not the plain tint: outlined, hatched without an outline, or dotted.
+const PATTERNS = {
+  seen: (isEdge) => (isEdge ? 0.8 : null),
+  estimated: (isEdge, row, column) => ((row + column) % 6 ? null : 0.5),
+  given: (isEdge, row, column) => (isEdge || (row % 4 === 0 && column % 4 === 0) ? 0.8 : null),
+};
 
 async function readGrey() {
   const sheet = element("img", { src: scene.slices.ct });
@@ -52,7 +58,7 @@ function paint(plane) {
         const colour = colours[index][value];
         if (!colour) return;
         const isEdge = [stepRight, -stepRight, stepDown, -stepDown].some((step) => voxels[voxel + step] !== value);
-        const share = isEdge ? 0.8 : isRegion(byValue[value]) ? 0.14 : 0.55;
+        const share = PATTERNS[byValue[value].known](isEdge, row, column) ?? (isRegion(byValue[value]) ? 0.14 : 0.55);
         for (let part = 0; part < 3; part++) picture.data[pixel + part] += share * (colour[part] - picture.data[pixel + part]);
       });
     }

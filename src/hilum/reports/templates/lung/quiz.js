@@ -21,7 +21,7 @@ function planOptions(nodule, segment) {
   return [...new Set(texts)].slice(0, OPTIONS).map((text) => ({ text }));
 }
 
-// Each question lists its right answer first. An item that the scan does not determine is not asked.
+// Each question lists its right answer first. An item that was not determined is not asked.
 function questionsFor(nodule, segment) {
   const subject = nodule ? "the nodule" : "a nodule in the lit segment";
   const names = withNeighbours(segment, inLayer("segments")).map((one) => ({ text: one.title }));
@@ -73,9 +73,10 @@ function ask(questions, index, correct) {
 }
 
 function startQuiz() {
-  const nodule = shuffled(scene.nodules.filter((one) => byName[one.segment] && byName[one.name]))[0];
-  const segment = nodule ? byName[nodule.segment] : shuffled(inLayer("segments"))[0];
-  if (!segment) return quiz.replaceChildren("This scan does not show its segments, so there is nothing to ask.");
+  const seen = inLayer("segments").filter((segment) => segment.known !== "estimated");
+  const nodule = shuffled(scene.nodules.filter((one) => seen.includes(byName[one.segment]) && byName[one.name]))[0];
+  const segment = nodule ? byName[nodule.segment] : shuffled(seen)[0];
+  if (!segment) return quiz.replaceChildren("No segment's bronchus was found, so there is nothing to ask.");
   if (nodule) goToNodule(nodule);
   ask(questionsFor(nodule, segment), 0, 0);
 }

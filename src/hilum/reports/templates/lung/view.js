@@ -25,6 +25,17 @@ await Promise.all(structures.map(async (structure) => {
   structure.mesh = { x, y, z, i, j, k };
 }));
 
+// As on the planes, what is estimated is striped. What the user gave shows its facets.
+function markingOf(structure) {
+  if (structure.known !== "estimated") return { flatshading: structure.known === "given" };
+  const { z } = structure.mesh;
+  const [low, high] = [z.reduce((a, b) => Math.min(a, b)), z.reduce((a, b) => Math.max(a, b))];
+  const count = 2 * Math.ceil((high - low) / 10);
+  const colourAt = (stripe) => (stripe % 2 ? "#10161d" : colourOf(structure));
+  const colorscale = [...Array(count).keys()].flatMap((stripe) => [0, 1].map((end) => [(stripe + end) / count, colourAt(stripe)]));
+  return { intensity: z, cmin: low, cmax: high, colorscale, showscale: false };
+}
+
 function traceOf(structure) {
   return {
     ...structure.mesh,
@@ -32,6 +43,7 @@ function traceOf(structure) {
     name: structure.title,
     visible: structure.visible,
     color: colourOf(structure),
+    ...markingOf(structure),
     opacity: state.highlighted.includes(structure) ? Math.max(structure.opacity, 0.6) : structure.opacity,
     hoverinfo: state.namesHidden ? "none" : "name",
     hoverlabel: { namelength: -1, bgcolor: "#10161d", font: { color: "#fff" } },
