@@ -1,5 +1,6 @@
 import json
 import sys
+import warnings
 
 import monai.bundle
 import pytest
@@ -45,7 +46,7 @@ def bundle(tmp_path):
 
 
 def run_in_monai(bundle, **overrides):
-    with pytest.warns(UserWarning, match="config_file"):
+    with warnings.catch_warnings(action="ignore"):  # MONAI warns that a config can run code.
         monai.bundle.run(config_file=str(bundle / "configs" / "inference.json"), **overrides)
 
 
@@ -129,10 +130,10 @@ def test_the_users_own_steps_and_scripts_work_on_the_jobs_objects(bundle, run, c
 
 
 def test_a_key_that_nothing_uses_is_refused_even_in_the_file(bundle, run, capsys):
-    rewrite(bundle, shown="text", _remark="mine", finalize=["%step"], step="$print(@shown)")
+    rewrite(bundle, shown="text", _remark="mine", margin_mm=None, finalize=["%step"], step="$print(@shown)")
     run(shown="other")
     assert capsys.readouterr().out.endswith("other\n")
-    rewrite(bundle, handlers=[])
+    rewrite(bundle, handlers=[{"_target_": "StatsHandler"}])
     with pytest.raises(SystemExit, match="2"):
         run()
     assert "nothing in the config refers to 'handlers'" in capsys.readouterr().err

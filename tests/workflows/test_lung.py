@@ -187,7 +187,7 @@ def test_two_patients_files_of_one_name_and_grid_are_two_cases(hilum, small_phan
         return [row["case"] for row in summary(tmp_path / "out")]
 
     ct = small_phantom.ct
-    for folder, array in (("first", ct.array), ("second", ct.array[:, :, ::-1]), ("first, moved", ct.array)):
+    for folder, array in (("first", ct.array), ("second", ct.array + 8), ("first, moved", ct.array)):
         write_nifti(ct.with_array(array), tmp_path / folder / "ct.nii.gz")
     assert len(cases_after("first")) == 1
     assert len(both := cases_after("second")) == 2

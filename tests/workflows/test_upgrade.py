@@ -94,3 +94,14 @@ def test_what_cannot_be_carried_over_is_named(old_copy, hilum):
     (bundle / "own.py").write_text("from hilum.workflows.recipe import Vanished\n")
     status, output = hilum("upgrade", bundle)
     assert (status, "own.py: hilum.workflows.recipe.Vanished no longer exists" in output) == (1, True)
+
+
+def test_settings_that_have_moved_keep_the_users_values(old_copy):
+    bundle = old_copy("puncture")
+    edit(bundle / "configs" / "train.json", lambda config: config["train"]["trainer"]["optimizer"].update(eps=0.5))
+    edit(bundle / "configs" / "inference.json", lambda config: config["postprocessing"].update(most_overlap=0.2))
+    (bundle / "configs" / "site.json").write_text('{"train::trainer::optimizer::lr": 1}')
+    assert api.upgrade(bundle) == []
+    assert configs(bundle)["site.json"] == {"optimizer#lr": 1}
+    assert load_recipe(bundle, "train").config["optimizer"]["eps"] == 0.5
+    assert load_recipe(bundle).build("postprocessing").transforms[0].most_overlap == 0.2

@@ -26,7 +26,7 @@ def resize(maps: Tensor, size: list[int], mode: str = "bilinear") -> Tensor:
 
 def enlarge_to(maps: Tensor, like: Tensor) -> Tensor:
     """`maps` at the size and precision of `like`; autocast alone would leave them in float32."""
-    return resize(maps, like.shape[2:]).to(like.dtype)
+    return resize(maps, like.shape[2:]).to(like.dtype)  # type: ignore[arg-type]
 
 
 class Standardise(nn.Module):

@@ -32,7 +32,9 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     # Emulated bfloat16 is slower than float32, so ask for the instructions themselves.
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch do not tell.
+    capabilities: Mapping[str, Any] = getattr(
+        torch.cpu, "get_capabilities", dict
+    )()  # Older releases of torch do not tell.
     return device.type == "cpu" and bool(capabilities.get("avx512_bf16"))
 
 

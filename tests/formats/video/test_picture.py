@@ -30,7 +30,7 @@ def test_borders_are_found_to_the_pixel(black):
 
 def test_text_beside_the_circle_is_removed():
     image = scope_view()
-    cv2.putText(image, "DOE, JANE 1950-01-02", (20, 40), cv2.FONT_HERSHEY_SIMPLEX, 1, (255, 255, 255), 2)
+    cv2.putText(image, "DOE, JANE 1950", (20, 40), cv2.FONT_HERSHEY_SIMPLEX, 1, (255, 255, 255), 2)
     area = find_picture_area([image])
     picture = crop_picture(image, area)
     assert area.box == (220, 0, 1061, 720)

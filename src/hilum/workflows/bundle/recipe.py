@@ -23,7 +23,7 @@ import torch
 from monai.bundle import ConfigParser
 
 from hilum.core.errors import HilumError, InputError, UsageError
-from hilum.core.specs import read_json
+from hilum.core.specs import read_json, shipped_folder
 from hilum.runtime.weights import read_card
 from hilum.workflows.bundle.finding import find_config, find_weights, is_old_config
 from hilum.workflows.console import describe_error
@@ -35,7 +35,6 @@ _REQUIRED = ("dataset_dir", "output_dir")
 _READ_BY_NAME = (
     *("imports", "config_name", "bundle_root", "seed", "from_weights", "job", "initialize", "run", "finalize"),
     *("export_shape", "export_free_axes", "displayable_configs", "save_execute_config"),
-    *("train::inferer", "validate::inferer"),
 )
 _ID = r"\w+(?:(?:::|#)\w+)*"
 _CHECK_STEP, _JOB_STEP = "$check_config()", "$run_job()"
@@ -103,10 +102,6 @@ class Recipe:
         """A hash of every key but those named."""
         kept = {key: value for key, value in self.config.items() if key not in ignoring}
         return hashlib.sha256(json.dumps(kept, sort_keys=True, default=repr).encode()).hexdigest()
-
-    def key_fingerprints(self, ignoring: Collection[str]) -> dict[str, str]:
-        """A hash of each key but those named."""
-        return {key: Recipe({key: value}).fingerprint(()) for key, value in self.config.items() if key not in ignoring}
 
     def build(self, key: str, parser: ConfigParser | None = None) -> Any:
         """Makes the object that `key` describes, among those that `parser` has made of this config."""
@@ -207,10 +202,17 @@ def _refuse_unused_keys(written: Config, overridden: Config, bundle: Path) -> No
     levels += [(f"{key}::", written.get(key, {}), overridden[key]) for key in _GROUPS if overridden.get(key)]
     for prefix, known, given in levels:
         for key in (key for key in given if prefix + key not in used and not key.startswith("_")):
+            if not prefix and key in known and _is_as_shipped(key, given[key]):
+                continue  # The user took out what used it.
             if key in known:
                 raise UsageError(f"nothing in the config refers to {prefix + key!r}, so it would have no effect")
             hint = "".join(f"; did you mean {match}?" for match in get_close_matches(key, known, n=1))
             raise UsageError(f"the config has no key {key!r}{hint}")
+
+
+def _is_as_shipped(key: str, value: Any) -> bool:
+    configs = map(read_config, shipped_folder("monai_bundles").glob("*/configs/*.json"))
+    return any(key in config and config[key] == value for config in configs)
 
 
 def _like(default: Any, value: Any, key: str) -> Any:

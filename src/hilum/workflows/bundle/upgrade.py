@@ -10,9 +10,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from toolz import get_in
+
 import hilum
 from hilum.core.specs import load_spec, read_json
-from hilum.formats.atomic import atomic_folder, write_text
+from hilum.formats.atomic import atomic_folder, write_bytes, write_text
 from hilum.workflows.bundle.finding import find_bundle, is_old_config
 from hilum.workflows.console import say
 
@@ -20,6 +22,8 @@ RELEASE = "0.2.0"
 _ABSENT: Any = object()
 _DOTTED = re.compile(r"\b(hilum(?:\.[a-z_0-9]+)+)\.(\w+)")
 _IMPORT = re.compile(r"([ \t]*)from (hilum[\w.]*) import (\([^)]*\)|\w[\w, ]*)")
+_EXPORTED = r"(?m)^from \S+ import \w+ as (\w+)"
+_DEFINED = r"(?m)^(?!from |import )(?:def |class )?(\w[\w, ]*)"
 # The rest of the metadata describes the weights, which stay.
 _METADATA = ("version", "changelog", "required_packages_version")
 
@@ -38,6 +42,7 @@ def upgrade_bundle(bundle: str | Path) -> list[str]:
         return []
     name = max(release["bundles"], key=lambda name: _likeness(list(old.values()), release["bundles"][name]))
     released, shipped = release["bundles"][name], find_bundle(name) / "configs"
+    moves = release["moved"].get(name, {})
     left: list[str] = []
     texts = {}
     for path in sorted({*folder.glob("configs/*.y*ml"), *folder.rglob("*.py")}):
@@ -48,22 +53,36 @@ def upgrade_bundle(bundle: str | Path) -> list[str]:
             merged = config | {key: read_json(shipped / path.name)[key] for key in _METADATA}
         elif path in old or path.stem in released:
             like = path.stem if path.stem in released else max(released, key=lambda n: _likeness(config, released[n]))
-            base, mine = (_moved(_renamed_config(one), release["moved"]) for one in (released[like], config))
-            merged = _merged(base, mine, read_json(shipped / f"{like}.json"), f"{path.name}: ", left)
+            base, mine = _renamed_config(released[like]), _renamed_config(config)
+            merged = _merged_config(base, mine, read_json(shipped / f"{like}.json"), moves, f"{path.name}: ", left)
         else:
-            merged = _moved(_renamed_config(config), release["moved"])
+            merged = {_moved_key(key, moves): value for key, value in _renamed_config(config).items()}
         texts[path] = json.dumps(merged, indent=2, ensure_ascii=False) + "\n"
     left += [f"{path.name}: {gone} no longer exists" for path, text in texts.items() for gone in _unknown_names(text)]
 
     backups = (folder.with_name(f"{folder.name}-{RELEASE}{f'-{n}' if n else ''}") for n in count())
     with atomic_folder(backup := next(path for path in backups if not path.exists())) as draft:
         shutil.copytree(folder, draft, symlinks=True, dirs_exist_ok=True)
+    for model in shipped.parent.glob("models/*"):  # Networks that the bundle has gained.
+        if not (folder / "models" / model.name).exists() and model.name != "model.pt":
+            write_bytes(folder / "models" / model.name, model.read_bytes())
     for path, text in texts.items():
         write_text(path, text)
     say(f"upgraded {folder}; the original is in {backup}")
     for line in left:
         say(f"mend by hand: {line}")
     return left
+
+
+def _merged_config(base: Any, mine: Any, new: Any, moves: dict[str, str], place: str, left: list[str]) -> Any:
+    """`_merged`, with the user's changes to settings that have moved made at their new place."""
+    for old, moved in moves.items():
+        (was, key), (has, _), (gets, new_key) = _at(base, old), _at(mine, old), _at(new, moved)
+        before, after = (get_in([key], holder, _ABSENT) for holder in (was, has))
+        if gets is not None and after is not _ABSENT and after != before:
+            gets[new_key] = _merged(before, after, get_in([new_key], gets, _ABSENT), f"{place}{old}#", left)
+            was[key] = after
+    return _merged(base, mine, new, place, left)
 
 
 def _merged(base: Any, mine: Any, new: Any, place: str, left: list[str]) -> Any:
@@ -115,15 +134,16 @@ def _likeness(first: Any, second: Any) -> float:
     return len(ours & theirs) / len(ours | theirs)
 
 
-def _moved(config: dict[str, Any], moves: dict[str, str]) -> dict[str, Any]:
-    """`config` with each setting `a#b` that has become a key of its own under that key."""
-    for place, key in moves.items():
-        parent, _, name = place.rpartition("#")
-        holder = config.get(parent) if parent else config
-        for within, spelt in ((holder, name), (config, place), (config, place.replace("#", "::"))):
-            if isinstance(within, dict) and spelt in within and within[spelt] != f"@{key}":
-                config[key] = within.pop(spelt)
-    return config
+def _moved_key(key: str, moves: dict[str, str]) -> str:
+    """An overlay's key `a#b`, where that setting is today."""
+    key = key.replace("::", "#")
+    return next((new + key.removeprefix(old) for old, new in moves.items() if f"{key}#".startswith(f"{old}#")), key)
+
+
+def _at(config: Any, place: str) -> tuple[Any, Any]:
+    """What holds the setting `a#b`, if anything does, and its key there."""
+    *parents, key = (int(part) if part.isdigit() else part for part in place.split("#"))
+    return get_in(parents, config), key
 
 
 def _renamed_config(config: Any) -> Any:
@@ -142,18 +162,19 @@ def _renamed(text: str) -> str:
             lines.append(f"{match[1]}from {module} import {found}{'' if found == local else f' as {local}'}")
         return "\n".join(lines)
 
+    for old, new in load_spec(f"releases/{RELEASE}")["renamed"].items():
+        text = re.sub(rf"\b{old}\b", new, text)
     return _DOTTED.sub(lambda match: _whereabouts(*match.groups()) or match[0], _IMPORT.sub(import_lines, text))
 
 
 def _unknown_names(text: str) -> list[str]:
     imported = [f"{match[2]}.{match[3].split()[0]}" for match in _IMPORT.finditer(text)]
-    names = dict.fromkeys([*imported, *(match[0] for match in _DOTTED.finditer(text))])
+    names = dict.fromkeys([*imported, *(match[0] for match in _DOTTED.finditer(_IMPORT.sub("", text)))])
     return [name for name in names if name not in _names_in_modules() and not _whereabouts(*name.rsplit(".", 1))]
 
 
 def _whereabouts(module: str, name: str) -> str | None:
     """Where a name of `module` is to be had today: from its top package if that exports it."""
-    name = load_spec(f"releases/{RELEASE}")["renamed"].get(name, name)
     package = ".".join(module.split(".")[:2])
     holders = [
         other for other, names in _names_in_modules().items() if name in names and f"{other}.".startswith(f"{package}.")
@@ -169,6 +190,10 @@ def _names_in_modules() -> dict[str, set[str]]:
     root, found = Path(hilum.__file__).parent, {}
     for path in (*root.rglob("*.py"), *root.rglob("*.pyi")):
         module = ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__")
-        pattern = r"(?m)^from \S+ import \w+ as (\w+)" if path.suffix == ".pyi" else r"(?m)^(?:def |class )?(\w+)"
-        found[module] = set(re.findall(pattern, path.read_text(encoding="utf-8")))
+        pattern = (
+            r"(?m)^from \S+ import \w+ as (\w+)"
+            if path.suffix == ".pyi"
+            else r"(?m)^(?!from |import )(?:def |class )?(\w[\w, ]*)"
+        )
+        found[module] = set(re.split("[, ]+", " ".join(re.findall(pattern, path.read_text(encoding="utf-8")))))
     return found

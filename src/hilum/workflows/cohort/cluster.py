@@ -17,6 +17,7 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from hilum.core.errors import InputError
 from hilum.core.outcome import CaseResult
+from hilum.core.quiet import quiet_logger
 from hilum.runtime.memory import reuse_freed_memory
 from hilum.workflows.bundle.recipe import Recipe
 from hilum.workflows.console import say
@@ -71,7 +72,7 @@ def _client(workers: int, scheduler: str | None) -> Iterator[Client]:
     with ExitStack() as stack:
         if scheduler is None:
             threads = str(max(CPU_COUNT // workers, 1))
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)
+            stack.enter_context(quiet_logger("distributed"))
             address = stack.enter_context(
                 LocalCluster(
                     n_workers=workers,

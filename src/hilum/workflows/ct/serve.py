@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from pydicom import dcmread
 from hilum.core.errors import HilumError, InputError, RefusedError
 from hilum.core.outcome import Outcome, Status
 from hilum.formats.dicom.derived import FILED_UNDER, patient_and_study
+from hilum.formats.dicom.reading import quiet_pydicom
 from hilum.formats.dicom.series import Series
 from hilum.formats.pacs.network import Peer, Tls, send_files
 from hilum.formats.pacs.receiver import Receiver
@@ -86,13 +86,12 @@ class Service:
     def listening(self) -> Iterator[int]:
         """Takes the spool and receives images; yields the port."""
         settings = self.settings
-        warnings.filterwarnings("ignore", module="pydicom")  # they quote odd values, patient names included
         settings.spool_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             lock = FileLock(settings.spool_dir / "lock", timeout=0).acquire()
         except Timeout:
             raise InputError(settings.spool_dir, "another hilum serve is using this spool") from None
-        with lock:
+        with lock, quiet_pydicom():
             self.spool = Spool(settings.spool_dir, int(settings.spool_gb * 1e9))
             self.receiver = Receiver(self.spool, settings.ae_title, settings.allowed, say)
             port = self.receiver.start(settings.host, settings.port, settings.tls)
@@ -169,6 +168,9 @@ class Service:
         if isinstance(result.error, OSError):
             raise result.error
         if result.status != Status.DONE or result.folder is None or found.series is None:
+            return record
+        if not all(path.exists() for path in self._files(result.case)):
+            say(f"{result.case}: the writers made no DICOM results, so nothing is sent")
             return record
         for path in (*self._files(result.case), result.folder, result.folder.parent):
             flush(path)
