@@ -5,5 +5,6 @@ from .errors import UsageError as UsageError
 from .frame import Frame as Frame
 from .frame import FrameResult as FrameResult
 from .outcome import CaseResult as CaseResult
+from .recall import Recall as Recall
 from .volume import Geometry as Geometry
 from .volume import Volume as Volume

@@ -190,10 +190,6 @@ def _names_in_modules() -> dict[str, set[str]]:
     root, found = Path(hilum.__file__).parent, {}
     for path in (*root.rglob("*.py"), *root.rglob("*.pyi")):
         module = ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__")
-        pattern = (
-            r"(?m)^from \S+ import \w+ as (\w+)"
-            if path.suffix == ".pyi"
-            else r"(?m)^(?!from |import )(?:def |class )?(\w[\w, ]*)"
-        )
+        pattern = _EXPORTED if path.suffix == ".pyi" else _DEFINED
         found[module] = set(re.split("[, ]+", " ".join(re.findall(pattern, path.read_text(encoding="utf-8")))))
     return found
