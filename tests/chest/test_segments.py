@@ -159,3 +159,13 @@ def test_a_misread_artery_draws_no_finger(halves):
 )
 def test_volumes_are_rounded_to_match_their_borders(volume, error, shown):
     assert rounded_ml(volume, error) == shown
+
+
+def test_a_piece_that_the_lobes_shape_cuts_off_joins_its_neighbour(halves):
+    cube, planes = halves
+    mask = cube.lobe.array.copy()
+    mask[:, 28:32, 10:] = False
+    scores = cube.scores(planes, [Course(NOWHERE, NOWHERE, NOWHERE)] * 2, NOWHERE)
+    labels = Territories(cube.lobe.with_array(mask)).draw(scores, np.array([1, 2]))
+    assert (labels[:, 32:] == 1).all()
+    assert (labels[:, :28, 20:] == 2).all()

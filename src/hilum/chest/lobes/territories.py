@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import cc3d
 import numpy as np
+from scipy import ndimage
 from scipy.optimize import minimize
 from scipy.spatial import KDTree
 from scipy.special import log_softmax, softmax
 
 from hilum.chest.geometry.filters import dilate, smooth
 from hilum.chest.geometry.grid import points_of, resize_field, resize_labels, values_at
-from hilum.core.volume import Geometry, Volume, bounding_box
+from hilum.core.volume import Geometry, Volume
 
 COARSE_MM = 4.0
 SAMPLES = 400
@@ -137,8 +138,10 @@ def _in_one_piece(labels: np.ndarray) -> np.ndarray:
     values = np.zeros(len(sizes), np.uint8)
     values[numbers] = labels[inside]
     largest = {int((sizes * (values == value)).argmax()) for value in np.unique(values[1:])}
-    for stray in set(range(1, len(sizes))) - largest:
-        box = bounding_box(pieces == stray, 1)
+    strays = set(range(1, len(sizes))) - largest
+    boxes = ndimage.find_objects(pieces) if strays else []
+    for stray in strays:
+        box = tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in boxes[stray - 1])
         own = pieces[box] == stray
         around = pieces[box][dilate(own, 1)]
         if (touched := around[np.isin(around, list(largest))]).size:
