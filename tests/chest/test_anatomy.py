@@ -135,7 +135,7 @@ def test_one_lung_with_a_blocked_bronchus(phantom):
     assert len(anatomy.findings.segments) == 8
     assert {one.lobe for one in anatomy.findings.segments if one.evidence != "bronchus"} == {"left upper lobe"}
     assert not any("right" in branch.name for branch in anatomy.airway_tree)
-    assert anatomy.findings.undetermined["right middle lobe"] == "its lung is not in the scan"
+    assert anatomy.findings.undetermined["right middle lobe"] == "its lung was not found"
     assert anatomy.nodules.source is None
     assert "not searched for" in anatomy.nodules.reason
 

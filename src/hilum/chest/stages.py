@@ -70,11 +70,11 @@ class LobeStage:
             lobes = adopt_lobes(resample(given, survey.grid.geometry), survey.lungs)
             origins = {label.value: "given" for label in load_labels("lobes")}
         else:
-            bronchi = survey.tree("airways").points_by("lobe")
             _, shapes, fissures = survey.shared(*_bright_work(survey))
             _, faint = survey.shared(_vessel_masks, shapes, survey.need("airways").working)
-            lobes = find_lobes(survey.lungs, faint, fissures, bronchi)
+            lobes = find_lobes(survey.ct, survey.lungs, faint, fissures, survey.tree("airways"))
         survey.fissures, survey.undetermined = lobes.fissures, dict(lobes.missing)
+        survey.absent, survey.collapsed = lobes.absent, lobes.collapsed
         survey.add("lobes", lobes.labels, _by_reason(lobes.missing), origins, _lobe_bases(lobes.fissures))
 
 

@@ -1,14 +1,17 @@
-"""The five lobes: each lung cut along its fissures, as far as the scan gives grounds for each cut."""
+"""The lobes that exist: each lung cut along its fissures, as far as the scan gives grounds for each cut."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hilum.chest.geometry.filters import erode, smooth
 from hilum.chest.geometry.grid import points_of, resize_field, resize_labels, values_at
-from hilum.chest.lobes.fissures import Clues, FissurePoints, Fit, fit_border
+from hilum.chest.geometry.skeleton import NamedTree
+from hilum.chest.lobes.fissures import WELL_SEEN_SHARE, Clues, FissurePoints, Fit, fit_border
+from hilum.chest.lobes.plausibility import collapsed_lobe, oddity, unserved_share
 from hilum.core.anatomy import Fissure
 from hilum.core.errors import RefusedError
 from hilum.core.scan import LEFT, RIGHT
@@ -21,13 +24,23 @@ MIN_LUNG_ML = 50
 MIN_SEEN_SHARE = 0.25
 MIN_AVASCULARITY = 0.2
 STUMP_NODES = 12
+MIDDLE_LOBE = 2
+MAX_UNSERVED_SHARE = {1: 0.2, 2: 0.11, 3: 0.22, 4: 0.25, 5: 0.25}
+"""Of a lung, if a lobe is to be absent: about half of what that lobe would hold."""
+BESIDE_COLLAPSE = 0.45
+"""Of that, where an airless piece takes up some of the ground: it may be a mass in a lobe that holds air."""
+HILAR_BRONCHI = {1: "bronchus intermedius", 4: "left main bronchus"}
+ABSENT = "removed or wholly collapsed, as its bronchus ends blind and the other lobes fill the lung"
 CUT_SECTION_SHARE = 0.4
 """A lung whose first or last slice is this large, against its largest, goes on well beyond the scan."""
 
 
 @dataclass(frozen=True)
 class Border:
-    """A fissure: the lobes on either side, and its usual place in the terms of `HeightField.dome`."""
+    """A fissure: the lobes on either side, and its usual place in the terms of `HeightField.dome`.
+
+    `min_gap` is the avascularity that it needs if it is not seen. The bronchi of one left lobe can pass for two.
+    """
 
     name: str
     normal: tuple[float, float, float]
@@ -35,6 +48,7 @@ class Border:
     below: int
     share_below: float
     bow: float = 0.0
+    min_gap: float = -np.inf
 
 
 BORDERS = {
@@ -42,84 +56,183 @@ BORDERS = {
         Border("right oblique fissure", (0, -0.72, 0.69), (1, 2), 3, 0.47),
         Border("horizontal fissure", (0, -0.1, 1), (1,), 2, 0.3, bow=0.0012),
     ),
-    LEFT: (Border("left oblique fissure", (0, -0.8, 0.6), (4,), 5, 0.47),),
+    LEFT: (Border("left oblique fissure", (0, -0.8, 0.6), (4,), 5, 0.47, min_gap=0.15),),
+}
+BORDERS_WITHOUT = {
+    1: (Border("right oblique fissure", (0, -0.93, 0.37), (2,), 3, 0.72),),
+    2: (Border("right oblique fissure", (0, -0.6, 0.8), (1,), 3, 0.53),),
+    3: (Border("horizontal fissure", (0, -0.1, 1), (1,), 2, 0.3, bow=0.0012),),
+    4: (),
+    5: (),
 }
 
 
 @dataclass
 class Lobes:
-    """Labels on the working grid, the borders drawn, and for each lobe that is left out the reason."""
+    """Labels on the working grid, and the borders drawn.
+
+    Attributes:
+        missing: For each lobe that is left out, the reason.
+        absent: Those of them that are gone, where the others fill the lung.
+        collapsed: Lobes that are drawn, but airless behind a blocked bronchus.
+    """
 
     labels: np.ndarray
     fissures: list[Fissure] = field(default_factory=list)
     missing: dict[int, str] = field(default_factory=dict)
+    absent: set[int] = field(default_factory=set)
+    collapsed: set[int] = field(default_factory=set)
 
 
-def find_lobes(lungs: Volume, vessels: np.ndarray, fissures: FissurePoints, bronchi: dict[int, np.ndarray]) -> Lobes:
+def find_lobes(ct: Volume, lungs: Volume, vessels: np.ndarray, fissures: FissurePoints, airways: NamedTree) -> Lobes:
     """Cuts the lungs into lobes.
 
     Args:
-        lungs: 1 right, 2 left, on the working grid.
+        ct: On the working grid, as are the others.
+        lungs: 1 right, 2 left.
         vessels: Mask of all vessels, down to the faintest.
         fissures: Where fissures show.
-        bronchi: For each lobe whose bronchus was seen, (N, 3) points along its airways.
+        airways: With their names.
     """
     lobes = Lobes(np.zeros_like(lungs.array))
     for side, borders in BORDERS.items():
         box = bounding_box(lungs.array == side, 6)
-        lung = lungs.crop(box).with_array(lungs.array[box] == side)
-        if not lung.array.any():
-            lobes.missing |= dict.fromkeys((*borders[0].above, borders[0].below), "its lung is not in the scan")
+        mask = lungs.crop(box).with_array(lungs.array[box] == side)
+        values = [*borders[0].above, borders[0].below]
+        if not mask.array.any():
+            lobes.missing |= dict.fromkeys(values, "its lung was not found")
             continue
-        coarse = lung.geometry.respaced(COARSE_MM)
-        everywhere = points_of(np.ones(coarse.shape, bool), coarse)
-        inside = resize_labels(lung.array, coarse.shape).ravel() > 0
-        avascularity = _avascularity(vessels[box], lung.array, coarse.shape).ravel()
         own_fissures = fissures.subset(values_at(lungs, fissures.points) == side)
-        clues = Clues(everywhere[inside], coarse.voxel_ml * 1000, avascularity[inside], own_fissures)
-        undivided, cut_off = lung.array, _is_cut_off(lung.array)
+        lung = _Lung(mask, vessels[box], own_fissures, airways.points_by("lobe"))
+        clues, undivided = lung.clues, mask.array
+        if lost := lung.lost_lobe(borders, ct.crop(box), airways):
+            lobe, airless = lost
+            borders, undivided = BORDERS_WITHOUT[lobe], undivided & ~airless
+            values.remove(lobe)
+            lobes.labels[box][mask.array & airless] = lobe
+            (lobes.collapsed if airless.any() else lobes.absent).add(lobe)
+            if not airless.any():
+                lobes.missing[lobe] = ABSENT
         for border in borders:
             try:
-                fit = _place(border, clues, bronchi, cut_off)
+                fit = lung.place(border, clues, whole=not lost)
             except RefusedError as error:
-                lobes.missing |= dict.fromkeys((*border.above, border.below), str(error))
+                lobes.missing |= dict.fromkeys(values, str(error))
                 break
             lobes.fissures.append(Fissure(border.name, round(100 * fit.seen, 1)))
-            heights = fit.surface.distances(everywhere).astype(np.float32).reshape(coarse.shape)
+            heights = fit.surface.distances(lung.everywhere).astype(np.float32).reshape(lung.coarse.shape)
             above = resize_field(heights, undivided.shape) > 0
-            lobes.labels[box][undivided & ~above] = border.below
-            undivided = undivided & above
-            clues = clues.above(fit.surface)
+            lobes.labels[box][undivided & ~above] = values.pop()
+            undivided, clues = undivided & above, clues.above(fit.surface)
         else:
-            lobes.labels[box][undivided] = borders[-1].above[0]
+            lobes.labels[box][undivided] = values[0]
     return lobes
 
 
-def _place(border: Border, clues: Clues, bronchi: dict[int, np.ndarray], cut_off: bool) -> Fit:
-    """Fits a border, or raises RefusedError if the scan gives no grounds for one.
+class _Lung:
+    """One lung's mask, and what places its borders; `bronchi` has the (N, 3) centreline points of each lobe."""
 
-    Grounds are its fissure, or bronchi on both sides. A mere stump may lead to a lobe that is collapsed or was
-    removed, so it needs a clear gap between vessels too; a lung that is cut off needs both fissure and bronchi.
-    """
-    if len(clues.lung) * clues.point_mm3 < 1000 * MIN_LUNG_ML:
-        raise RefusedError(f"too little lung is in the scan to place the {border.name}")
-    nowhere = np.empty((0, 3))
-    above = np.concatenate([bronchi.get(lobe, nowhere) for lobe in border.above])
-    below = bronchi.get(border.below, nowhere)
-    fewest, lobe = min((len(above), border.above[0]), (len(below), border.below))
-    cut_short = RefusedError(f"too much of the lung lies outside the scan to place the {border.name}")
-    if cut_off and not fewest:
-        raise cut_short
-    clues = replace(clues, bronchi_above=above, bronchi_below=below)
-    fit = fit_border(clues, unit(np.array(border.normal)), border.share_below, border.bow)
-    if fit.seen >= MIN_SEEN_SHARE and fit.avascularity >= MIN_AVASCULARITY / 2:
-        return fit
-    if cut_off:
-        raise cut_short
-    if fewest <= STUMP_NODES and not (fewest and fit.avascularity >= MIN_AVASCULARITY):
+    def __init__(
+        self, mask: Volume, vessels: np.ndarray, fissures: FissurePoints, bronchi: dict[int, np.ndarray]
+    ) -> None:
+        self.mask, self.bronchi, self.cut_off = mask, bronchi, _is_cut_off(mask.array)
+        self.coarse = mask.geometry.respaced(COARSE_MM)
+        self.everywhere = points_of(np.ones(self.coarse.shape, bool), self.coarse)
+        self.inside = resize_labels(mask.array, self.coarse.shape) > 0
+        avascularity = _avascularity(vessels, mask.array, self.coarse.shape)[self.inside]
+        self.clues = Clues(self.everywhere[self.inside.ravel()], self.coarse.voxel_ml * 1000, avascularity, fissures)
+
+    def lost_lobe(self, borders: tuple[Border, ...], ct: Volume, airways: NamedTree) -> tuple[int, np.ndarray] | None:
+        """The lobe that holds no air, if there is one, and a mask of what is left of it.
+
+        Its bronchus is at most a stump, the other lobes' bronchi serve its ground, and the lung lacks a fissure.
+        """
+        values = (*borders[0].above, borders[0].below)
+        (fewest, lobe), (next_fewest, _), *_ = sorted((len(self._bronchi(lobe)), lobe) for lobe in values)
+        trunk = airways.skeleton.points[airways.labels == airways.spec[HILAR_BRONCHI[values[0]]].value]
+        if (
+            fewest > STUMP_NODES
+            or next_fewest < fewest + STUMP_NODES // 2
+            or self.cut_off
+            or not len(trunk)
+            or _is_small(self.clues)
+        ):
+            return None
+        hilum = trunk[trunk[:, 2].argmin()]
+        coarse_ct = Volume(resize_field(smooth(ct.array, 1.5), self.coarse.shape), self.coarse)
+        airless = collapsed_lobe(lobe, coarse_ct, self.inside, hilum)
+        others = self._bronchi(*(other for other in values if other != lobe))
+        share = unserved_share(lobe, points_of(self.inside & ~airless, self.coarse), others, hilum)
+        if share > MAX_UNSERVED_SHARE[lobe] * (BESIDE_COLLAPSE if airless.any() else 1):
+            return None
+        if not airless.any() and self._has_all(borders, lobe):
+            return None
+        return lobe, resize_field(airless.astype(np.float32), self.mask.array.shape) > 0.3
+
+    def _has_all(self, borders: tuple[Border, ...], lobe: int) -> bool:
+        """Whether the borders of a whole lung show, although the bronchus of `lobe` was not found."""
+        fits, clues = [], self.clues
+        for border in borders:
+            if _is_small(clues):
+                return False
+            fits.append(next(self._fits(border, clues)))
+            clues = clues.above(fits[-1].surface)
+        # Without a middle lobe, the one fissure that is left can pass for both; but only one gap runs between vessels.
+        return fits[-1].avascularity >= MIN_AVASCULARITY if lobe == MIDDLE_LOBE else all(map(_is_seen, fits))
+
+    def place(self, border: Border, clues: Clues, *, whole: bool) -> Fit:
+        """Fits a border, or raises RefusedError if the scan gives no grounds for one.
+
+        Grounds are its fissure, or bronchi on both sides; a lung that is cut off needs both. The middle lobe's bronchus
+        is often lost early, so its stump will do with a gap between vessels. In a `whole` lung, the lobes must lie as
+        real ones do.
+        """
+        if _is_small(clues):
+            raise RefusedError(f"too little lung is in the scan to place the {border.name}")
+        sides = (len(self._bronchi(*border.above)), border.above[0]), (len(self._bronchi(border.below)), border.below)
+        fewest, lobe = min(sides)
+        cut_short = RefusedError(f"too much of the lung lies outside the scan to place the {border.name}")
+        if self.cut_off and not fewest:
+            raise cut_short
+        fault, well_seen = None, False
+        for fit in self._fits(border, clues):
+            if fewest > STUMP_NODES:
+                grounded = fit.avascularity >= border.min_gap or fit.seen >= MIN_SEEN_SHARE / 2
+            else:
+                grounded = fewest > 0 and lobe == MIDDLE_LOBE and fit.avascularity >= MIN_AVASCULARITY
+            if not _is_seen(fit) and (self.cut_off or well_seen or not grounded):
+                break
+            if self.cut_off or not whole or not (odd := self._oddity(border, clues, fit)):
+                return fit
+            fault, well_seen = fault or odd, well_seen or fit.seen > WELL_SEEN_SHARE
+        if self.cut_off:
+            raise cut_short
         bronchus = f"{'more than a stump of ' if fewest else ''}the {load_labels('lobes')[lobe].name} bronchus"
-        raise RefusedError(f"the scan shows neither the {border.name} nor {bronchus}")
-    return fit
+        lacking = bronchus if fewest <= STUMP_NODES else "a gap between vessels in its place"
+        raise RefusedError(fault or f"neither the {border.name} nor {lacking} was found")
+
+    def _bronchi(self, *lobes: int) -> np.ndarray:
+        return np.concatenate([self.bronchi.get(lobe, np.empty((0, 3))) for lobe in lobes])
+
+    def _fits(self, border: Border, clues: Clues) -> Iterator[Fit]:
+        clues = replace(clues, bronchi_above=self._bronchi(*border.above), bronchi_below=self._bronchi(border.below))
+        return fit_border(clues, unit(np.array(border.normal)), border.share_below, border.bow)
+
+    def _oddity(self, border: Border, clues: Clues, fit: Fit) -> str | None:
+        above = fit.surface.distances(clues.lung) > 0
+        made = {border.below: ~above} | ({border.above[0]: above} if len(border.above) == 1 else {})
+        for lobe, own in made.items():
+            if fault := oddity(lobe, clues.lung[own], self.clues.lung):
+                return f"the likeliest {border.name} leaves the {load_labels('lobes')[lobe].name} {fault} to be real"
+        return None
+
+
+def _is_seen(fit: Fit) -> bool:
+    return fit.seen >= MIN_SEEN_SHARE and fit.avascularity >= MIN_AVASCULARITY / 2
+
+
+def _is_small(clues: Clues) -> bool:
+    return len(clues.lung) * clues.point_mm3 < 1000 * MIN_LUNG_ML
 
 
 def _is_cut_off(lung: np.ndarray) -> bool:

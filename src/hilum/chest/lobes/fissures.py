@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ LAYER_MM = 2.0
 FISSURE_WEIGHT, AVASCULARITY_WEIGHT, BRONCHUS_WEIGHT = 3.0, 1.5, 3.0
 NEUTRAL_AVASCULARITY = 0.15
 """Halfway from ordinary lung to a fissure's gap. Without it, a border would gain by mere size."""
-USUAL_OFFSET_MM = 72.0
+LEASHES_MM = (72.0, 30.0, 15.0)
 """Straying this far from the usual surface costs 1."""
 SEARCHES = ((60, 0.35, 30.0), (20, 0.3, 6.0), (10, 0.25, 2.0))
 """Ever narrower searches, each about the last one's surface: reach in mm, cost of a step, stiffness."""
@@ -100,26 +101,27 @@ class Fit(NamedTuple):
     cost: float
 
 
-def fit_border(clues: Clues, normal: np.ndarray, share_below: float, bow: float) -> Fit:
-    """The border that best fits the clues, starting from the usual `HeightField.dome`."""
-    usual = _fit(clues, HeightField.dome(clues.lung, normal, share_below, bow))
-    if usual.seen > WELL_SEEN_SHARE:
-        return usual
-    # Disease can swing a fissure out of reach of the usual surface; but it takes clear evidence to believe so.
-    tilts = TILT * np.concatenate([usual.surface.axes.T[:2], -usual.surface.axes.T[:2]])
-    tilted = [_fit(clues, HeightField.dome(clues.lung, unit(normal + tilt), share_below, bow)) for tilt in tilts]
-    better = [
-        fit for fit in tilted if fit.cost + TILT_COST < usual.cost and fit.avascularity > 0.8 * usual.avascularity
-    ]
-    return min(better, key=lambda fit: fit.cost, default=usual)
+def fit_border(clues: Clues, normal: np.ndarray, share_below: float, bow: float) -> Iterator[Fit]:
+    """The border that best fits the clues, starting from the usual `HeightField.dome`; then ones nearer to that."""
+    start = HeightField.dome(clues.lung, normal, share_below, bow)
+    usual = _fit(clues, start, LEASHES_MM[0])
+    if usual.seen <= WELL_SEEN_SHARE:
+        # Disease can swing a fissure out of reach of the usual surface; but it takes clear evidence to believe so.
+        tilts = TILT * np.concatenate([start.axes.T[:2], -start.axes.T[:2]])
+        domes = (HeightField.dome(clues.lung, unit(normal + tilt), share_below, bow) for tilt in tilts)
+        for fit in sorted((_fit(clues, dome, LEASHES_MM[0]) for dome in domes), key=lambda fit: fit.cost):
+            if fit.cost + TILT_COST < usual.cost and fit.avascularity > 0.8 * usual.avascularity:
+                yield fit
+    yield usual
+    yield from (_fit(clues, start, leash_mm) for leash_mm in LEASHES_MM[1:])
 
 
-def _fit(clues: Clues, start: HeightField) -> Fit:
+def _fit(clues: Clues, start: HeightField, leash_mm: float) -> Fit:
     surface = start
     for reach_mm, step_cost, stiffness in SEARCHES:
         offsets = np.arange(-reach_mm, reach_mm + 1, LAYER_MM)
         costs, inside = _costs(surface, clues, offsets)
-        strayed = ((surface.heights - start.heights)[..., None] + offsets) / USUAL_OFFSET_MM
+        strayed = ((surface.heights - start.heights)[..., None] + offsets) / leash_mm
         layers = cheapest_layers(costs + inside.max(axis=2, keepdims=True) * strayed**2, step_cost)
         weights = np.take_along_axis(inside, layers[..., None], axis=2)[..., 0]
         surface = surface.drawn_to(surface.heights + offsets[layers], weights, stiffness)
