@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hilum.chest.anatomy import ChestAnalysis
 from hilum.chest.geometry.filters import dilate
 from hilum.chest.geometry.forest import Forest
 from hilum.chest.geometry.grid import points_of, values_at
@@ -14,6 +15,7 @@ from hilum.chest.geometry.skeleton import NamedTree
 from hilum.chest.lobes.division import ABSENT, find_lobes
 from hilum.chest.lobes.fissures import FissurePoints
 from hilum.chest.lobes.plausibility import oddity
+from hilum.chest.stages import LobeStage
 from hilum.core.specs import load_labels
 from hilum.synthetic.ct.lobectomy import SIDE_OF_LOBE, remove_lobe
 
@@ -102,6 +104,17 @@ def test_a_lobe_whose_bronchus_is_not_found_is_not_absent(whole, lobe):
     lobes = find_lobes(whole.ct, lungs, vessels, NO_FISSURES, blind)
     assert not lobes.absent
     assert lobes.missing[lobe].endswith("bronchus was found")
+
+
+def test_a_seen_fissure_overrules_bronchi_that_were_read_without_a_lobe(whole):
+    true = whole.tree("airways")
+    misread = np.where(true.served("lobe") == 5, SPEC["left B5"].value, true.labels)
+    kept = []
+    stages = [lambda survey: survey.add("airways", replace(true, labels=misread)), LobeStage(), kept.append]
+    ChestAnalysis(stages=stages)(whole.source_ct, whole.source_lungs)
+    assert not kept[0].undetermined
+    assert (kept[0].tree("airways").labels == true.labels).all()
+    assert (kept[0].labels("lobes").array == whole.labels("lobes").array).all()
 
 
 def test_real_lobes_are_plausible_and_a_slab_to_the_back_is_not(bench, data_dir):

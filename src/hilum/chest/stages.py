@@ -1,5 +1,6 @@
 """The stages that find a chest's anatomy. Each reads a `Survey` and adds to it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,12 @@ class LobeStage:
         else:
             _, shapes, fissures = survey.shared(*_bright_work(survey))
             _, faint = survey.shared(_vessel_masks, shapes, survey.need("airways").working)
-            lobes = find_lobes(survey.ct, survey.lungs, faint, fissures, survey.tree("airways"))
+            lobes = find_lobes(survey.ct, survey.lungs, faint, fissures, airways := survey.tree("airways"))
+            if lobes.confirmed:  # The fissures overrule a reading of the bronchi that lacks a lobe.
+                sides = values_at(survey.lungs, airways.skeleton.points)
+                names = name_bronchi(airways.skeleton, sides, present=lobes.confirmed, segmental=not survey.too_thick)
+                survey.add("airways", replace(airways, labels=names), survey.need("airways").reason)
+                lobes = find_lobes(survey.ct, survey.lungs, faint, fissures, survey.tree("airways"))
         survey.fissures, survey.undetermined = lobes.fissures, dict(lobes.missing)
         survey.absent, survey.collapsed = lobes.absent, lobes.collapsed
         survey.add("lobes", lobes.labels, _by_reason(lobes.missing), origins, _lobe_bases(lobes.fissures))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,19 +35,22 @@ class Reading(NamedTuple):
     marks: dict[int, str]
 
 
-def name_bronchi(tree: Skeleton, sides: np.ndarray, *, segmental: bool = True) -> np.ndarray:
+def name_bronchi(
+    tree: Skeleton, sides: np.ndarray, *, present: Collection[int] = (), segmental: bool = True
+) -> np.ndarray:
     """The airway label of each node of a tree that starts in the trachea.
 
     Args:
         tree: In the patient's frame.
         sides: For each node, the lung that it lies in, or 0.
+        present: Lobes that are known to be there.
         segmental: If false, segmental bronchi get the label of their lobar bronchus.
     """
     spec = load_labels("airways")
     marks = np.zeros(len(tree.forest), np.uint8)
     marks[tree.forest.roots] = spec["trachea"].value
     for side, roots in _main_bronchi(tree, sides).items():
-        for node, name in _Lung(tree, side, roots).read().marks.items():
+        for node, name in _Lung(tree, side, roots).read(present).marks.items():
             marks[node] = spec[name].value
     labels = tree.forest.inherit(marks)
     lobar = np.arange(256, dtype=np.uint8)
@@ -97,10 +100,10 @@ class _Lung(Branches):
         super().__init__(tree, side, roots)
         self.side, self.lobes = side, sorted(set(map(_lobe_of, PLANS[side])))
 
-    def read(self) -> Reading:
-        """The best reading, with all lobes or without one."""
+    def read(self, present: Collection[int]) -> Reading:
+        """The best reading, with all lobes or, unless one was confirmed as `present`, without one."""
         readings = [self._read_trunk(PLANS[self.side])]
-        for lobe in self.lobes:
+        for lobe in () if set(present) & set(self.lobes) else self.lobes:
             readings.append(self._read_without(lobe, ROOMS_LEFT[0]))
             if readings[-1].score > readings[0].score - HOPELESS:
                 readings.extend(self._read_without(lobe, room_left) for room_left in ROOMS_LEFT[1:])

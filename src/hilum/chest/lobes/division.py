@@ -22,7 +22,7 @@ from hilum.core.volume import Volume, bounding_box
 COARSE_MM = 3.0
 MIN_LUNG_ML = 50
 MIN_SEEN_SHARE = 0.25
-MIN_AVASCULARITY = 0.2
+MIN_AVASCULARITY, CLEAR_AVASCULARITY = 0.2, 0.3
 STUMP_NODES = 12
 MIDDLE_LOBE = 2
 MAX_UNSERVED_SHARE = {1: 0.2, 2: 0.11, 3: 0.22, 4: 0.25, 5: 0.25}
@@ -50,6 +50,9 @@ class Border:
     bow: float = 0.0
     min_gap: float = -np.inf
 
+    def fits(self, clues: Clues) -> Iterator[Fit]:
+        return fit_border(clues, unit(np.array(self.normal)), self.share_below, self.bow)
+
 
 BORDERS = {
     RIGHT: (
@@ -75,6 +78,7 @@ class Lobes:
         missing: For each lobe that is left out, the reason.
         absent: Those of them that are gone, where the others fill the lung.
         collapsed: Lobes that are drawn, but airless behind a blocked bronchus.
+        confirmed: Lobes that the bronchi's names leave out, but whose fissures show.
     """
 
     labels: np.ndarray
@@ -82,6 +86,7 @@ class Lobes:
     missing: dict[int, str] = field(default_factory=dict)
     absent: set[int] = field(default_factory=set)
     collapsed: set[int] = field(default_factory=set)
+    confirmed: set[int] = field(default_factory=set)
 
 
 def find_lobes(ct: Volume, lungs: Volume, vessels: np.ndarray, fissures: FissurePoints, airways: NamedTree) -> Lobes:
@@ -113,6 +118,7 @@ def find_lobes(ct: Volume, lungs: Volume, vessels: np.ndarray, fissures: Fissure
             (lobes.collapsed if airless.any() else lobes.absent).add(lobe)
             if not airless.any():
                 lobes.missing[lobe] = ABSENT
+        lobes.confirmed |= lung.confirmed
         for border in borders:
             try:
                 fit = lung.place(border, clues, whole=not lost)
@@ -136,6 +142,7 @@ class _Lung:
         self, mask: Volume, vessels: np.ndarray, fissures: FissurePoints, bronchi: dict[int, np.ndarray]
     ) -> None:
         self.mask, self.bronchi, self.cut_off = mask, bronchi, _is_cut_off(mask.array)
+        self.confirmed: set[int] = set()
         self.coarse = mask.geometry.respaced(COARSE_MM)
         self.everywhere = points_of(np.ones(self.coarse.shape, bool), self.coarse)
         self.inside = resize_labels(mask.array, self.coarse.shape) > 0
@@ -166,6 +173,7 @@ class _Lung:
         if share > MAX_UNSERVED_SHARE[lobe] * (BESIDE_COLLAPSE if airless.any() else 1):
             return None
         if not airless.any() and self._has_all(borders, lobe):
+            self.confirmed.add(lobe)
             return None
         return lobe, resize_field(airless.astype(np.float32), self.mask.array.shape) > 0.3
 
@@ -175,10 +183,13 @@ class _Lung:
         for border in borders:
             if _is_small(clues):
                 return False
-            fits.append(next(self._fits(border, clues)))
+            # Bronchi that were read as if a large lobe were gone would hold a border off its fissure.
+            fits.append(next(self._fits(border, clues) if lobe == MIDDLE_LOBE else border.fits(clues)))
             clues = clues.above(fits[-1].surface)
         # Without a middle lobe, the one fissure that is left can pass for both; but only one gap runs between vessels.
-        return fits[-1].avascularity >= MIN_AVASCULARITY if lobe == MIDDLE_LOBE else all(map(_is_seen, fits))
+        if lobe == MIDDLE_LOBE:
+            return fits[-1].avascularity >= MIN_AVASCULARITY
+        return all(map(_is_seen, fits)) or (len(fits) == 1 and fits[0].avascularity >= CLEAR_AVASCULARITY)
 
     def place(self, border: Border, clues: Clues, *, whole: bool) -> Fit:
         """Fits a border, or raises RefusedError if the scan gives no grounds for one.
@@ -216,7 +227,7 @@ class _Lung:
 
     def _fits(self, border: Border, clues: Clues) -> Iterator[Fit]:
         clues = replace(clues, bronchi_above=self._bronchi(*border.above), bronchi_below=self._bronchi(border.below))
-        return fit_border(clues, unit(np.array(border.normal)), border.share_below, border.bow)
+        return border.fits(clues)
 
     def _oddity(self, border: Border, clues: Clues, fit: Fit) -> str | None:
         above = fit.surface.distances(clues.lung) > 0
