@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import IGNORE
+from hilum.core.overlap import dice_of_counts
 from hilum.networks.layers import Standardise, conv_norm_relu, enlarge_to, resize
 
 ENCODERS = {"mobilenet": "mobilenetv2_100.ra_in1k", "resnet": "resnet18.a1_in1k", "vgg": "vgg16.tv_in1k"}
@@ -130,7 +131,7 @@ class SegmentationLoss(nn.Module):
         weights = known * (1 + self.edge_weight * _near_edge(labels)) if self.edge_weight else known
         cross_entropy = -((logarithms * truth).sum(1, keepdim=True) * weights).sum() / weights.sum().clamp(min=1)
         found, truth = logarithms[:, 1:].exp() * known, truth[:, 1:]
-        dice = (2 * (found * truth).sum((0, 2, 3)) + 1) / ((found + truth).sum((0, 2, 3)) + 1)
+        dice = dice_of_counts((found * truth).sum((0, 2, 3)) + 0.5, (found + truth).sum((0, 2, 3)) + 1)  # smoothed
         return cross_entropy + self.dice_weight * (1 - dice.mean())
 
 

@@ -1,7 +1,7 @@
 """Training data for cutting guidance: frames with a band round their curves, and instruments passing over them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -80,6 +80,7 @@ class CuttingDataset(FrameDataset):
         )
 
 
+@dataclass(eq=False)
 class CuttingAugment:
     """The usual augmentation, with tissue bent and other frames' instruments laid over curves that stay whole.
 
@@ -90,13 +91,10 @@ class CuttingAugment:
         bend: Typical distance, as a share of the picture, by which tissue is smoothly pulled out of shape.
     """
 
-    def __init__(
-        self, augment: FrameAugment, instruments: Sequence[int], paste: float = 0.25, bend: float = 0.025
-    ) -> None:
-        self.augment = augment
-        self.instruments = instruments
-        self.paste = paste
-        self.bend = bend
+    augment: FrameAugment
+    instruments: Sequence[int]
+    paste: float = 0.25
+    bend: float = 0.025
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         batch = self._reaching_patches(batch["image"].shape[-2:]).move_camera(self._bent(batch))
