@@ -8,8 +8,7 @@ from timing import DATA, print_table
 
 from hilum.core.frame import Frame
 from hilum.evaluators.frames import OverlapMetric
-from hilum.formats.annotations.dataset import open_dataset
-from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.dataset import open_dataset, read_pictures
 from hilum.formats.annotations.records import LabelledFrame
 from hilum.transforms.augmentation.effects import Effect, add_blood, change_light
 from hilum.workflows.launch import load_job

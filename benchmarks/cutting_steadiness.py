@@ -18,8 +18,7 @@ from scipy.spatial import KDTree
 from timing import DATA, print_table
 
 from hilum.core.frame import Frame, Pose
-from hilum.formats.annotations.dataset import open_dataset
-from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.dataset import open_dataset, read_pictures
 from hilum.guidance.drawing.polylines import densify, values_at
 from hilum.synthetic.video.catheter_clip import render_tube
 from hilum.workflows.bundle.recipe import load_recipe

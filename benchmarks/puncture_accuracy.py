@@ -13,8 +13,7 @@ from timing import DATA, print_table
 
 from hilum.core.frame import Frame
 from hilum.evaluators.detection import AveragePrecision, Instances
-from hilum.formats.annotations.dataset import open_dataset
-from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.dataset import open_dataset, read_pictures
 from hilum.formats.tables.force import read_force
 from hilum.guidance.puncture.force_fit import fit_force
 from hilum.guidance.puncture.needle import LeadingEnd

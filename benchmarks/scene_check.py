@@ -5,7 +5,6 @@ folder of stills. In the second table, a pose, a curve and a needle's tip are co
 """
 
 from collections.abc import Callable
-from itertools import groupby
 from typing import Any
 
 import cv2
@@ -14,8 +13,7 @@ import torch
 from timing import DATA, print_table
 
 from hilum.core.frame import Frame
-from hilum.formats.annotations.dataset import open_dataset
-from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.dataset import by_video, open_dataset, read_pictures
 from hilum.formats.video.picture import read_frames
 from hilum.formats.video.sources import find_videos
 from hilum.inferers.scene_check import SceneWatch
@@ -38,7 +36,7 @@ Video = list[Frame]
 
 def held_out_videos(name: str) -> list[Video]:
     frames = open_dataset(DATA / "video" / name).split("test")
-    return [list(read_pictures(list(video), 1 / FPS)) for _, video in groupby(frames, key=lambda frame: frame.video)]
+    return [list(read_pictures(video, 1 / FPS)) for video in by_video(frames)]
 
 
 def videos_at(paths: list[str]) -> list[Video]:

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, groupby
 from os import PathLike
 from pathlib import Path
 
 from hilum.core.errors import InputError, UsageError
-from hilum.core.frame import BACKGROUND, IGNORE
+from hilum.core.frame import BACKGROUND, IGNORE, Frame
 from hilum.core.specs import read_json, shipped_label_sets
 from hilum.core.text import counted, first_few, match_key
 from hilum.formats.annotations import check, coco, labelme, masks, voc, yolo
@@ -17,7 +17,9 @@ from hilum.formats.annotations.files import DatasetFiles, collecting
 from hilum.formats.annotations.raster import LINE, rasterise_mask, rasterise_shapes
 from hilum.formats.annotations.records import Annotation, LabelledFrame, Listing, Shape
 from hilum.formats.annotations.splits import SPLITS, Splits, assign_videos, recognise_public, split_frames, split_public
+from hilum.formats.video.picture import PictureFinder, crop_picture
 
+_BORDER_SAMPLES = 5
 _RESERVED = {"background": BACKGROUND, "ignore": IGNORE}
 _BINARY_MASKS = ({0, 1}, {0, 255})
 _COMBINED_SPLITS = {"development": ("train", "validation"), "all": SPLITS}
@@ -178,6 +180,24 @@ def open_dataset(
     mask_classes = {value: matcher.find(name) or BACKGROUND for value, name in listing.mask_names.items()}
     terms = spec["terms"] if spec else ""
     return LabelledSet(files.folder, listing.format, wanted, terms, listing.notes, notes, splits, matcher, mask_classes)
+
+
+def by_video(frames: Iterable[LabelledFrame]) -> list[list[LabelledFrame]]:
+    """The frames of each video of a split."""
+    return [list(group) for _, group in groupby(frames, key=lambda frame: frame.video)]
+
+
+def read_pictures(frames: Sequence[LabelledFrame], seconds_apart: float = 1.0) -> Iterator[Frame]:
+    """One video's pictures, cropped as the video reader would. They have no clock, so count as `seconds_apart`."""
+    step = -(-len(frames) // _BORDER_SAMPLES)
+    samples = {index: frames[index].read_image() for index in range(0, len(frames), step)}
+    finder = PictureFinder(list(samples.values()))
+    for index, frame in enumerate(frames):
+        image = samples.pop(index) if index in samples else frame.read_image()
+        if image.shape[:2] != finder.area.source_shape:
+            finder = PictureFinder([image])
+        area = finder.follow(image)
+        yield Frame(crop_picture(image, area), index, frame.name, index * seconds_apart, area)
 
 
 def _read_listing(files: DatasetFiles) -> Listing:

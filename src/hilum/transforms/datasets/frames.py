@@ -1,7 +1,6 @@
 """Labelled frames held in memory at the network's size, prepared as inference prepares them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 import cv2
 import numpy as np
@@ -12,8 +11,7 @@ from torch.utils.data import Dataset
 
 from hilum.core.errors import InputError
 from hilum.core.frame import PictureArea
-from hilum.formats.annotations.dataset import LabelledSet
-from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.dataset import LabelledSet, by_video, read_pictures
 from hilum.formats.annotations.records import Annotation
 from hilum.formats.video.picture import shrink
 from hilum.transforms.augmentation.frames import to_unit_range
@@ -43,8 +41,7 @@ class FrameDataset(Dataset):
         self.areas: list[PictureArea] = []
         self._spans: list[range] = []
         found = []
-        for _, group in groupby(self.frames, key=lambda frame: frame.video):
-            frames = list(group)
+        for frames in by_video(self.frames):
             self._spans += [range(len(self.areas), len(self.areas) + len(frames))] * len(frames)
             for frame, picture in zip(frames, read_pictures(frames), strict=True):
                 index, annotation = len(self.areas), data.annotation(frame)

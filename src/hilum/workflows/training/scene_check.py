@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from hilum.core.errors import InputError, UsageError
 from hilum.formats.annotations.check import DatasetError
-from hilum.formats.annotations.dataset import LabelledSet, open_dataset
-from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.dataset import LabelledSet, by_video, open_dataset, read_pictures
 from hilum.formats.annotations.records import LabelledFrame
 from hilum.formats.video.picture import read_frames, shrink
 from hilum.formats.video.sources import VideoSource, find_videos
@@ -41,8 +40,7 @@ def shrunk(pictures: Iterable[np.ndarray]) -> np.ndarray:
 def labelled_pictures(frames: Sequence[LabelledFrame]) -> np.ndarray:
     """Pictures from all through some labelled frames."""
     chosen = frames[:: -(-len(frames) // _PICTURES_PER_SOURCE)]
-    videos = (list(video) for _, video in groupby(chosen, key=lambda frame: frame.video))
-    return shrunk(picture.image for video in videos for picture in read_pictures(video))
+    return shrunk(picture.image for video in by_video(chosen) for picture in read_pictures(video))
 
 
 def foreign_pictures(path: Path) -> tuple[np.ndarray, str]:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ import numpy as np
 from hilum.core.frame import FrameResult
 from hilum.core.text import match_key
 from hilum.evaluators.detection import DetectionMetric
-from hilum.formats.annotations.dataset import LabelledSet, fingerprint
-from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.dataset import LabelledSet, by_video, fingerprint, read_pictures
 from hilum.formats.annotations.records import LabelledFrame
 from hilum.formats.video.picture import restore_source
 from hilum.guidance.cutting.path import WARINESS_LEVELS, choose_wariness
@@ -118,6 +116,5 @@ def measure_cutting(recipe: Recipe, data: LabelledSet, frames: Sequence[Labelled
 
 
 def _results(task: VideoTask, frames: Sequence[LabelledFrame]) -> Iterator[tuple[LabelledFrame, FrameResult]]:
-    for _, group in groupby(frames, key=lambda frame: frame.video):
-        video = list(group)
+    for video in by_video(frames):
         yield from zip(video, task.process(read_pictures(video, _SECONDS_APART)), strict=True)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,7 @@ from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import Detection, Frame, FrameResult
 from hilum.core.text import counted, first_few
 from hilum.evaluators.frames import FrameMetric, OverlapMetric, Prediction
-from hilum.formats.annotations.dataset import LabelledSet, fingerprint
-from hilum.formats.annotations.pictures import read_pictures
+from hilum.formats.annotations.dataset import LabelledSet, by_video, fingerprint, read_pictures
 from hilum.formats.annotations.records import Annotation, LabelledFrame
 from hilum.formats.atomic import make_output_folder
 from hilum.formats.video.picture import restore_source
@@ -102,7 +100,7 @@ class FrameEvaluation(HandledJob):
         self.card = read_card(weights) if weights else self.card
         seen = self.card.settings.get("seen")
         self.split, frames, seen_count = choose_frames(data, split, seen)
-        self._videos = [list(group) for _, group in groupby(frames, key=lambda frame: frame.video)]
+        self._videos = by_video(frames)
         self.val_handlers, self.network = [self, *ensure_tuple(val_handlers)] if val_handlers else None, network
         self.data, self.task, self.metrics, self.output_dir = data, predictor, metrics, Path(output_dir)
         self.title = title or f"{predictor.title}: evaluation"
