@@ -51,24 +51,15 @@ def train(
 
 def evaluate(
     bundle: Bundle,
-    data: Annotated[Path, typer.Argument(help="The labelled data.")],
-    output: Output,
+    dataset_dir: Annotated[Path, typer.Argument(metavar="data", help="The labelled data.")],
+    output_dir: Output,
     weights: Weights = None,
     device: Device = None,
     precision: Precision = None,
     settings: Settings = None,
 ) -> None:
     """Score a bundle against reference labels."""
-    run_bundle(
-        bundle,
-        "evaluate",
-        settings,
-        dataset_dir=data,
-        output_dir=output,
-        weights=weights,
-        device=device,
-        precision=precision,
-    )
+    run_bundle(config="evaluate", **locals())
 
 
 def export(

@@ -27,11 +27,11 @@ from hilum.workflows.console import say, tracked
 
 
 def lung(
-    source: Annotated[
+    dataset_dir: Annotated[
         str,
         typer.Argument(metavar="INPUT", help="A PACS export (folder or zip), NIfTI, NRRD, MHA, or a DICOMweb URL."),
     ],
-    output: Output,
+    output_dir: Output,
     mask_only: Annotated[
         bool | None, typer.Option("--mask-only", help="Write lungs.nii.gz and report.json alone.")
     ] = None,
@@ -47,7 +47,7 @@ def lung(
     series: Annotated[
         list[str] | None, typer.Option(help="The UID or number of the series to use; see `hilum inspect`. Repeatable.")
     ] = None,
-    reversal: Annotated[
+    reversed: Annotated[  # noqa: A002
         str | None,
         typer.Option(
             "--reversed", help="For scans with reversed heart, aorta and bronchi: mirrored or situs-inversus."
@@ -64,28 +64,7 @@ def lung(
     settings: Settings = None,
 ) -> None:
     """Chest CT to lungs, lobes, segments, airways, vessels, DICOM SEG, meshes and a report."""
-    run_bundle(
-        "lung",
-        "inference",
-        settings,
-        dataset_dir=source,
-        output_dir=output,
-        nodule=nodule,
-        nodule_frame=nodule_frame,
-        lobes=lobes,
-        lobes_convention=lobes_convention,
-        mask_only=mask_only,
-        series=series,
-        reversed=reversal,
-        rtstruct=rtstruct,
-        store=store,
-        dicom_structures=dicom_structures,
-        weights=weights,
-        device=device,
-        precision=precision,
-        workers=workers,
-        scheduler=scheduler,
-    )
+    run_bundle("lung", "inference", **locals())
 
 
 def inspect(

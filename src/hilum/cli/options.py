@@ -50,7 +50,7 @@ def _describes_components(value: Any) -> bool:
 
 
 def run_bundle(bundle: str, config: str, settings: list[str] | None = None, **options: Any) -> None:
-    """Runs a bundle's config with the options that were given, and exits with its status."""
+    """Runs a bundle's config with the options that were given, named as its keys, and exits with its status."""
     if status := getattr(recipe_of(bundle, config, settings, **options).run(), "exit_status", 0):
         raise SystemExit(status)
 
