@@ -1,6 +1,6 @@
 """The tables of docs/anatomy.md.
 
-Usage: python benchmarks/anatomy_accuracy.py [scans | textures | shapes | stability]. Without an argument, the scans.
+Usage: python benchmarks/anatomy_accuracy.py [scans | textures | shapes]. Without an argument, the scans.
 """
 
 import csv
@@ -183,35 +183,5 @@ def shapes() -> None:
     print_table(("Lobar bronchi that touch a lobe", "Count", "End in their own"), rows)
 
 
-def degraded(ct: Volume) -> dict[str, Volume]:
-    columns = ct.array.reshape(len(ct.array), -1)
-    copies = {}
-    for slice_mm in (2.5, 5.0):
-        count = round(len(columns) * ct.geometry.spacing[0] / slice_mm)
-        thick = cv2.resize(columns, (columns.shape[1], count), interpolation=cv2.INTER_AREA)
-        shape = (count, *ct.array.shape[1:])
-        copies[f"{slice_mm:g} mm slices"] = Volume(thick.reshape(shape), ct.geometry.resized(shape))
-    noise = 80 * np.random.default_rng(0).standard_normal(ct.array.shape, np.float32)
-    return copies | {"80 HU of noise": ct.with_array(ct.array + noise.astype(np.int16))}
-
-
-def stability() -> None:
-    rows = []
-    for name in THIN:
-        ct, lungs = scan(name)
-        whole = ChestAnalysis()(ct, lungs)
-        for change, copy in degraded(ct).items():
-            other = ChestAnalysis()(copy, resample(lungs, copy.geometry))
-            cells = []
-            for part in ("lobes", "segments", "vessels"):
-                own, worse = whole.maps[part].working, other.maps[part].working
-                values = kinds if part == "vessels" else lambda volume: volume.array
-                cells.append(agreement(values(own), values(resample(worse, own.geometry))) if worse else "not given")
-            rows.append((name, change, len(other.findings.lobes), len(other.findings.segments), *cells))
-    print_table(("Scan", "Copy with", "Lobes", "Segments", "Same lobe", "Same segment", "Same kind of vessel"), rows)
-
-
 if __name__ == "__main__":
-    {"scans": scans, "textures": textures, "shapes": shapes, "stability": stability}[
-        sys.argv[1] if sys.argv[1:] else "scans"
-    ]()
+    {"scans": scans, "textures": textures, "shapes": shapes}[sys.argv[1] if sys.argv[1:] else "scans"]()

@@ -1,6 +1,6 @@
 """Learns where the segments usually lie, and gives the tables on segments and border errors in docs/anatomy.md.
 
-Usage: python benchmarks/segments.py [learn | errors | scans]. Without an argument, the scans.
+Usage: python benchmarks/segments.py [learn | errors | stability | scans]. Without an argument, the scans.
 `learn` rewrites data_specs/anatomy/usual_segments.json; `errors` gives the figures of evidence.json beside it.
 A scan of ct/train is always judged with a usual anatomy that was learnt without it.
 """
@@ -167,7 +167,7 @@ def compared(found: Volume, truth: Volume, value: int, within: np.ndarray) -> It
 
 
 def errors() -> None:
-    scores, rows = defaultdict(list), []
+    scores = defaultdict(list)
     for name in THIN:
         truth, thin = reference(name), chest(name, hiding=True)
         lobes, copy = resample(thin.lobes, truth.geometry).array, chest(name, 3, hiding=True)
@@ -184,16 +184,30 @@ def errors() -> None:
             sides = (fine.array > 0) * (labels.array > 0) * (1 + (fine.array > 3))
             for value, basis in case.lobe_bases.items():
                 scores[basis.evidence] += compared(labels, fine, value, sides)
-        own, other = (case.lobes.with_array(divided(name, case).labels) for case in (thin, copy))
-        pairs = (thin.lobes, copy.lobes), (own, other)
-        same = [((a.array == resample(b, a.geometry).array) & (a.array > 0)).sum() for a, b in pairs]
-        rows.append((name, *(f"{count / np.count_nonzero(thin.lobes.array):.1%}" for count in same)))
-    print_table(("Copy at 3 mm with noise", "Same lobe", "Same segment"), rows)
     rows = [
         (kind, len(pairs), *np.mean(pairs, axis=0).tolist(), float(np.quantile([gap for gap, _ in pairs], 0.9)))
         for kind, pairs in scores.items()
     ]
     print_table(("Evidence", "Count", "Border error, mm", "Dice", "Nine in ten under, mm"), rows)
+
+
+def stability() -> None:
+    rows = []
+    for name in THIN:
+        cases = chest(name), chest(name, 3)
+        maps = [case.lobes for case in cases], [case.lobes.with_array(divided(name, case).labels) for case in cases]
+        same = [((own.array == resample(other, own.geometry).array) & (own.array > 0)).sum() for own, other in maps]
+        trees = [case.trees[0][1] for case in cases]
+        kind_of = {label.value: label.properties["kind"] for label in load_labels("vessels")}
+        gaps, nearest = KDTree(trees[0].skeleton.points).query(trees[1].skeleton.points)
+        kinds = np.vectorize(kind_of.get)([trees[0].labels[nearest], trees[1].labels])
+        both = (gaps < 2) & (kinds != "undetermined").all(axis=0)
+        shares = (
+            *(count / np.count_nonzero(cases[0].lobes.array) for count in same),
+            (kinds[0] == kinds[1])[both].mean(),
+        )
+        rows.append((name, *(f"{share:.1%}" for share in shares)))
+    print_table(("Copy at 3 mm with noise", "Same lobe", "Same segment", "Same kind of vessel"), rows)
 
 
 def is_sound(labels: np.ndarray, value: int, surface: np.ndarray) -> bool:
@@ -220,4 +234,4 @@ def scans() -> None:
 
 if __name__ == "__main__":
     for task in sys.argv[1:] or ["scans"]:
-        {"learn": learn, "errors": errors, "scans": scans}[task]()
+        {"learn": learn, "errors": errors, "stability": stability, "scans": scans}[task]()

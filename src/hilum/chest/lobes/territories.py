@@ -22,7 +22,7 @@ from hilum.core.volume import Geometry, Volume
 
 COARSE_MM = 4.0
 SAMPLES = 400
-USUAL_WEIGHT = 200.0
+USUAL_WEIGHT = 300.0
 """Of the usual anatomy in a whole lobe, against the following for each centreline point."""
 BRONCHUS_WEIGHT, ONWARD_WEIGHT, ARTERY_WEIGHT = 0.3, 0.5, 0.1
 MOST_ONWARD_POINTS = 30
