@@ -71,9 +71,11 @@ def mesh(label_map: str | Path, output: str | Path, *, labels: str | Path | None
     return mesh_label_map(expanduser(label_map), expanduser(output), labels)
 
 
-def train(bundle: str | Path, data: str | Path, output: str | Path, **options: Any) -> Path:
-    """Trains or resumes, and returns the file to pass as `weights`."""
-    _run(bundle, "train", data, output, options)
+def train(bundle: str | Path, data: str | Path, output: str | Path, *, anatomy: bool = False, **options: Any) -> Path:
+    """Trains or resumes, and returns the file to pass as `weights`, or with `anatomy` as `anatomy_weights`."""
+    if anatomy and "weights" in options:
+        options["anatomy_weights"] = options.pop("weights")
+    _run(bundle, "train_anatomy" if anatomy else "train", data, output, options)
     return Path(output, "model.pt").expanduser()
 
 

@@ -45,7 +45,8 @@ def test_an_unchanged_copy_gets_todays_configs_and_keeps_its_weights(old_copy, b
     assert hilum("upgrade", bundle)[0] == 0
     assert configs(bundle) | {"metadata.json": None} == configs(bundles_dir / name) | {"metadata.json": None}
     assert files(bundle.with_name("mine-0.2.0")) == before
-    assert files(bundle / "models") == files(bundle.with_name("mine-0.2.0") / "models")
+    kept = files(bundle.with_name("mine-0.2.0") / "models")
+    assert files(bundle / "models") == files(bundles_dir / name / "models") | kept
     assert "needs no upgrade" in hilum("upgrade", bundle)[1]
 
 

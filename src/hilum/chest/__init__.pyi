@@ -1,4 +1,5 @@
 from .anatomy import ChestAnalysis as ChestAnalysis
+from .network import AnatomyNet as AnatomyNet
 from .stages import AirwayStage as AirwayStage
 from .stages import LobeStage as LobeStage
 from .stages import NoduleStage as NoduleStage

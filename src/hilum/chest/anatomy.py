@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hilum.chest.geometry.grid import WorkingGrid
+from hilum.chest.network import AnatomyNet
 from hilum.chest.stages import AirwayStage, LobeStage, NoduleStage, PlanStage, SegmentStage, VesselStage
 from hilum.chest.survey import MissingStageError, Survey
 from hilum.core.anatomy import Anatomy, Point
@@ -27,11 +28,13 @@ class ChestAnalysis:
         max_slice_mm: On slices further apart than this, vessels and segments are not given.
         stages: Each is called in turn with the `Survey`. One with a method `look_ahead` has that called a stage
             earlier, to start work on the second core. None gives the bundle's six.
+        network: Marks what the stages trace. None gives the bundle's.
     """
 
     margin_mm: float | None = None
     max_slice_mm: float = 3.2
     stages: Sequence[Stage] | None = None
+    network: AnatomyNet | None = None
 
     def __post_init__(self) -> None:
         for name, value in (
@@ -72,7 +75,8 @@ class ChestAnalysis:
         given = {name: labels for name, labels in (("nodules", nodule_mask), ("lobes", lobes)) if labels}
         grid, stages = WorkingGrid.around(lungs, SPACING_MM), STAGES if self.stages is None else self.stages
         with ThreadPoolExecutor(1) as second_core:
-            survey = Survey(ct, lungs, grid, second_core, nodule_points, given, self.margin_mm, too_thick)
+            network = self.network or AnatomyNet.shipped()
+            survey = Survey(ct, lungs, grid, second_core, network, nodule_points, given, self.margin_mm, too_thick)
             for stage, following in zip(stages, [*stages[1:], None], strict=False):
                 if look_ahead := getattr(following, "look_ahead", None):
                     look_ahead(survey)

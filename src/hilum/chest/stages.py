@@ -13,7 +13,7 @@ from hilum.chest.geometry.grid import values_at
 from hilum.chest.geometry.skeleton import NamedTree
 from hilum.chest.lobes.conventions import adopt_lobes
 from hilum.chest.lobes.division import MIN_SEEN_SHARE, find_lobes
-from hilum.chest.lobes.fissures import FissurePoints, find_fissure_points
+from hilum.chest.lobes.fissures import FissurePoints, find_bright_sheets, find_marked_sheets
 from hilum.chest.lobes.segments import find_segments
 from hilum.chest.nodules.outline import number_nodules, outline_nodules
 from hilum.chest.nodules.resection import Planner
@@ -49,9 +49,9 @@ class AirwayStage:
     """Traces the airways from the trachea, and names the bronchi."""
 
     def __call__(self, survey: Survey) -> None:
-        ct, too_thick = _quiet_ct(survey), survey.too_thick
+        too_thick = survey.too_thick
         try:
-            tree = find_airways(ct, survey.lungs.array > 0, survey.shared(_walls, ct).array)
+            tree = find_airways(_quiet_ct(survey), survey.lungs.array > 0, survey.marks.airway)
         except RefusedError as error:
             return survey.add("airways", None, str(error))
         labels = name_bronchi(tree, values_at(survey.lungs, tree.points), segmental=not too_thick)
@@ -72,6 +72,7 @@ class LobeStage:
             origins = {label.value: "given" for label in load_labels("lobes")}
         else:
             _, shapes, fissures = survey.shared(*_bright_work(survey))
+            fissures += find_marked_sheets(survey.marks.fissure, survey.lungs)
             _, faint = survey.shared(_vessel_masks, shapes, survey.need("airways").working)
             lobes = find_lobes(survey.ct, survey.lungs, faint, fissures, airways := survey.tree("airways"))
             if lobes.confirmed:  # The fissures overrule a reading of the bronchi that lacks a lobe.
@@ -182,7 +183,7 @@ def _bright_structures(ct: Volume, lungs: Volume, nodules: Volume | None) -> tup
     searched = (lungs.array > 0) & ~dilate(nodules.array > 0, 1) if nodules else lungs.array > 0
     blurred = ct.with_array(smooth(ct.array.astype(np.float32), 1.0))
     shapes = find_bright_shapes(ct.array, blurred.array, searched)
-    return blurred, shapes, find_fissure_points(blurred, erode(searched, 3) & ~dilate(shapes.faint | shapes.dense, 1))
+    return blurred, shapes, find_bright_sheets(blurred, erode(searched, 3) & ~dilate(shapes.faint | shapes.dense, 1))
 
 
 def _vessel_masks(shapes: BrightShapes, airways: Volume | None) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ import numpy as np
 from hilum.chest.geometry.grid import WorkingGrid
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
 from hilum.chest.lungs.densitometry import measure_regions
+from hilum.chest.network import AnatomyNet, Marks
 from hilum.chest.vessels.naming import vessel_volumes
 from hilum.core.anatomy import (
     NOT_DETERMINED,
@@ -60,6 +61,7 @@ class Survey:
     source_lungs: Volume
     grid: WorkingGrid
     second_core: Executor
+    network: AnatomyNet
     nodule_points: Sequence[Point] = ()
     given: Mapping[str, Volume] = field(default_factory=dict)
     margin_mm: float | None = None
@@ -80,6 +82,11 @@ class Survey:
     @cached_property
     def lungs(self) -> Volume:
         return self.grid.sample_labels(self.source_lungs)
+
+    @cached_property
+    def marks(self) -> Marks:
+        """What the network sees on the working grid."""
+        return self.network.mark(self.ct, self.lungs)
 
     def add(
         self,

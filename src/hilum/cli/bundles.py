@@ -21,6 +21,9 @@ def train(
     minutes: Annotated[
         float | None, typer.Option(help="Stop after about this long, if the epochs take longer.")
     ] = None,
+    anatomy: Annotated[
+        bool, typer.Option("--anatomy", help="lung: learn airways, fissures and vessels instead of the lungs.")
+    ] = False,
     foreign: Annotated[
         list[Path] | None,
         typer.Option(help="Video bundles: videos or frames of other scenes, to give no findings on. Repeatable."),
@@ -35,11 +38,12 @@ def train(
     """Train a bundle's network; run it again to resume."""
     run_bundle(
         bundle,
-        "train",
+        "train_anatomy" if anatomy else "train",
         settings,
         dataset_dir=data,
         output_dir=output,
-        weights=weights,
+        weights=None if anatomy else weights,
+        anatomy_weights=weights if anatomy else None,
         epochs=epochs,
         minutes=minutes,
         foreign=foreign,

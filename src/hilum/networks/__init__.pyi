@@ -5,6 +5,7 @@ from .detector.loss import DetectionLoss as DetectionLoss
 from .detector.model import Detector as Detector
 from .hsv_threshold import HsvThreshold as HsvThreshold
 from .lungs import TriAxisNetwork as TriAxisNetwork
+from .lungs import centreline_loss as centreline_loss
 from .lungs import slab_loss as slab_loss
 from .segmenters import SegmentationLoss as SegmentationLoss
 from .segmenters import Segmenter as Segmenter

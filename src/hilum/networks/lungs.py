@@ -154,3 +154,19 @@ def slab_loss(network: TriAxisNetwork, batch: dict[str, list[torch.Tensor]]) -> 
         dice = _DICE(logits.reshape(1, 1, -1), target.reshape(1, 1, -1))
         losses[name] = F.binary_cross_entropy_with_logits(logits, target) + 0.25 * dice
     return losses
+
+
+def centreline_loss(
+    logits: torch.Tensor, targets: torch.Tensor, shares: Sequence[float] = (1.0, 0.5, 0.25)
+) -> torch.Tensor:
+    """Weighted cross-entropy and Dice, so that a thin branch can count as much as a wide one.
+
+    Args:
+        targets: (N, C, D, H, W): within a structure each voxel's weight, outside it -1, and 0 where nobody knows.
+        shares: The weight of each structure.
+    """
+    inside, weights, axes = (targets > 0).float(), targets.abs(), (0, 2, 3, 4)
+    found, slack = logits.sigmoid() * weights, 0.002 * targets[:, 0].numel()
+    dice = 2 * ((found * inside).sum(axes) + slack) / ((found + inside * weights).sum(axes) + 2 * slack)
+    entropy = F.binary_cross_entropy_with_logits(logits, inside, weights, reduction="none").mean(axes)
+    return (1 - dice + 10 * entropy) @ logits.new_tensor(shares)

@@ -4,6 +4,7 @@ from .augmentation.scene_mixing import PaintShafts as PaintShafts
 from .augmentation.scene_mixing import PaintTissue as PaintTissue
 from .augmentation.scene_mixing import ShadeClass as ShadeClass
 from .ct_reader import CtReader as CtReader
+from .datasets.anatomy_patches import PatchBatches as PatchBatches
 from .datasets.clips import ClipBatches as ClipBatches
 from .datasets.clips import SimulateClips as SimulateClips
 from .datasets.cutting import CurveLabels as CurveLabels

@@ -14,6 +14,7 @@ from .launch import load_job as load_job
 from .launch import locate_bundle as locate_bundle
 from .launch import run_job as run_job
 from .puncture_detection import open_session as open_session
+from .training.anatomy_data import read_labelled_chests as read_labelled_chests
 from .training.cutting import CuttingTraining as CuttingTraining
 from .training.detector import BoxScorer as BoxScorer
 from .training.detector import DetectionObjective as DetectionObjective

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from hilum.chest.geometry.filters import Curvature
+from hilum.chest.geometry.filters import Curvature, erode, largest_near, smooth
 from hilum.chest.geometry.height_field import CELL_MM, HeightField, cheapest_layers
 from hilum.chest.geometry.skeleton import VoxelGraph
 from hilum.core.vectors import unit
@@ -18,7 +18,8 @@ from hilum.core.volume import Volume
 MAX_HU = -500
 MIN_SHEETNESS = 2.5
 """HU a square voxel by which the curvature across a sheet must exceed one and a half times that along it."""
-MIN_COSINE = 0.985
+MIN_COSINE, MIN_MARKED_COSINE = 0.985, 0.95
+MIN_PROBABILITY, CREST_SHARE = 0.4, 0.8
 MIN_PATCH_VOXELS = 60
 CHUNK = 50_000
 
@@ -34,10 +35,24 @@ class FissurePoints:
     def subset(self, kept: np.ndarray) -> FissurePoints:
         return FissurePoints(self.points[kept], self.normals[kept], self.patch_sizes[kept])
 
+    def __add__(self, other: FissurePoints) -> FissurePoints:
+        return FissurePoints(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
-def find_fissure_points(blurred: Volume, searched: np.ndarray) -> FissurePoints:
-    """Searches a CT that was blurred by about a voxel, where `searched` is true."""
-    voxels = np.flatnonzero(searched & (blurred.array < MAX_HU))
+
+def find_bright_sheets(blurred: Volume, searched: np.ndarray) -> FissurePoints:
+    """Searches a CT that was blurred by about a voxel. The network misses some thick, bright fissures."""
+    return _sheets(blurred, searched & (blurred.array < MAX_HU), MIN_COSINE)
+
+
+def find_marked_sheets(marks: np.ndarray, lungs: Volume) -> FissurePoints:
+    """The crest of the network's fissure `marks`, 0 to 255."""
+    blurred = smooth(marks.astype(np.float32), 1.0)
+    crest = (blurred > 255 * MIN_PROBABILITY) & (blurred > CREST_SHARE * largest_near(blurred, 1))
+    return _sheets(lungs.with_array(blurred), crest & erode(lungs.array > 0, 3), MIN_MARKED_COSINE)
+
+
+def _sheets(blurred: Volume, searched: np.ndarray, min_cosine: float) -> FissurePoints:
+    voxels = np.flatnonzero(searched)
     sheets, normals = np.zeros(searched.shape, bool), []
     for part in np.array_split(voxels, len(voxels) // CHUNK + 1):  # Pieces that stay in the cache are faster.
         curvature = Curvature.at(blurred.array, part)
@@ -46,7 +61,7 @@ def find_fissure_points(blurred: Volume, searched: np.ndarray) -> FissurePoints:
         sheets.ravel()[part] = flat
         normals.append(curvature.subset(flat).normals())
     graph, facing = VoxelGraph.of(sheets, blurred.geometry), np.concatenate(normals)
-    patches = graph.components(np.abs(np.einsum("ni,ni->n", facing[graph.first], facing[graph.second])) > MIN_COSINE)
+    patches = graph.components(np.abs(np.einsum("ni,ni->n", facing[graph.first], facing[graph.second])) > min_cosine)
     sizes = np.bincount(patches)[patches]
     large = sizes >= MIN_PATCH_VOXELS
     directions = blurred.geometry.affine[:3, :3] / blurred.geometry.spacing

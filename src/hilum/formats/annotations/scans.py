@@ -12,7 +12,7 @@ import numpy as np
 from hilum.core.errors import InputError
 from hilum.core.scan import CtScan
 from hilum.core.specs import load_spec
-from hilum.core.volume import Volume, resample
+from hilum.core.volume import Geometry, Volume, resample
 from hilum.formats.dicom.structures import read_structures, referenced_series, structure_names
 from hilum.formats.export import list_files
 from hilum.formats.studies import Study, find_studies
@@ -83,7 +83,7 @@ def find_labelled_scans(
     for study in studies:
         if study.file and Path(study.file.path) in taken:
             continue
-        names = _names_of(study, source)
+        names = names_of(study, source)
         label, tumour = (_first_match(files, kind, names) for kind in ("label", "tumour"))
         if label and owners.setdefault(label, study) is not study:
             raise InputError(label.name, "matches more than one scan: name each label file after its own scan")
@@ -119,7 +119,7 @@ def _label_files(
                 kind = "tumour" if suffix in _spec()["tumour_suffixes"] else "label"
                 found.setdefault((kind, name or path.parent.name.lower()), []).append(path)
             elif is_in_label_folder:
-                found.setdefault(("label", _stem(path)), []).append(path)
+                found.setdefault(("label", stem_of(path)), []).append(path)
     return found
 
 
@@ -127,18 +127,18 @@ def _is_label_folder(folder: Path) -> bool:
     return folder.name.lower() in _spec()["label_folders"]
 
 
-def _stem(path: Path) -> str:
+def stem_of(path: Path) -> str:
     name = path.name.lower()
     return next(name.removesuffix(suffix) for suffix in VOLUME_SUFFIXES if name.endswith(suffix))
 
 
 def _split(path: Path) -> tuple[str, str]:
     """`Scan-1_lungs.nii.gz` gives `scan-1` and `lungs`."""
-    *name, suffix = re.split(r"[-_. ](?=[^-_. ]*$)", _stem(path))
+    *name, suffix = re.split(r"[-_. ](?=[^-_. ]*$)", stem_of(path))
     return "".join(name), suffix
 
 
-def _names_of(study: Study, source: Path) -> list[str]:
+def names_of(study: Study, source: Path) -> list[str]:
     """What a label file may call this scan, the most specific first."""
     file = study.file or (study.series.images[0].file if study.series else None)
     if file is None:
@@ -146,7 +146,7 @@ def _names_of(study: Study, source: Path) -> list[str]:
     names = [study.case, study.series_uid, study.study_uid]
     if study.file:
         name, suffix = _split(Path(file.relative))
-        names += [_stem(Path(file.relative)), name if suffix in _spec()["image_suffixes"] else ""]
+        names += [stem_of(Path(file.relative)), name if suffix in _spec()["image_suffixes"] else ""]
     folders = [*(folder.name for folder in Path(file.relative).parents), source.name]
     return [name.lower() for name in names + folders if name]
 
@@ -203,9 +203,15 @@ def _on_scan(path: Path, scan: CtScan, values: Collection[int] | None) -> np.nda
         mask = np.isin(labels.array, list(values or _usual_values(path, labels, mask)))
     if not mask.any():
         raise InputError(path.name, "holds no label")
-    moved = resample(labels.with_array(mask), scan.volume.geometry)
-    share = np.count_nonzero(moved.array) * moved.geometry.voxel_ml / (mask.sum() * labels.geometry.voxel_ml)
-    if share < MIN_SHARE_ON_SCAN:
+    return labels_on_scan(labels.with_array(mask), scan.volume.geometry, path)
+
+
+def labels_on_scan(labels: Volume, scan: Geometry, path: Path) -> np.ndarray:
+    """Refuses labels that lie mostly outside the scan."""
+    moved = resample(labels, scan)
+    inside_ml, all_ml = (np.count_nonzero(one.array) * one.geometry.voxel_ml for one in (moved, labels))
+    if inside_ml < MIN_SHARE_ON_SCAN * all_ml:
+        share = inside_ml / all_ml
         raise InputError(path.name, f"only {share:.0%} of its labels lie inside the scan: it is another scan's")
     return moved.array
 

@@ -39,7 +39,7 @@ def find_bundle(bundle: str | Path) -> Path:
     raise UsageError(f"{bundle} is not a bundle; give a bundle's folder or one of {', '.join(shipped)}")
 
 
-def find_weights(weights: str | Path) -> Path:
+def find_weights(weights: str | Path, in_bundle: str = "model.pt") -> Path:
     """A weights file, given that file, a training run's folder, or a bundle as `find_bundle` takes it."""
     path = Path(weights).expanduser()
     if path.name == "checkpoint.pt" and path.with_name("model.pt").is_file():
@@ -48,7 +48,7 @@ def find_weights(weights: str | Path) -> Path:
         return path / "model.pt"
     if not path.is_file():
         with suppress(UsageError):
-            return find_bundle(weights) / "models" / "model.pt"
+            return find_bundle(weights) / "models" / in_bundle
     return path
 
 

@@ -30,6 +30,7 @@ from hilum.workflows.console import describe_error
 
 Config = dict[str, Any]
 _GROUPS = ("train", "validate")
+_WEIGHTS = {"weights": "model.pt", "anatomy_weights": "anatomy.pt"}
 _REQUIRED = ("dataset_dir", "output_dir")
 # Hilum or MONAI's hosts read these; every other key needs a reference to it.
 _READ_BY_NAME = (
@@ -79,7 +80,10 @@ class Recipe:
     def _with_paths_found(self, changed: set[str]) -> Recipe:
         """No shell has expanded `~` in a notebook, and `weights` may name a run or a bundle."""
         typed = {key: self.build(key) for key in changed if _is_path(key) and self.config[key] is not None}
-        found = {key: find_weights(path) if key == "weights" else expanduser(path) for key, path in typed.items()}
+        found = {
+            key: find_weights(path, _WEIGHTS[key]) if key in _WEIGHTS else expanduser(path)
+            for key, path in typed.items()
+        }
         return self.replacing(**{key: literal(path) for key, path in found.items() if Path(path) != Path(typed[key])})
 
     def _with_settings_of_weights(self, changed: set[str]) -> Recipe:
@@ -229,7 +233,7 @@ def _like(default: Any, value: Any, key: str) -> Any:
 
 
 def _is_path(key: str) -> bool:
-    return key.endswith(("_dir", "_file", "_root")) or key == "weights"
+    return key.endswith(("_dir", "_file", "_root")) or key in _WEIGHTS
 
 
 def _refuse_bad_paths(config: Config, changed: set[str]) -> None:

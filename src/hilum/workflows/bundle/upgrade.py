@@ -31,6 +31,8 @@ _METADATA = ("version", "changelog", "required_packages_version")
 def upgrade_bundle(bundle: str | Path) -> list[str]:
     """Upgrades a bundle where it lies, after copying it to a backup beside it. Its weights stay.
 
+    It also gets the configs that are new, and the networks that the bundle has gained.
+
     Returns:
         The user's changes that could not be carried over, a line each.
     """
@@ -63,9 +65,10 @@ def upgrade_bundle(bundle: str | Path) -> list[str]:
     backups = (folder.with_name(f"{folder.name}-{RELEASE}{f'-{n}' if n else ''}") for n in count())
     with atomic_folder(backup := next(path for path in backups if not path.exists())) as draft:
         shutil.copytree(folder, draft, symlinks=True, dirs_exist_ok=True)
-    for model in shipped.parent.glob("models/*"):  # Networks that the bundle has gained.
-        if not (folder / "models" / model.name).exists() and model.name != "model.pt":
-            write_bytes(folder / "models" / model.name, model.read_bytes())
+    for file in (*shipped.parent.glob("models/*"), *shipped.glob("*.json")):
+        target = folder / file.relative_to(shipped.parent)
+        if not target.exists() and file.stem not in ("model", *released):
+            write_bytes(target, file.read_bytes())
     for path, text in texts.items():
         write_text(path, text)
     say(f"upgraded {folder}; the original is in {backup}")

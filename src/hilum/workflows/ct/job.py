@@ -43,6 +43,7 @@ _KEYS_OUTSIDE_A_RESULT = (
     "output_dir",
     "bundle_root",
     "weights",
+    "anatomy_weights",
     "dataset",
     "series",
     "reversed",
@@ -69,6 +70,7 @@ class LungJob(CohortJob[Case]):
         analysis: Finds the anatomy inside the lungs; without it, only the lungs are written.
         hints: The user's nodules and lobes.
         weights: The file that `segmenter` was loaded from.
+        anatomy_weights: The same for the network of `analysis`.
         mask_only: Writes lungs.nii.gz and report.json alone.
         rtstruct: Also writes a DICOM RT Structure Set.
         store: Stores the DICOM results in the DICOMweb archive that the studies come from.
@@ -102,6 +104,7 @@ class LungJob(CohortJob[Case]):
         dicom_structures: str | Sequence[str] | None = None,
         writers: Sequence[Writer] | None = None,
         val_handlers: Sequence[Any] | None = None,
+        anatomy_weights: str | Path | None = None,
     ) -> None:
         super().__init__(dataset, output_dir, workers, scheduler, val_handlers)
         if store and (mask_only or any(isinstance(study, Study) for study in dataset)):
@@ -118,6 +121,7 @@ class LungJob(CohortJob[Case]):
         self.segmenter, self.network = segmenter, segmenter.network
         self.card = read_card(weights)
         self.analysis = None if mask_only else analysis
+        self.anatomy_card = read_card(anatomy_weights) if self.analysis and anatomy_weights else None
         self.hints = hints or Hints()
         if self.hints and self.analysis is None:
             raise UsageError("--nodule and --lobes need the whole job, not --mask-only")
@@ -190,6 +194,7 @@ class LungJob(CohortJob[Case]):
         try:
             hints = self.hints.arguments_for(item)
             result.anatomy = analyse(self.analysis, result.scan.volume, result.mask, **hints)
+            result.anatomy_card = self.anatomy_card
         except Exception as error:
             if isinstance(error, HilumError) or wants_tracebacks():
                 raise
@@ -226,7 +231,8 @@ class LungJob(CohortJob[Case]):
         if self.analysis is not None:
             hints, nodules = self.hints.fingerprint(study), len(self.hints.points_of(study))
             # An archive must get what was asked for, and no earlier run's nodules.
-            parts["anatomy"] = digest(config(), hints if self.store or "lobes" in self.hints.files else "")
+            weights = self.anatomy_card.sha256 if self.anatomy_card else ""
+            parts["anatomy"] = digest(config(), weights, hints if self.store or "lobes" in self.hints.files else "")
             parts |= {f"nodule {number + 1}": digest(hints) for number in range(nodules)}
             parts |= {"nodule mask": digest(hints)} if "nodule_mask" in self.hints.files else {}
         return parts

@@ -48,6 +48,7 @@ class StudyResult:
         dicom: What the DICOM results are to hold.
         notes: What a reader should know, one sentence each.
         anatomy: None if only the lungs are given.
+        anatomy_card: Of the anatomy network's weights.
     """
 
     study: Study
@@ -58,6 +59,7 @@ class StudyResult:
     dicom: DicomOptions
     notes: list[str]
     anatomy: Anatomy | None = None
+    anatomy_card: Card | None = None
     _meshing: Lock = field(default_factory=Lock)
 
     @cached_property
@@ -118,6 +120,8 @@ class StudyResult:
             "weights": {"sha256": self.card.sha256, "terms": self.card.terms},
             **self.identity,
         }
+        if card := self.anatomy_card:
+            report["anatomy_weights"] = {"sha256": card.sha256, "terms": card.terms}
         if self.anatomy:
             left_out = {name: found.reason for name, found in self.anatomy.maps.items() if found.reason}
             report["anatomy"] = plain(self.anatomy.findings) | {"left_out": left_out}
