@@ -149,7 +149,7 @@ class _Lung(Branches):
         for lobe in self.lobes:
             group = [part for part in chosen if _lobe_of(part) == lobe]
             stems.append((f"{load_labels('lobes')[lobe].name} bronchus", 0.0 if lobe == 1 else LOBAR_MM, group))
-        marks = {}
+        marks: dict[int, str] = {}
         for name, earliest_mm, group in stems:
             if group:
                 ways = self.beyond[[chosen[part] for part in group]].all(axis=0)
