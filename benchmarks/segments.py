@@ -8,7 +8,7 @@ A scan of ct/train is always judged with a usual anatomy that was learnt without
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -46,6 +46,7 @@ class Chest(NamedTuple):
     lobes: Volume
     trees: list[tuple[NamedTree, NamedTree]]
     lobe_bases: dict[int, Basis]
+    collapsed: Collection[int] = ()
 
 
 @cache
@@ -70,7 +71,7 @@ def chest(name: str, slice_mm: float | None = None, *, hiding: bool = False) -> 
             survey.trees["airways"] = replace(airways, skeleton=skeleton, labels=airways.labels[kept])
             VesselStage()(survey)
             trees.append((survey.tree("airways"), survey.tree("vessels")))
-        found.append(Chest(survey.labels("lobes"), trees, survey.need("lobes").bases))
+        found.append(Chest(survey.labels("lobes"), trees, survey.need("lobes").bases, survey.collapsed))
 
     ChestAnalysis(stages=[*STAGES[:-2], collect])(ct, resample(lungs, ct.geometry))
     return found[0]
@@ -88,7 +89,7 @@ def hidden_sets() -> list[list[int]]:
 @cache
 def reference(name: str) -> Volume:
     """Each point by the nearest bronchus or its artery, without any usual anatomy, in the lobes that are well seen."""
-    lobes, ((airways, vessels), *_), _ = chest(name)
+    lobes, ((airways, vessels), *_), *_ = chest(name)
     coarse = lobes.crop(EVERY_THIRD)
     labels = np.zeros_like(coarse.array)
     for lobe in load_labels("lobes"):
@@ -145,7 +146,9 @@ def learn() -> None:
 
 
 def divided(name: str, case: Chest, index: int = 0) -> Segments:
-    return find_segments(case.lobes, *case.trees[index], usual=usual_without(name if name in TRAIN else None))
+    return find_segments(
+        case.lobes, *case.trees[index], None, case.collapsed, usual_without(name if name in TRAIN else None)
+    )
 
 
 def border(labels: Volume, value: int, within: np.ndarray) -> np.ndarray:
