@@ -78,8 +78,8 @@ def test_a_removed_lobe_is_absent_and_the_others_fill_the_lung(bench, whole, lob
     assert ((given > 0) == (found.lungs.array > 0)).all()
     assert (given == truth)[(truth > 0) & (truth != lobe)].mean() > 0.93
     assert len(found.fissures) == 2
-    segments = load_labels("segments")
-    staying = {one.value for one in segments if one.properties["lobe"] != load_labels("lobes")[lobe].name}
+    before = whole.tree("airways")
+    staying = set(before.served("segment")[before.served("lobe") != lobe].tolist()) - {0}
     assert set(airways.points_by("segment")) <= staying
     assert len(airways.points_by("segment")) >= len(staying) - 1
     for value, points in airways.points_by("lobe").items():

@@ -84,7 +84,7 @@ def _main_bronchi(tree: Skeleton, sides: np.ndarray) -> dict[int, list[int]]:
         for node in offshoots
         if forest.parents[node] in path[: carina + 1] and node not in (right, left)
         if lungs_reached[node] != LEFT and tree.reach[node] > TRACHEAL_BRONCHUS_MM
-        if across[node] < tree.points[forest.parents[node], 0] - TRACHEAL_BRONCHUS_MM
+        if across[node] < tree.points[forest.parents[node], 0] - tree.radii[forest.parents[node]]
     ]
     return {RIGHT: [right, *tracheal], LEFT: [left]}
 
