@@ -16,13 +16,13 @@ import trimesh
 from scipy import ndimage
 from timing import DATA, print_table
 
+from hilum.chest import AirwayStage, LobeStage
 from hilum.chest.airways.naming import name_bronchi
 from hilum.chest.anatomy import ChestAnalysis
 from hilum.chest.geometry.grid import points_of, resize_labels
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
 from hilum.chest.lobes.division import MIDDLE_LOBE
 from hilum.chest.lobes.plausibility import oddity, place_of
-from hilum.chest.stages import AirwayStage, LobeStage
 from hilum.chest.survey import Survey
 from hilum.core.specs import load_labels
 from hilum.core.volume import Geometry, Volume, bounding_box

@@ -20,13 +20,13 @@ from anatomy_accuracy import scan
 from scipy.spatial import KDTree
 from timing import ROOT, print_table
 
+from hilum.chest import VesselStage
 from hilum.chest.anatomy import STAGES, ChestAnalysis
 from hilum.chest.geometry.filters import erode
 from hilum.chest.geometry.grid import points_of, values_at
 from hilum.chest.geometry.skeleton import NamedTree
 from hilum.chest.lobes.segments import SIZE_RANGE, Evidence, Planes, Segments, find_segments
 from hilum.chest.lobes.territories import Territories, fit_planes
-from hilum.chest.stages import VesselStage
 from hilum.chest.survey import Survey
 from hilum.core.anatomy import Basis, segments_of
 from hilum.core.specs import load_labels

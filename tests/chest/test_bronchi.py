@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hilum.chest import LobeStage
 from hilum.chest.anatomy import ChestAnalysis
 from hilum.chest.geometry.filters import dilate
 from hilum.chest.geometry.forest import Forest
@@ -15,7 +16,6 @@ from hilum.chest.geometry.skeleton import NamedTree
 from hilum.chest.lobes.division import ABSENT, find_lobes
 from hilum.chest.lobes.fissures import FissurePoints
 from hilum.chest.lobes.plausibility import oddity
-from hilum.chest.stages import LobeStage
 from hilum.core.specs import load_labels
 from hilum.synthetic.ct.lobectomy import SIDE_OF_LOBE, remove_lobe
 

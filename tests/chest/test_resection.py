@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from hilum.chest.nodules.resection import Planner
+from hilum.chest.planning.resection import Planner
 from hilum.core.anatomy import NOT_DETERMINED, Findings, Lobe, Segment
 from hilum.core.volume import Geometry, Volume
 

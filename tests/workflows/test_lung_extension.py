@@ -72,7 +72,7 @@ def test_a_structure_and_a_writer_from_the_bundles_folder(bundles_dir, export, t
 def test_the_mask_alone_loads_neither_stages_nor_writers(export, tmp_path):
     code = (
         "import sys; from hilum import api; api.lung(*sys.argv[1:], mask_only=True)\n"
-        "print(*{'hilum.chest.stages', 'hilum.workflows.ct.writers', 'pyvista', 'highdicom'} & set(sys.modules))"
+        "print(*{'hilum.chest.survey', 'hilum.workflows.ct.writers', 'pyvista', 'highdicom'} & set(sys.modules))"
     )
     run = subprocess.run([sys.executable, "-c", code, export, tmp_path], capture_output=True, text=True, check=True)
     assert run.stdout.strip() == ""

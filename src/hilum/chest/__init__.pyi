@@ -1,9 +1,9 @@
+from .airways.stage import AirwayStage as AirwayStage
 from .anatomy import ChestAnalysis as ChestAnalysis
+from .lobes.stages import LobeStage as LobeStage
+from .lobes.stages import SegmentStage as SegmentStage
 from .network import AnatomyNet as AnatomyNet
-from .stages import AirwayStage as AirwayStage
-from .stages import LobeStage as LobeStage
-from .stages import NoduleStage as NoduleStage
-from .stages import PlanStage as PlanStage
-from .stages import SegmentStage as SegmentStage
-from .stages import VesselStage as VesselStage
+from .nodules.stages import NoduleStage as NoduleStage
+from .planning.stage import PlanStage as PlanStage
 from .survey import Survey as Survey
+from .vessels.stage import VesselStage as VesselStage

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hilum.chest.airways.stage import AirwayStage
 from hilum.chest.geometry.grid import WorkingGrid
+from hilum.chest.lobes.stages import LobeStage, SegmentStage
 from hilum.chest.network import AnatomyNet
-from hilum.chest.stages import AirwayStage, LobeStage, NoduleStage, PlanStage, SegmentStage, VesselStage
+from hilum.chest.nodules.stages import NoduleStage
+from hilum.chest.planning.stage import PlanStage
 from hilum.chest.survey import MissingStageError, Survey
+from hilum.chest.vessels.stage import VesselStage
 from hilum.core.anatomy import Anatomy, Point
 from hilum.core.errors import RefusedError, UsageError
 from hilum.core.volume import Volume

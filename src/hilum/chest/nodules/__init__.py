@@ -1,1 +1,1 @@
-"""Nodules, and the resections that remove them."""
+"""Finding, outlining and measuring nodules."""

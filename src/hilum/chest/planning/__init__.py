@@ -1,0 +1,1 @@
+"""What a resection takes, divides and leaves."""
