@@ -1,0 +1,110 @@
+"""What a surgeon asks of the vessels, from their named tree alone: it may be Hilum's, or one that a user corrected."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from hilum.chest.geometry.skeleton import NamedTree, Skeleton
+from hilum.core.specs import Label, load_labels
+from hilum.core.vessels import VesselBranch
+
+MIN_BRANCH_MM = 8.0
+STUMP_NODES = 5
+
+
+class VesselFacts(NamedTuple):
+    """The fields of `Findings` by these names."""
+
+    vessel_branches: tuple[VesselBranch, ...]
+    vessel_variants: tuple[str, ...]
+    vessel_stops: tuple[str, ...]
+
+
+def vessel_facts(vessels: NamedTree, airways: NamedTree) -> VesselFacts:
+    branches = tuple(named_branches(vessels).values())
+    return VesselFacts(branches, (), _stops(branches))
+
+
+def named_branches(vessels: NamedTree) -> dict[int, VesselBranch]:
+    """By their first node, parents first: the named vessels, and the stems that they share."""
+    tree, labels = vessels.skeleton, {label.value: label for label in vessels.spec}
+    values = vessels.labels.tolist()
+    kinds = np.array([labels[value].properties["kind"] for value in values])
+    parents = np.where(kinds == kinds[tree.forest.upstream], tree.forest.parents, -1).tolist()
+    beyond: dict[int, set[int]] = defaultdict(set)
+    firsts = set()
+    for node in np.flatnonzero(tree.reach >= MIN_BRANCH_MM).tolist():
+        if _is_named(labels[values[node]]) and (parents[node] < 0 or values[parents[node]] != values[node]):
+            firsts.add(node)
+            upstream = node
+            while upstream >= 0:
+                beyond[upstream].add(values[node])
+                upstream = parents[upstream]
+    depths = tree.forest.spread(np.ones(len(values), int))
+    found: dict[int, VesselBranch] = {}
+    holders: dict[int, int] = {}
+    for node in sorted(beyond, key=lambda node: depths[node]):
+        label, parent = labels[values[node]], parents[node]
+        members = [labels[value] for value in sorted(beyond[node])]
+        is_stem = not _is_named(label) and (
+            parent < 0 or _is_named(labels[values[parent]]) or _stem_name(members) != found[holders[parent]].name
+        )
+        if node not in firsts and not is_stem:
+            if parent in holders:
+                holders[node] = holders[parent]
+            continue
+        holders[node], holder = node, holders.get(parent)
+        served = {name for one in members for name in _segments(one)}
+        found[node] = VesselBranch(
+            _stem_name(members) if is_stem else label.name,
+            label.properties["kind"],
+            None if holder is None else found[holder].name,
+            None if holder is None else list(found).index(holder),
+            *_stump(tree, node),
+            tuple(one.name for one in load_labels("segments") if one.name in served),
+            "between" in label.properties,
+            "central" in label.properties,
+        )
+    return found
+
+
+def _is_named(label: Label) -> bool:
+    return bool(label.properties.keys() & {"segment", "between", "central"})
+
+
+def _segments(label: Label) -> list[str]:
+    return label.properties.get("between") or ([label.properties["segment"]] if "segment" in label.properties else [])
+
+
+def _stem_name(members: list[Label]) -> str:
+    """Such as "right A9+A10 stem"."""
+    spec, kind = load_labels("segments"), members[0].properties["kind"]
+    owners = sorted({spec[own[0]].value for one in members if (own := _segments(one))})
+    if not owners:
+        return f"pulmonary {kind}"
+    first, *others = (spec[value].properties[kind] for value in owners)
+    return "+".join([first, *(name.split()[1] for name in others)]) + " stem"
+
+
+def _stump(tree: Skeleton, node: int) -> tuple[tuple[float, float, float], float]:
+    """The first point of a branch that lies outside its parent, and its diameter there."""
+    fork = tree.forest.upstream[node]
+    if tree.onward[fork] != node:
+        while np.linalg.norm(tree.points[node] - tree.points[fork]) < tree.radii[fork] and tree.onward[node] != node:
+            node = tree.onward[node]
+    nodes = [node]
+    for _ in range(STUMP_NODES - 1):
+        nodes.append(tree.onward[nodes[-1]])
+    x, y, z = tree.points[node].round(1).tolist()
+    return (x, y, z), round(2 * float(np.median(tree.radii[nodes])), 1)
+
+
+def _stops(branches: tuple[VesselBranch, ...]) -> tuple[str, ...]:
+    """A sentence for each tree that was not followed to the heart."""
+    loose = [one for one in branches if one.parent is None and not one.central]
+    return tuple(
+        f"Not followed to {goal}: {', '.join(dict.fromkeys(names))}."
+        for kind, goal in (("artery", "a main pulmonary artery"), ("vein", "the left atrium"))
+        if (names := [one.name for one in loose if one.kind == kind])
+    )
