@@ -64,10 +64,11 @@ def divisions(branches: Sequence[VesselBranch], taken: Iterable[str]) -> tuple[D
         stay = tuple(name for name in one.segments if name not in gone)
         if one.parent_index in cut:
             cut.add(index)
+        elif one.central and not _takes_all_of(spec[one.name].properties.get("lobes"), gone):
+            continue
         elif one.segments and not bears_kept[index] and (owners.get(one.name) in gone or not stay):
-            if not one.central or _takes_all_of(spec[one.name].properties.get("lobes"), gone):
-                cut.add(index)
-                found.append(Division(one.name, one.kind, one.origin, one.diameter_mm, stay))
+            cut.add(index)
+            found.append(Division(one.name, one.kind, one.origin, one.diameter_mm, stay))
     return tuple(sorted(found, key=lambda one: one.kind))
 
 

@@ -57,6 +57,11 @@ class VoxelGraph:
         first, second = numbers[self.first[edges]], numbers[self.second[edges]]
         return VoxelGraph(self.geometry, self.voxels[kept], first, second, self.lengths[edges])
 
+    def split_by(self, values: np.ndarray) -> VoxelGraph:
+        """The same voxels, joined only where their `values` are equal."""
+        edges = values[self.first] == values[self.second]
+        return VoxelGraph(self.geometry, self.voxels, self.first[edges], self.second[edges], self.lengths[edges])
+
     def _matrix(self, weights: np.ndarray, edges: np.ndarray | slice = slice(None)) -> sparse.csr_array:
         size = len(self.voxels)
         starts = np.concatenate([[0], np.cumsum(np.bincount(self.first[edges], minlength=size))]).astype(np.int32)
@@ -194,6 +199,13 @@ class NamedTree:
     skeleton: Skeleton
     labels: np.ndarray
     spec: LabelSet
+
+    @classmethod
+    def voted(cls, skeleton: Skeleton, labels: np.ndarray, spec: LabelSet) -> NamedTree:
+        """Each node takes the commonest label of its voxels."""
+        votes = np.zeros((len(skeleton.points), 256), np.int32)
+        np.add.at(votes, (skeleton.owners, labels.ravel()[skeleton.graph.voxels]), 1)
+        return cls(skeleton, votes.argmax(axis=1).astype(np.uint8), spec)
 
     def paint(self) -> np.ndarray:
         """The labels on the working grid."""

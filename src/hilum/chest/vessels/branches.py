@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hilum.chest.geometry.skeleton import NamedTree, Skeleton
+from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
 from hilum.core.specs import Label, load_labels
 from hilum.core.vessels import VesselBranch
+from hilum.core.volume import Volume
 
 MIN_BRANCH_MM = 8.0
 STUMP_NODES = 5
@@ -26,11 +27,25 @@ def vessel_facts(vessels: NamedTree, airways: NamedTree) -> VesselFacts:
     return VesselFacts(branches, (), _stops(branches))
 
 
+def trace_vessel_map(labels: Volume) -> NamedTree:
+    """The tree of a bare label map, from the heart outwards. Arteries and veins stay apart where they touch."""
+    spec, graph = load_labels("vessels"), VoxelGraph.of(labels.array > 0, labels.geometry)
+    values, kinds, ranks = labels.array.ravel()[graph.voxels], np.zeros(256, int), np.zeros(256)
+    for label in spec:
+        kinds[label.value] = list(spec.structure.kinds).index(label.properties["kind"])
+        ranks[label.value] = -1e3 * ("central" in label.properties) * (1 + ("lobes" in label.properties))
+    ranks[spec["pulmonary trunk"].value] = -3e3
+    graph = graph.split_by(kinds[values])
+    order = np.argsort(ranks[values] + np.linalg.norm(graph.points - labels.geometry.corners.mean(axis=0), axis=1))
+    tree = Skeleton.trace(graph, order[np.unique(graph.components()[order], return_index=True)[1]]).without_spurs(2)
+    return NamedTree.voted(tree, labels.array, spec)
+
+
 def named_branches(vessels: NamedTree) -> dict[int, VesselBranch]:
     """By their first node, parents first: the named vessels, and the stems that they share."""
     tree, labels = vessels.skeleton, {label.value: label for label in vessels.spec}
     values = vessels.labels.tolist()
-    kinds = np.array([labels[value].properties["kind"] for value in values])
+    kinds = np.array([labels[value].properties["kind"] for value in values], str)
     parents = np.where(kinds == kinds[tree.forest.upstream], tree.forest.parents, -1).tolist()
     beyond: dict[int, set[int]] = defaultdict(set)
     firsts = set()
