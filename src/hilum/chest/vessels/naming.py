@@ -217,10 +217,11 @@ def _adopt(vessels: NamedTree, named: NamedTree, segments: list[int]) -> NamedTr
     return replace(vessels, labels=labels.astype(np.uint8))
 
 
-def vessel_volumes(vessels: NamedTree) -> dict[str, float]:
-    """Millilitres of each kind."""
+def vessel_volumes(vessels: NamedTree, lungs: Volume | None = None) -> dict[str, float]:
+    """Millilitres of each kind inside the lungs."""
     tree = vessels.skeleton
-    voxels = np.bincount(vessels.labels[tree.owners], minlength=256)
+    inside = lungs.array.ravel()[tree.graph.voxels] > 0 if lungs else slice(None)
+    voxels = np.bincount(vessels.labels[tree.owners[inside]], minlength=256)
     counts = Counter[str]()
     for label in vessels.spec:
         counts[label.properties["kind"]] += int(voxels[label.value])
