@@ -13,6 +13,7 @@ from pathlib import Path
 import cc3d
 import numpy as np
 import trimesh
+from lobectomy import SIDE_OF_LOBE, remove_lobe
 from scipy import ndimage
 from timing import DATA, print_table
 
@@ -27,7 +28,6 @@ from hilum.chest.survey import Survey
 from hilum.core.specs import load_labels
 from hilum.core.volume import Geometry, Volume, bounding_box
 from hilum.formats.volumes import read_volume
-from hilum.synthetic.ct.lobectomy import SIDE_OF_LOBE, remove_lobe
 
 CT = DATA / "ct"
 SPEC = load_labels("airways")

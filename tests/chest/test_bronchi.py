@@ -17,7 +17,6 @@ from hilum.chest.lobes.division import ABSENT, find_lobes
 from hilum.chest.lobes.fissures import FissurePoints
 from hilum.chest.lobes.plausibility import oddity
 from hilum.core.specs import load_labels
-from hilum.synthetic.ct.lobectomy import SIDE_OF_LOBE, remove_lobe
 
 SPEC = load_labels("airways")
 NO_FISSURES = FissurePoints(np.empty((0, 3)), np.empty((0, 3)), np.empty(0))
@@ -87,19 +86,19 @@ def test_a_removed_lobe_is_absent_and_the_others_fill_the_lung(bench, whole, lob
 
 
 def test_an_airless_lobe_behind_a_stump_is_collapsed(bench, whole):
-    ct, lobes = remove_lobe(whole.ct, whole.labels("lobes").array, whole.tree("airways"), 5, 0.3)
-    found = bench.surveyed(ct, ct.with_array(SIDE_OF_LOBE[lobes.array]))
+    ct, lobes = bench.remove_lobe(whole.ct, whole.labels("lobes").array, whole.tree("airways"), 5, 0.3)
+    found = bench.surveyed(ct, ct.with_array(bench.SIDE_OF_LOBE[lobes.array]))
     given, truth = found.labels("lobes").array, found.grid.sample_labels(lobes).array
     assert (set(found.collapsed), set(found.absent)) == ({5}, set())
     assert min((given[truth == lobe] == lobe).mean() for lobe in (4, 5)) > 0.85
 
 
 @pytest.mark.parametrize("lobe", range(1, 6))
-def test_a_lobe_whose_bronchus_is_not_found_is_not_absent(whole, lobe):
+def test_a_lobe_whose_bronchus_is_not_found_is_not_absent(bench, whole, lobe):
     airways = whole.tree("airways")
     kept = ~airways.skeleton.forest.spread(airways.served("lobe") == lobe, np.logical_or)
     blind = NamedTree(airways.skeleton.without(~kept, keep_voxels=False), airways.labels[kept], SPEC)
-    lungs = whole.lungs.with_array(whole.lungs.array * (whole.lungs.array == SIDE_OF_LOBE[lobe]))
+    lungs = whole.lungs.with_array(whole.lungs.array * (whole.lungs.array == bench.SIDE_OF_LOBE[lobe]))
     vessels = dilate(whole.ct.array > -500, 1) & (lungs.array > 0)
     lobes = find_lobes(whole.ct, lungs, vessels, NO_FISSURES, blind)
     assert not lobes.absent
