@@ -16,6 +16,7 @@ from hilum.chest.geometry.grid import WorkingGrid
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
 from hilum.chest.lungs.densitometry import measure_regions
 from hilum.chest.network import AnatomyNet, Marks
+from hilum.chest.vessels.branches import trace_vessel_map, vessel_facts
 from hilum.chest.vessels.naming import vessel_volumes
 from hilum.core.anatomy import (
     NOT_DETERMINED,
@@ -164,7 +165,8 @@ class Survey:
             segmental_bronchi=tuple(
                 maps["segments"].spec[value].properties["bronchus"] for value in airways.points_by("segment")
             ),
-            vessel_ml=vessel_volumes(vessels),
+            vessel_ml=vessel_volumes(vessels, self.lungs),
+            **self.shared(vessel_facts, vessels, airways)._asdict(),
             nodules=tuple(self.nodules),
         )
         return Anatomy(self.ct, self.lungs, maps, airway_tree, vessel_tree, findings)
@@ -214,14 +216,14 @@ def _centrelines(found: LabelMap, lungs: Volume) -> NamedTree:
     """Of a bare label map, from the top of each piece. A node takes the label of its voxels."""
     if found.working is None:
         return NamedTree(Skeleton.empty(lungs.geometry), np.zeros(0, np.uint8), found.spec)
+    if found.spec.name == "vessels":
+        return trace_vessel_map(found.working)
     graph = VoxelGraph.of(found.working.array > 0, lungs.geometry)
     pieces, heights = graph.components(), graph.points[:, 2]
     tops = np.full(pieces.max() + 1, -np.inf)
     np.maximum.at(tops, pieces, heights)
     tree = Skeleton.trace(graph, np.flatnonzero(heights > tops[pieces] - 0.1)).without_spurs(2)
-    votes = np.zeros((len(tree.points), 256), np.int32)
-    np.add.at(votes, (tree.owners, found.working.array.ravel()[tree.graph.voxels]), 1)
-    return NamedTree(tree, votes.argmax(axis=1).astype(np.uint8), found.spec)
+    return NamedTree.voted(tree, found.working.array, found.spec)
 
 
 def _segment(airways: NamedTree, vessels: NamedTree, label: Label, figures: dict[str, Any]) -> Segment:

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from hilum.core.specs import Label, LabelSet, load_labels, load_spec
+from hilum.core.vessels import VesselBranch
 from hilum.core.volume import Volume
 
 Point = tuple[float, float, float]
@@ -230,6 +231,8 @@ class Findings:
         absent_lobes: Those of them that the patient lacks; any other that is left out is withheld.
         segmental_bronchi: Names of those that were seen.
         vessel_ml: Volume inside the lungs of "artery", "vein" and "undetermined".
+        vessel_branches: The named arteries and veins and the stems that they share, parents first.
+        vessel_variants: A sentence for each variant that was found; `vessel_stops` say where the trees stop.
     """
 
     lobes: tuple[Lobe, ...] = ()
@@ -243,6 +246,9 @@ class Findings:
     nodules: tuple[Nodule, ...] = ()
     segment_groups: tuple[Segment, ...] = ()
     absent_lobes: tuple[str, ...] = ()
+    vessel_branches: tuple[VesselBranch, ...] = ()
+    vessel_variants: tuple[str, ...] = ()
+    vessel_stops: tuple[str, ...] = ()
 
     @property
     def regions(self) -> dict[str, Lobe | Segment]:
