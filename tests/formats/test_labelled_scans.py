@@ -1,9 +1,11 @@
+import nibabel
 import numpy as np
 import pytest
 
 from hilum.core.errors import InputError
 from hilum.core.specs import Label, load_labels
 from hilum.core.volume import Geometry, Volume
+from hilum.formats.annotations.label_maps import UNNAMED
 from hilum.formats.annotations.scans import find_labelled_scans
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.dicom.rtstruct import write_rtstruct
@@ -85,3 +87,74 @@ def test_labels_that_are_ambiguous_or_do_not_fit_are_errors(tmp_path, files, mes
     write(tmp_path, {"a.nii": CT, **files})
     with pytest.raises(InputError, match=message):
         reference_of(tmp_path)
+
+
+LOBES = LABELS.with_array(np.where(LABELS.array == 2, 5, 3 * LABELS.array).astype(np.uint8))
+LOBES.array[12:] = np.array([0, 1, 4], np.uint8)[LABELS.array[12:]]
+LOBES.array[:12, :12][LOBES.array[:12, :12] == 3] = 2
+TUBE = LABELS.with_array(np.zeros_like(LABELS.array))
+TUBE.array[6:16, 10, 8] = 1
+TOTAL = ["upper_lobe_right", "middle_lobe_right", "lower_lobe_right", "upper_lobe_left", "lower_lobe_left"]
+
+
+def anatomy_of(source, **options):
+    (scan,) = find_labelled_scans(source, **options)
+    return {name: labels.array for name, labels in scan.read_anatomy(read_scan(scan.study)).items()}
+
+
+def numbered(values):
+    return LOBES.with_array(np.array([0, *values], np.uint8)[LOBES.array])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"p_1_lobes.nii": LOBES},
+        {"labels/p_1.nii": numbered([3, 4, 5, 1, 2])},
+        {"P_1-total.nii.gz": numbered([12, 13, 14, 10, 11])},
+        {f"p_1/segmentations/lung_{name}.nii.gz": numbered(np.arange(5) == n) for n, name in enumerate(TOTAL)}
+        | {"p_1/segmentations/trachea.nii.gz": TUBE, "p_1/segmentations/pulmonary_vein.nii.gz": TUBE},
+        {f"p_1 {name}.nii": numbered(np.arange(5) == n) for n, name in enumerate(["RUL", "RML", "RLL", "LUL", "LLL"])},
+    ],
+)
+def test_lobes_in_any_tools_numbers_or_files_are_lobes_and_lungs(tmp_path, files):
+    write(tmp_path, {"p_1.nii": CT, **files})
+    np.testing.assert_equal(anatomy_of(tmp_path), {"lobes": LOBES.array})
+    np.testing.assert_array_equal(reference_of(tmp_path).lung, LABELS.array > 0)
+
+
+def test_the_names_in_a_multi_label_files_header_say_what_it_holds(tmp_path):
+    write(tmp_path, {"a/ct.nii": CT, "a/lung_vessels.nii": numbered([2, 1, 3, 0, 0])})
+    image = nibabel.load(tmp_path / "a/lung_vessels.nii", mmap=False)
+    names = enumerate(["lung_airways", "lung_airways_wall", "lung_veins"], start=1)
+    table = "".join(f'<Label Key="{key}" Alpha="1"><![CDATA[{name}]]></Label>\n' for key, name in names)
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension(0, table.encode()))
+    nibabel.save(nibabel.Nifti1Image(np.asarray(image.dataobj), None, image.header), tmp_path / "a/lung_vessels.nii")
+    expected = {"airways": UNNAMED * (LOBES.array == 2), "vessels": 3 * (LOBES.array == 3)}
+    np.testing.assert_equal(anatomy_of(tmp_path), expected)
+
+
+def test_a_scan_has_whichever_labels_are_there_and_two_lungs_are_no_lobes(tmp_path):
+    lesion = TUBE.with_array(255 * TUBE.array)
+    write(tmp_path, {"a.nii": CT, "a_mask.nii": LABELS, "a_airway.nii": TUBE, "a_lung_lesions.nii": lesion})
+    np.testing.assert_equal(anatomy_of(tmp_path), dict.fromkeys(["airways", "opacities"], UNNAMED * TUBE.array))
+
+
+def test_lobes_come_from_a_dicom_seg_by_name(tmp_path):
+    write_ct_series(CT, tmp_path)
+    write_segmentation(read_only_scan(tmp_path), [(LOBES, load_labels("lobes"))], tmp_path / "drawn.dcm")
+    np.testing.assert_equal(anatomy_of(tmp_path), {"lobes": LOBES.array})
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "message"),
+    [
+        ("lobes", numbered([5, 4, 3, 2, 1]), "are not lobes"),
+        ("airways", numbered([1, 99, 0, 0, 0]), "value 99"),
+        ("lung_arteries", LABELS, "named like one mask"),
+    ],
+)
+def test_values_that_do_not_fit_a_files_name_are_errors(tmp_path, name, labels, message):
+    write(tmp_path, {"a.nii": CT, f"a_{name}.nii": labels})
+    with pytest.raises(InputError, match=message):
+        anatomy_of(tmp_path)

@@ -8,7 +8,8 @@ import numpy as np
 from hilum.core.errors import InputError
 from hilum.core.specs import load_labels, load_spec
 from hilum.core.volume import Volume
-from hilum.formats.annotations.scans import labels_on_scan, names_of, stem_of
+from hilum.formats.annotations.label_maps import labels_on_scan
+from hilum.formats.annotations.scans import names_of, stem_of
 from hilum.formats.studies import Study, find_studies
 from hilum.formats.volumes import is_volume_file, read_volume
 

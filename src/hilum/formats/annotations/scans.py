@@ -1,25 +1,25 @@
-"""Pairs CT scans with their lung labels: NIfTI, NRRD or MetaImage files, DICOM SEG or RTSTRUCT."""
+"""Pairs CT scans with their labels: NIfTI, NRRD or MetaImage files, DICOM SEG or RTSTRUCT."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from hilum.core.errors import InputError
 from hilum.core.scan import CtScan
-from hilum.core.specs import load_spec
-from hilum.core.volume import Geometry, Volume, resample
+from hilum.core.specs import load_labels, load_spec
+from hilum.core.volume import Volume
+from hilum.formats.annotations.label_maps import UNSURE, labels_on_scan, lobes_in, meaning_of, read_label_maps
 from hilum.formats.dicom.structures import read_structures, referenced_series, structure_names
 from hilum.formats.export import list_files
 from hilum.formats.studies import Study, find_studies
 from hilum.formats.volumes import VOLUME_SUFFIXES, is_volume_file, read_volume
 
-MIN_SHARE_ON_SCAN = 0.9
-"""Of a label file's volume; with less, it belongs to another scan."""
+TOTALSEGMENTATOR_FOLDER = "segmentations"
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,30 @@ class LabelledScan:
     """A study and the files that label it.
 
     Attributes:
+        label_file: That of the lungs; where each lobe has a file, the first.
         structures: The lung structures of `label_file`, if that is a SEG or RTSTRUCT.
+        anatomy_files: Those that may hold lobes, airways and so on, each with what its name calls it.
     """
 
     study: Study
     label_file: Path | None = None
     tumour_file: Path | None = None
     structures: tuple[str, ...] = ()
+    anatomy_files: dict[Path, str] = field(default_factory=dict)
+
+    def read_anatomy(self, scan: CtScan) -> dict[str, Volume]:
+        """Whichever of lobes, segments, airways, vessels, opacities and nodules are labelled, on the scan's grid.
+
+        The values are Hilum's, or `UNNAMED` or `UNSURE`.
+        """
+        return read_label_maps(self.anatomy_files, scan)
 
     def read_reference(self, scan: CtScan, lung_values: Collection[int] | None = None) -> Reference:
         """The labels on the scan's grid. `lung_values` are those that mean lung in a label volume."""
         assert self.label_file
         tumour = _on_scan(self.tumour_file, scan, None) if self.tumour_file else None
+        if self.label_file in (lobes := _lobe_files(self.anatomy_files)):
+            return Reference(read_label_maps(lobes, scan)["lobes"].array % UNSURE > 0, tumour)
         if not self.structures:
             return Reference(_on_scan(self.label_file, scan, lung_values or ()), tumour)
         pattern = _spec()["tumour_structure_pattern"]
@@ -78,17 +90,39 @@ def find_labelled_scans(
     studies = find_studies(source, exclude=exclude)
     files = _label_files(source, labels_dir, exclude)
     taken = {path for paths in files.values() for path in paths}
+    organ_folders = {path.parent for path in taken if _lobe_files({path: stem_of(path)})}
     scans = []
     owners: dict[Path, Study] = {}
     for study in studies:
-        if study.file and Path(study.file.path) in taken:
+        if study.file and (Path(study.file.path) in taken or _is_an_organ(Path(study.file.path), organ_folders)):
             continue
         names = names_of(study, source)
         label, tumour = (_first_match(files, kind, names) for kind in ("label", "tumour"))
-        if label and owners.setdefault(label, study) is not study:
-            raise InputError(label.name, "matches more than one scan: name each label file after its own scan")
-        scans.append(LabelledScan(study, label, tumour) if label else _with_structures(study, structures, source))
+        paths = next((files["anatomy", name] for name in names if ("anatomy", name) in files), [])
+        anatomy = {path: _split_anatomy(path)[1] for path in paths}
+        if label and not any(meaning_of(name) == ("lobes", None) for name in anatomy.values()):
+            anatomy = {label: ""} | anatomy
+        if len(lobes := _lobe_files(anatomy)) == len(load_labels("lobes")):
+            label = label or next(iter(lobes))
+        for path in anatomy:
+            if owners.setdefault(path, study) is not study:
+                raise InputError(path.name, "matches more than one scan: name each label file after its own scan")
+        scan = LabelledScan(study, label, tumour) if label else _with_structures(study, structures, source)
+        drawn = {scan.label_file: ""} if scan.label_file and scan.structures else {}
+        scans.append(replace(scan, anatomy_files=drawn | anatomy))
     return scans
+
+
+def _lobe_files(files: dict[Path, str]) -> dict[Path, str]:
+    """Those that hold one lobe each."""
+    meanings = {("lobes", lobe.value) for lobe in load_labels("lobes")}
+    return {path: name for path, name in files.items() if meaning_of(name) in meanings}
+
+
+def _is_an_organ(path: Path, organ_folders: Collection[Path]) -> bool:
+    """Beside the lobes, TotalSegmentator's folder holds a hundred other masks."""
+    is_scan = _split(path)[1] in _spec()["image_suffixes"] or stem_of(path) == path.parent.name.lower()
+    return (path.parent in organ_folders or path.parent.name.lower() == TOTALSEGMENTATOR_FOLDER) and not is_scan
 
 
 def _spec() -> dict:
@@ -112,12 +146,18 @@ def _label_files(
             folders = Path(file.relative).parents
             paths.setdefault(Path(file.path), any(_is_label_folder(folder) for folder in folders))
     found: dict[tuple[str, str], list[Path]] = {}
+    whole_body = load_spec("anatomy/label_names")["whole_body_files"]
     for path, is_in_label_folder in paths.items():
         if is_volume_file(path):
             name, suffix = _split(path)
-            if suffix in _spec()["tumour_suffixes"] + _spec()["label_suffixes"]:
+            if (owner := _split_anatomy(path))[1]:
+                found.setdefault(("anatomy", owner[0] or _folder_name(path)), []).append(path)
+                if suffix != "lobes":
+                    continue
+                name = owner[0]
+            if suffix in _spec()["tumour_suffixes"] + _spec()["label_suffixes"] + whole_body:
                 kind = "tumour" if suffix in _spec()["tumour_suffixes"] else "label"
-                found.setdefault((kind, name or path.parent.name.lower()), []).append(path)
+                found.setdefault((kind, name or _folder_name(path)), []).append(path)
             elif is_in_label_folder:
                 found.setdefault(("label", stem_of(path)), []).append(path)
     return found
@@ -125,6 +165,21 @@ def _label_files(
 
 def _is_label_folder(folder: Path) -> bool:
     return folder.name.lower() in _spec()["label_folders"]
+
+
+def _folder_name(path: Path) -> str:
+    """Of the case that holds a label file."""
+    is_inner = _is_label_folder(path.parent) or path.parent.name.lower() == TOTALSEGMENTATOR_FOLDER
+    return path.parents[is_inner].name.lower()
+
+
+def _split_anatomy(path: Path) -> tuple[str, str]:
+    """`P1_lung_vessels.nii` gives `p1` and `lung_vessels`; a name that does not end in a structure gives neither."""
+    stem = stem_of(path)
+    for word in re.finditer(r"(?<![^-_. ])[a-z]", stem):
+        if meaning_of(name := stem[word.start() :]) and not _split(path)[1].isdigit():
+            return stem[: max(word.start() - 1, 0)], name
+    return "", ""
 
 
 def stem_of(path: Path) -> str:
@@ -206,17 +261,9 @@ def _on_scan(path: Path, scan: CtScan, values: Collection[int] | None) -> np.nda
     return labels_on_scan(labels.with_array(mask), scan.volume.geometry, path)
 
 
-def labels_on_scan(labels: Volume, scan: Geometry, path: Path) -> np.ndarray:
-    """Refuses labels that lie mostly outside the scan."""
-    moved = resample(labels, scan)
-    inside_ml, all_ml = (np.count_nonzero(one.array) * one.geometry.voxel_ml for one in (moved, labels))
-    if inside_ml < MIN_SHARE_ON_SCAN * all_ml:
-        share = inside_ml / all_ml
-        raise InputError(path.name, f"only {share:.0%} of its labels lie inside the scan: it is another scan's")
-    return moved.array
-
-
 def _usual_values(path: Path, labels: Volume, mask: np.ndarray) -> list[int]:
+    if lobes := lobes_in(path, labels):
+        return np.unique(labels.array[lobes.array > 0]).tolist()
     if _split(path)[1] == "lobes":
         return _spec()["lung_values"]["lobes"]
     usual, present = _spec()["lung_values"]["other"], np.unique(labels.array[mask]).tolist()
