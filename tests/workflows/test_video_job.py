@@ -196,9 +196,18 @@ def test_masks_without_a_manifest_stay(tmp_path, clip):
 
 
 def test_live_input_drops_frames_and_ends_whole_on_ctrl_c(tmp_path):
+    recorded = threading.Semaphore(0)
+
+    def lag_and_interrupt(result, drawing):
+        for _ in range(20):  # More frames than the queues hold, however fast each thread runs.
+            assert job.stop.is_set() or recorded.acquire(timeout=60)
+        if result.frame.index > 20:
+            signal.raise_signal(signal.SIGINT)
+
     class Endless(Footage):
         def shots(self):
             for number in range(10**9):
+                recorded.release()
                 yield Shot(scene(), number, number / 1000)
 
     class Live(VideoSource):
@@ -208,7 +217,7 @@ def test_live_input_drops_frames_and_ends_whole_on_ctrl_c(tmp_path):
             return footage
 
     job = VideoJob([Live(Kind.CAMERA, "0", "live", "camera")], FindBlue(), tmp_path)
-    job.on_frame = lambda result, _: result.frame.index > 200 and signal.raise_signal(signal.SIGINT)
+    job.on_frame = lag_and_interrupt
     assert job.run().exit_status == 0
     video = json.loads((tmp_path / "live/report.json").read_text())["video"]
     assert video["skipped_frames"] > 0

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from hilum.core.errors import InputError
+from hilum.formats.video.sources import find_videos
+from hilum.formats.video.writer import write_video
 
 H264 = ("-c:v", "libx264", "-pix_fmt", "yuv420p")
 
@@ -173,3 +175,11 @@ def test_a_stream_is_live(tmp_path, make_video, read):
         threading.Thread(target=send, daemon=True).start()
         frames, footage = read(f"tcp://127.0.0.1:{server.getsockname()[1]}", crop=True)
     assert (len(frames), footage.live, footage.damage) == (10, True, None)
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    write_video(tmp_path / "a.mp4", [np.full((32, 32, 3), 99, np.uint8)] * 2)
+    content = (tmp_path / "a.mp4").read_bytes()
+    assert b"VideoHandler" in content
+    (tmp_path / "a.mp4").write_bytes(content.replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(list(find_videos(tmp_path / "a.mp4")[0].open(fps=1).shots())) == 2

@@ -6,7 +6,7 @@ import errno
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import av
 import cv2
@@ -27,6 +27,8 @@ FILE_OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,h264,hevc",
 }
+# Before release 19, PyAV raises on tags that are not UTF-8 unless told otherwise. Since then, it refuses the option.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 UNTAGGED = 2
 """FFmpeg's colour space of video that states none."""
@@ -85,7 +87,7 @@ class ContainerFootage(Footage):
             raise InputError(source, "holds no video that can be decoded")
         self._stream, self._tick_s = stream, float(stream.time_base)
         self.live = isinstance(location, str) and not self._container.duration
-        self._stream.thread_type, self._stream.thread_count = "SLICE" if self.live else "AUTO", threads
+        stream.codec_context.thread_type, stream.codec_context.thread_count = "SLICE" if self.live else "AUTO", threads
         if rate := self._stream.average_rate or self._stream.guessed_rate:
             self.fps, self.timed = float(rate), True
         self._duration_s = self._declared_duration()
@@ -106,7 +108,7 @@ class ContainerFootage(Footage):
         images = []
         with self._open() as container, suppress(av.FFmpegError):
             stream = cast(av.VideoStream, container.streams[self._stream.index])
-            stream.thread_count, last_key = 1, None
+            stream.codec_context.thread_count, last_key = 1, None
             for share in np.arange(1, SAMPLES + 1) / SAMPLES:
                 container.seek((container.start_time or 0) + int(share * self._duration_s * av.time_base))
                 packet = next(container.demux(stream), None)
@@ -123,7 +125,7 @@ class ContainerFootage(Footage):
             if isinstance(self._location, str):
                 return av.open(self._location, options=STREAM_OPTIONS, timeout=STREAM_TIMEOUT_S)
             file = f"file:{self._location}" if isinstance(self._location, Path) else self._location
-            return av.open(file, "r", options=FILE_OPTIONS, metadata_errors="replace")
+            return av.open(file, "r", options=FILE_OPTIONS, **_LENIENT_TAGS)
         except av.FFmpegError as error:
             if isinstance(self._location, str) or isinstance(error, OSError):
                 raise InputError(self.source, f"cannot be opened: {error.strerror}") from None

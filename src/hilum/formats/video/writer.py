@@ -49,7 +49,8 @@ class VideoWriter:
         """Add an RGB frame."""
         if self._size is None:
             self._size = width, height = image.shape[1], image.shape[0]
-            self._stream.width, self._stream.height = width + width % 2, height + height % 2
+            codec = self._stream.codec_context
+            codec.width, codec.height = width + width % 2, height + height % 2
         width, height = self._size
         if image.shape[:2] != (height, width):
             image = cv2.resize(image, self._size)
