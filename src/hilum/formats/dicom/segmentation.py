@@ -1,11 +1,13 @@
 """Writes label maps as one binary DICOM Segmentation on the source slices.
 
 A whole chest has thousands of frames. As pydicom datasets their functional groups would take ten seconds to
-build and write, so that one sequence, and the pixels, are encoded here and appended to what pydicom wrote.
+build and write, so that one sequence, and the pixels, are encoded here and appended to what pydicom encoded.
+The file is deflated, which makes it some eighty times smaller.
 """
 
 from __future__ import annotations
 
+import io
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -39,6 +41,8 @@ _PURPOSE = Code("121322", "Source image for image processing operation", "DCM")
 _DERIVATION = Code("113076", "Segmentation", "DCM")
 _ALGORITHM_TYPES = {"found": "AUTOMATIC", "outlined": "SEMIAUTOMATIC", "given": "MANUAL"}
 _MAX_PIXEL_BYTES = 2**32 - 2
+_META_START = 144  # After the preamble, the prefix, and the element with the length of the rest.
+_RAW = -15  # Deflate without zlib's header and checksum.
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,7 @@ def write_segmentation(
         labels = tuple(labels)
         frames: dict[int, dict[int, bytes]] = {label.value: {} for label in labels}
         for index, value, mask in source_masks(scan, volume, labels):
-            # Deflated while they wait: all structures on 1,500 slices come to over a gigabyte.
-            frames[value][index] = isal_zlib.compress(np.packbits(mask, bitorder="little").tobytes(), 1)
+            frames[value][index] = _deflated(np.packbits(mask, bitorder="little").tobytes())
         segments += [(label, frames[label.value]) for label in labels if order == 0 or frames[label.value]]
     pixels = source.shape[0] * source.shape[1]
     packed = [frame for _, own in segments for frame in own.values()]
@@ -83,12 +86,16 @@ def write_segmentation(
     dataset = _header(scan, written, revision)
     dataset.NumberOfFrames = len(packed)
     dataset.SegmentsOverlap = "NO" if len(label_maps) == 1 else "UNDEFINED"
+    derived.write_instance(dataset, start := io.BytesIO(), uid.DeflatedExplicitVRLittleEndian)
+    meta_end = _META_START + struct.unpack_from("<I", start.getvalue(), _META_START - 4)[0]
+    groups = _frame_groups(source.slices, [list(own) for _, own in segments])
+    pixel_tag = struct.pack("<HH4sI", 0x7FE0, 0x0010, b"OB\0\0", size + size % 2)
     with atomic_file(Path(path)) as draft, draft.open("wb") as stream:
-        derived.write_instance(dataset, stream)
-        stream.write(_frame_groups(source.slices, [list(own) for _, own in segments]))
-        stream.write(struct.pack("<HH4sI", 0x7FE0, 0x0010, b"OB\0\0", size + size % 2))
-        stream.writelines(map(isal_zlib.decompress, packed) if pixels % 8 == 0 else _without_padding(packed, pixels))
-        stream.write(b"\0" * (size % 2))
+        stream.write(start.getvalue()[:meta_end])
+        stream.write(_deflated(_inflated(start.getvalue()[meta_end:]) + groups + pixel_tag))
+        stream.writelines(packed if pixels % 8 == 0 else map(_deflated, _without_padding(packed, pixels)))
+        stream.write(isal_zlib.compress(b"\0" * (size % 2), wbits=_RAW))  # The last block.
+        stream.write(b"\0" * (stream.tell() % 2))
     return Segmentation(dataset.SOPInstanceUID, dataset.SeriesInstanceUID, written, revision)
 
 
@@ -101,10 +108,9 @@ def source_masks(scan: CtScan, volume: Volume, labels: Iterable[Label]) -> Itera
     values = [label.value for label in labels]
     for index, one in enumerate(source.slices):
         plane = np.ascontiguousarray(volume.array[source.window(one)])
-        highest = plane.max()
-        for value in values:
-            if 0 < value <= highest and (mask := plane == value).any():
-                yield index, value, mask
+        changes = plane[:, 1:][plane[:, 1:] != plane[:, :-1]]  # Far fewer than the pixels, and every value is there.
+        present = {*np.unique(changes).tolist(), *plane[:, 0].tolist()} - {0}
+        yield from ((index, value, plane == value) for value in values if value in present)
 
 
 def is_nodule(label: Label) -> bool:
@@ -265,8 +271,18 @@ def _sequence(keyword: str, *items: bytes) -> bytes:
     return _element(keyword, b"".join(struct.pack("<HHI", 0xFFFE, 0xE000, len(one)) + one for one in items))
 
 
+def _deflated(content: bytes) -> bytes:
+    """Blocks that can follow any others in one stream, so that each frame is compressed once, as soon as it is made."""
+    compressor = isal_zlib.compressobj(1, wbits=_RAW)
+    return compressor.compress(content) + compressor.flush(isal_zlib.Z_FULL_FLUSH)
+
+
+def _inflated(blocks: bytes) -> bytes:
+    return isal_zlib.decompressobj(_RAW).decompress(blocks)
+
+
 def _without_padding(packed: list[bytes], pixels: int) -> Iterator[bytes]:
     """Frames follow each other bit by bit; eight of them always fill whole bytes."""
     for start in range(0, len(packed), 8):
-        frames = np.array([np.frombuffer(isal_zlib.decompress(frame), np.uint8) for frame in packed[start : start + 8]])
+        frames = np.array([np.frombuffer(_inflated(frame), np.uint8) for frame in packed[start : start + 8]])
         yield np.packbits(np.unpackbits(frames, axis=1, count=pixels, bitorder="little"), bitorder="little").tobytes()

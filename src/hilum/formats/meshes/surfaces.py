@@ -1,10 +1,14 @@
 """Label maps to closed, smooth surfaces that keep each label's volume, and those to STL files and a glTF scene."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
+import cc3d
 import numpy as np
 import pyvista
 import trimesh
@@ -12,18 +16,37 @@ from scipy import ndimage
 from trimesh.visual import TextureVisuals
 from trimesh.visual.material import PBRMaterial
 
+from hilum.core.anatomy import LabelMap
 from hilum.core.specs import Label, LabelSet
 from hilum.core.volume import LPS_TO_GLTF, Surface, Volume, bounding_box, label_volumes_ml
 from hilum.formats.atomic import write_bytes
+from hilum.formats.meshes.simplifying import Mesh, area_vectors, cone_volumes, only_faces, pieces, simplified
 
+MOST_TRIANGLES = 280_000
+"""Of one case. Each takes 74 bytes, in its STL file and scene.glb together."""
+
+_FULL = 255
 # Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
 _LEVEL = 0.49
 _LARGEST_CELL_MM = 2.0
 _LARGEST_STEP = 32  # A cell's voxels are counted in 16 bits.
 _CELLS_ON_A_SURFACE = 4000
 _CELLS_ACROSS_A_RADIUS = 4
+_DIAGONALS = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0) and step.count(0) < 2])
+_TRIANGLES_FOR_LENGTH, _TRIANGLES_FOR_GIRTH, _FEWEST_TRIANGLES = 0.8, 15, 400
+# A loose piece or a hollow is left out if it is under both: the share is of the label's largest piece.
+_CRUMB_MM3, _CRUMB_SHARE = 15.0, 0.05
 
 _STL_HEADER = b"Hilum surface in millimetres. SPACE=LPS".ljust(80)  # 3D Slicer reads the space from it.
+
+
+class _Outline(NamedTuple):
+    """A label's surface with a vertex in every cell, and what it is to become."""
+
+    label: Label
+    mesh: Mesh
+    volume_mm3: float
+    triangles: float
 
 
 def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None = None) -> list[Surface]:
@@ -33,17 +56,20 @@ def extract_surfaces(labels: Volume, label_set: LabelSet, shapes: Volume | None 
         shapes: The same labels on a grid that draws them better, such as an isotropic one. The surfaces follow it,
             but still enclose the volumes of `labels`.
     """
-    volumes_ml = label_volumes_ml(labels)
-    shapes = shapes or labels
-    shapes = shapes.crop(bounding_box(shapes.array))
-    boxes = dict(enumerate(ndimage.find_objects(shapes.array), start=1)) if shapes.array.size else {}
-    present = [
-        (label, shapes.crop(box), volumes_ml[label.value] * 1000)
-        for label in label_set
-        if label.value in volumes_ml and (box := boxes.get(label.value))
-    ]
+    return extract_scene({"": LabelMap(label_set, labels, shapes)}, most_triangles=np.inf)[""]
+
+
+def extract_scene(maps: Mapping[str, LabelMap], most_triangles: float = MOST_TRIANGLES) -> dict[str, list[Surface]]:
+    """The surfaces of each map that has labels, with no more than about `most_triangles` among them."""
     with ThreadPoolExecutor(2) as threads:
-        return list(threads.map(lambda parts: _surface_of(*parts), present))
+        outlines = {
+            name: list(threads.map(_outline, *zip(*_parts(one.source, one.spec, one.working), strict=True)))
+            for name, one in maps.items()
+            if one.source
+        }
+        wanted = sum(one.triangles for own in outlines.values() for one in own)
+        share = min(most_triangles / max(wanted, 1), 1)
+        return {name: list(threads.map(partial(_surface, share=share), own)) for name, own in outlines.items()}
 
 
 def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacities: Mapping[str, float]) -> None:
@@ -79,19 +105,56 @@ def file_stem(name: str) -> str:
     return re.sub(r"[^\w+-]+", "_", name)
 
 
-def _surface_of(label: Label, labels: Volume, volume_mm3: float) -> Surface:
+def _parts(labels: Volume, label_set: LabelSet, shapes: Volume | None) -> Iterator[tuple[Label, Volume, float]]:
+    volumes_ml = label_volumes_ml(labels)
+    shapes = shapes or labels
+    shapes = shapes.crop(bounding_box(shapes.array))
+    boxes = dict(enumerate(ndimage.find_objects(shapes.array), start=1)) if shapes.array.size else {}
+    for label in label_set:
+        if label.value in volumes_ml and (box := boxes.get(label.value)):
+            yield label, shapes.crop(box), volumes_ml[label.value] * 1000
+
+
+def _outline(label: Label, labels: Volume, volume_mm3: float) -> _Outline:
     mask = labels.array == label.value
     step = _cell_in_voxels(mask, labels.geometry.spacing)
-    filled = np.pad(_filled_share(mask, step), 1)
+    filled = np.pad(_filled_share(mask, step) if step.max() > 1 else _joined_at_corners(mask), 1)
     # VTK's first axis is the fastest, which is NumPy's last.
     grid = pyvista.ImageData(dimensions=filled.shape[::-1])
-    mesh = grid.contour([_LEVEL], filled.ravel(), method="flying_edges", compute_scalars=False)
+    mesh = grid.contour([_LEVEL * _FULL], filled.ravel(), method="flying_edges", compute_scalars=False)
     mesh = mesh.smooth_taubin(n_iter=20, pass_band=0.04, normalize_coordinates=True, boundary_smoothing=False)
     vertices = labels.geometry.to_patient((np.asarray(mesh.points)[:, ::-1] - 1) * step + (step - 1) / 2)
     faces = np.asarray(mesh.regular_faces)
-    if _enclosed_volume(vertices, _area_vectors(vertices, faces)) < 0:
-        faces = faces[:, ::-1]
-    return Surface(label, *_offset_to_volume(vertices, np.ascontiguousarray(faces), volume_mm3))
+    area_mm2 = mesh.area * np.prod(step * labels.geometry.spacing) ** (2 / 3)
+    # A tube needs triangles by its length, which goes with area squared over volume; a bulky shape by its girth.
+    triangles = _TRIANGLES_FOR_LENGTH * area_mm2**2 / volume_mm3 + _TRIANGLES_FOR_GIRTH * area_mm2**0.5
+    triangles /= labels.geometry.spacing.min()
+    return _Outline(label, (vertices, faces), volume_mm3, min(triangles, len(faces)))
+
+
+def _surface(outline: _Outline, share: float) -> Surface:
+    vertices, faces = simplified(*outline.mesh, max(round(outline.triangles * share), _FEWEST_TRIANGLES))
+    piece = pieces(vertices, faces)
+    volumes = np.bincount(piece, cone_volumes(vertices, faces))
+    sizes_mm3 = np.abs(volumes) * outline.volume_mm3 / max(abs(volumes.sum()), 1e-9)  # As before the smoothing.
+    is_kept = sizes_mm3 >= min(_CRUMB_MM3, _CRUMB_SHARE * sizes_mm3.max())
+    faces = faces[is_kept[piece], :: 1 if volumes.sum() > 0 else -1]
+    return Surface(outline.label, *_offset_to_volume(*only_faces(vertices, faces), outline.volume_mm3))
+
+
+def _joined_at_corners(mask: np.ndarray) -> np.ndarray:
+    """A surface would fall apart where voxels meet only at an edge or a corner, so such a gap gets a voxel or two."""
+    filled = np.pad(mask, 1)
+    parts, count = cc3d.connected_components(filled, connectivity=6, return_N=True)
+    if count > 1:
+        strides, owners, voxels = np.array(filled.strides), parts.ravel(), np.flatnonzero(filled)
+        own = owners[voxels].astype(np.int64)
+        for steps in _DIAGONALS * strides:
+            other = owners[voxels + steps.sum()]
+            meets = np.flatnonzero((other > 0) & (other != own))
+            _, first = np.unique(own[meets] * (count + 1) + other[meets], return_index=True)
+            filled.ravel()[voxels[meets[first], None] + steps.cumsum()] = True
+    return filled[1:-1, 1:-1, 1:-1].view(np.uint8) * np.uint8(_FULL)
 
 
 def _cell_in_voxels(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
@@ -113,36 +176,34 @@ def _filled_share(mask: np.ndarray, step: np.ndarray) -> np.ndarray:
         for offset in range(1, size):
             total += lines[offset::size]
         counts = np.moveaxis(total, 0, axis)
-    return np.ascontiguousarray(counts, dtype=np.float32) / np.float32(step.prod())
+    return np.ascontiguousarray(counts, dtype=np.float32) * np.float32(_FULL / step.prod())
 
 
-def _area_vectors(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+def _vertex_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """For each vertex, its normal times its share of the area."""
-    first, second, third = (vertices[faces[:, corner]] for corner in range(3))
-    of_faces = np.cross(second - first, third - first) / 6
-    corners = faces.ravel()
+    of_faces, corners = area_vectors(vertices, faces) / 3, faces.ravel()
     return np.stack([np.bincount(corners, np.repeat(part, 3), len(vertices)) for part in of_faces.T], axis=1)
 
 
-def _enclosed_volume(vertices: np.ndarray, area_vectors: np.ndarray) -> float:
-    return float((vertices * area_vectors).sum() / 3)
+def _enclosed_volume(vertices: np.ndarray, vectors: np.ndarray) -> float:
+    return float((vertices * vectors).sum() / 3)
 
 
 def _offset_to_volume(
     vertices: np.ndarray, faces: np.ndarray, volume_mm3: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Smoothing shrinks thin parts; moving the surface along its normals gives the volume back."""
-    area_vectors = _area_vectors(vertices, faces)
-    areas = np.linalg.norm(area_vectors, axis=1, keepdims=True)
-    normals = np.divide(area_vectors, areas, out=np.full_like(area_vectors, 3**-0.5), where=areas > 1e-12)
+    vectors = _vertex_areas(vertices, faces)
+    areas = np.linalg.norm(vectors, axis=1, keepdims=True)
+    normals = np.divide(vectors, areas, out=np.full_like(vectors, 3**-0.5), where=areas > 1e-12)
     for _ in range(12):
-        missing = volume_mm3 - _enclosed_volume(vertices, area_vectors)
+        missing = volume_mm3 - _enclosed_volume(vertices, vectors)
         if abs(missing) < 0.003 * volume_mm3:
             break
         # A speck has almost no area left, so limit the step to what a ball of that volume would need.
         reach = 0.5 * abs(missing) ** (1 / 3)
-        vertices = vertices + normals * np.clip(missing / max((area_vectors * normals).sum(), 1e-12), -reach, reach)
-        area_vectors = _area_vectors(vertices, faces)
+        vertices = vertices + normals * np.clip(missing / max((vectors * normals).sum(), 1e-12), -reach, reach)
+        vectors = _vertex_areas(vertices, faces)
     return vertices, faces, normals
 
 
