@@ -5,9 +5,10 @@ import trimesh
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from hilum.core.anatomy import LabelMap
 from hilum.core.specs import load_labels
 from hilum.core.volume import Geometry, Volume
-from hilum.formats.meshes.surfaces import extract_surfaces, write_meshes
+from hilum.formats.meshes.surfaces import extract_scene, extract_surfaces, write_meshes
 
 LUNGS = load_labels("lungs")
 
@@ -45,6 +46,38 @@ def test_specks_threads_sheets_and_large_blocks_keep_their_volume(tmp_path, size
     labels = Volume(np.ones(size, np.uint8), Geometry.axial(size, (1.25, 0.7, 0.7), (10, 20, -300)))
     write_meshes(tmp_path, {"lungs": extract_surfaces(labels, LUNGS)}, {})
     assert_encloses(tmp_path / "meshes" / "right_lung.stl", labels, 1)
+
+
+def test_a_thread_of_corners_is_one_piece_and_crumbs_and_hollows_are_left_out():
+    array = np.zeros((40, 40, 40), np.uint8)
+    array[range(25), range(25), range(25)] = 1
+    array[5:20, 25:38, 5:20] = array[35, 35, 35] = array[30:34, 5:9, 5:9] = 2
+    array[10, 30, 10] = 0
+    thread, blocks = extract_surfaces(Volume(array, Geometry.axial(array.shape, (1, 1, 1))), LUNGS)
+    assert [trimesh.Trimesh(one.vertices, one.faces).body_count for one in (thread, blocks)] == [1, 2]
+
+
+def test_a_scene_keeps_to_its_triangles_closed_and_within_half_a_voxel(phantom):
+    maps = {"lobes": LabelMap(load_labels("lobes"), phantom.lobes)}
+    maps["airways"] = LabelMap(LUNGS, phantom.airways.with_array((phantom.airways.array > 0).view(np.uint8)))
+    scene = extract_scene(maps, most_triangles=12_000)
+    assert sum(len(one.faces) for own in scene.values() for one in own) < 12_500
+    for name, surface in ((name, one) for name, own in scene.items() for one in own):
+        labels = maps[name].source
+        assert trimesh.Trimesh(surface.vertices.astype(np.float32), surface.faces).is_volume
+        mask = np.pad(labels.array == surface.label.value, 1)
+        border = np.vstack([np.argwhere(np.diff(mask, axis=axis)) + np.eye(3)[axis] / 2 - 1 for axis in range(3)])
+        mesh = pyvista.PolyData.from_regular_faces(labels.geometry.to_index(surface.vertices), surface.faces)
+        distances = np.abs(pyvista.PolyData(border[::50]).compute_implicit_distance(mesh)["implicit_distance"])
+        assert np.percentile(distances, 85) < 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tubes_that_are_flattened_stay_closed(seed):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 30, 30, 30)), (0, 2, 2, 2))
+    tubes = Volume((np.hypot(*field) < 0.4 * field.std()).view(np.uint8), Geometry.axial((30,) * 3, (1, 1, 1)))
+    (surface,) = extract_scene({"": LabelMap(LUNGS, tubes)}, most_triangles=1500)[""]
+    assert trimesh.Trimesh(surface.vertices.astype(np.float32), surface.faces).is_volume
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.specs import load_labels
 from hilum.formats.dicom.derived import item
 from hilum.formats.dicom.rtstruct import write_rtstruct
+from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.pacs import dicomweb
 from hilum.formats.pacs.dicomweb import RemoteStudy, find_remote_studies
 from hilum.formats.pacs.matching import meets
@@ -238,12 +239,17 @@ def test_a_refused_store_shows_its_reason(archive, tiny_study, reply, message):
         RemoteStudy(server.url, "1.2").store(tiny_study(StudyInstanceUID="1.2")[:1])
 
 
-def test_an_rtstruct_is_stored_with_explicit_vr(orthanc, tiny_study, tmp_path):
+def test_results_are_stored_with_explicit_vr(orthanc, tiny_study, tmp_path):
     orthanc.upload(paths := tiny_study())
     scan = read_only_scan(paths[0].parent)
-    write_rtstruct(scan, [(scan.volume.with_array(scan.volume.array < -500), load_labels("lungs"))], tmp_path / "rt")
+    maps = [(scan.volume.with_array(scan.volume.array < -500), load_labels("lungs"))]
+    write_rtstruct(scan, maps, tmp_path / "rt")
+    write_segmentation(scan, maps, tmp_path / "seg")
     (remote,) = find_remote_studies(f"{orthanc.url}/dicom-web/studies?PatientName=phantom*&ConvolutionKernel=STANDARD")
-    remote.store([tmp_path / "rt"])
+    remote.store([tmp_path / "rt", tmp_path / "seg"])
+    ((_, seg),) = orthanc.held("SEG")
+    assert seg.file_meta.TransferSyntaxUID == pydicom.uid.ExplicitVRLittleEndian
+    assert seg.PixelData == pydicom.dcmread(tmp_path / "seg").PixelData
     ((_, stored),) = orthanc.held("RTSTRUCT")
     assert stored.file_meta.TransferSyntaxUID == pydicom.uid.ExplicitVRLittleEndian
     assert stored.ROIContourSequence == pydicom.dcmread(tmp_path / "rt").ROIContourSequence

@@ -19,7 +19,7 @@ from hilum.formats.dicom.measurements import write_measurements
 from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.pacs import receiver
 from hilum.formats.pacs.network import Peer, Tls, send_files
-from hilum.formats.studies import read_scan
+from hilum.formats.studies import find_studies, read_scan
 from hilum.workflows.ct import serve as serving
 from hilum.workflows.ct.serve import Service, ServiceSettings
 
@@ -138,6 +138,22 @@ def test_a_restart_carries_on_with_studies_and_unsent_results(
         assert service.spool.unfinished() == []
     assert job.seen == [10, 10]
     assert len(orthanc.held("SEG")) == len(orthanc.held("SR")) == 2
+
+
+def test_the_deflated_seg_reaches_a_pacs_inflated_or_as_a_file(job, orthanc, tiny_study):
+    job.dataset = find_studies(tiny_study()[0].parent)
+    path = job.run().cases[0].folder / "segmentation.dcm"
+    stored = pydicom.dcmread(path)
+    assert stored.file_meta.TransferSyntaxUID.is_deflated
+    send_files([path], Peer.parse(orthanc.peer), "HILUM")
+    ((study, sent),) = orthanc.held("SEG")
+    assert not sent.file_meta.TransferSyntaxUID.is_deflated
+    assert sent.PixelData == stored.PixelData
+    orthanc.call("DELETE", f"/studies/{study}")
+    orthanc.upload([path])
+    (instance,) = orthanc.call("GET", "/instances").json()
+    assert len(orthanc.call("GET", f"/instances/{instance}/tags?simplify").json()["SegmentSequence"]) == 2
+    assert orthanc.held("SEG")[0][1].PixelData == stored.PixelData
 
 
 def test_late_slices_redo_a_study_and_repeats_do_not(serve, job, orthanc, storescu, tiny_study, settle):

@@ -63,6 +63,8 @@ def write_all(scan, folder):
 
 
 def errors_in(path, program):
+    if pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID.is_deflated:  # Which dciodvfy cannot read.
+        subprocess.run([program("dcmconv"), "+te", path, path := path.with_suffix(".inflated")], check=True)
     result = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True, errors="replace")
     assert result.stderr
     return [line for line in result.stderr.splitlines() if "Error" in line]
@@ -122,6 +124,18 @@ def test_results_are_valid_whatever_the_anonymiser_left(make, tmp_path, program,
     assert len({dataset.StudyInstanceUID for dataset in written}) == 1
     if tags is ODD:
         assert [written[0].PatientName, written[0].PatientSex, written[0].StudyDate] == ["山田^太郎", "F", "20200304"]
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (5, 7)], ids=["whole bytes", "odd size"])
+def test_dcmqi_reads_the_deflated_seg(make, tmp_path, program, shape):
+    scan = make.scan_of(make.series(shape=shape))
+    lungs = write_all(scan, tmp_path)
+    command = [program("segimage2itkimage"), "--inputDICOM", tmp_path / "seg.dcm", "--outputDirectory", tmp_path]
+    subprocess.run(command, check=True, capture_output=True)
+    for value in (1, 2):
+        found = read_volume(tmp_path / f"{value}.nrrd").oriented_like(lungs.geometry)
+        assert found.geometry.matches(lungs.geometry)
+        assert np.array_equal(found.array > 0, lungs.array == value)
 
 
 def test_no_library_reports_an_odd_patient(make, tmp_path, caplog, recwarn):
