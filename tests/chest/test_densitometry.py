@@ -12,6 +12,8 @@ def test_figures_match_plain_numpy(phantom):
         assert measured[name].volume_ml == pytest.approx(values.size * 1.25 / 1000, abs=0.1)
         assert measured[name].mean_hu == pytest.approx(values.mean(), abs=0.1)
         assert measured[name].percentile_15_hu == pytest.approx(np.percentile(values, 15), abs=1)
+        functioning = (values >= -950) & (values <= -500)
+        assert measured[name].functioning_ml == pytest.approx(functioning.sum() * 1.25 / 1000, abs=0.1)
         shares = 100 * np.histogram(values, [-2000, -950, -700, -300, 5000])[0] / values.size
         assert list(measured[name].band_percent.values()) == pytest.approx(shares, abs=0.01)
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from hilum.core.anatomy import LabelMap
 from hilum.core.specs import load_labels
 from hilum.core.volume import Geometry, Volume
-from hilum.formats.meshes.surfaces import extract_scene, extract_surfaces, write_meshes
+from hilum.formats.meshes.surfaces import extract_scene, extract_surfaces, read_scene, write_meshes
 
 LUNGS = load_labels("lungs")
 
@@ -96,6 +96,13 @@ def test_the_scene_is_upright_in_metres_and_faces_the_viewer(scene):
     assert left.center[0] > right.center[0]
     assert left.center[1] < right.center[1]
     assert left.center[2] > right.center[2]
+
+
+def test_the_scene_reads_back(scene):
+    for surface in read_scene(scene, [LUNGS, load_labels("lobes")])["lungs"]:
+        stl = trimesh.load_mesh(scene.parent / "meshes" / f"{surface.label.name.replace(' ', '_')}.stl")
+        assert np.allclose(surface.vertices[surface.faces], stl.triangles, atol=1e-3)
+        assert (np.einsum("ij,ij->i", surface.normals[surface.faces[:, 0]], stl.face_normals) > 0).mean() > 0.99
 
 
 def test_the_scene_passes_the_khronos_validator(scene, gltf_errors):

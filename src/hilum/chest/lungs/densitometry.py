@@ -11,6 +11,7 @@ from hilum.core.volume import Volume, bounding_box
 BANDS = {"below -950 HU": -950, "-950 to -700 HU": -700, "-700 to -300 HU": -300, "-300 HU and above": None}
 """Each band's upper limit, which itself belongs to the next."""
 
+FUNCTIONING_HU = (-950, -500)
 THICKEST_COMPARABLE_MM = 2.5
 _SHARE_BEFORE_THE_SPINE = 0.55
 _SMOOTHING_MM = 5
@@ -21,12 +22,18 @@ _HU = np.arange(AIR_HU, HIGHEST_HU + 1)
 
 @dataclass(frozen=True)
 class Density:
-    """The size and attenuation of a region; `band_percent` has the keys of `BANDS`."""
+    """The size and attenuation of a region.
+
+    Attributes:
+        band_percent: Has the keys of `BANDS`.
+        functioning_ml: The volume within `FUNCTIONING_HU`, both ends included.
+    """
 
     volume_ml: float
     mean_hu: float
     percentile_15_hu: int
     band_percent: dict[str, float]
+    functioning_ml: float
 
 
 @dataclass(frozen=True)
@@ -64,11 +71,13 @@ def _density(histogram: np.ndarray, voxel_ml: float) -> Density:
     total = histogram.sum()
     below = np.cumsum(histogram) / total
     shares = np.diff([0, *(1 if limit is None else below[limit - 1 - AIR_HU] for limit in BANDS.values())])
+    lowest, highest = np.subtract(FUNCTIONING_HU, AIR_HU)
     return Density(
         volume_ml=round(float(total * voxel_ml), 1),
         mean_hu=round(float(histogram @ _HU / total), 1),
         percentile_15_hu=int(_HU[np.searchsorted(below, 0.15)]),
         band_percent={band: round(100 * float(share), 2) for band, share in zip(BANDS, shares, strict=True)},
+        functioning_ml=round(float(histogram[lowest : highest + 1].sum() * voxel_ml), 1),
     )
 
 

@@ -91,6 +91,19 @@ def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacitie
     write_bytes(folder / "scene.glb", trimesh.exchange.gltf.export_glb(scene, include_normals=True))
 
 
+def read_scene(path: Path, specs: Iterable[LabelSet]) -> dict[str, list[Surface]]:
+    """The surfaces that `write_meshes` put into a scene.glb, for each of `specs` that has any."""
+    meshes = trimesh.load_scene(path, process=False, skip_materials=True).geometry
+
+    def surface(label: Label) -> Surface:
+        mesh = meshes[label.name]
+        vertices, normals = (np.asarray(part) @ LPS_TO_GLTF for part in (mesh.vertices, mesh.vertex_normals))
+        return Surface(label, vertices * 1000, np.asarray(mesh.faces), normals)
+
+    found = {spec.name: [surface(label) for label in spec if label.name in meshes] for spec in specs}
+    return {name: surfaces for name, surfaces in found.items() if surfaces}
+
+
 def stray_meshes(folder: Path, names: Iterable[str]) -> list[Path]:
     """Hilum's own STL files there, which meshes of these names would not replace."""
     stems, strays = set(map(file_stem, names)), []
