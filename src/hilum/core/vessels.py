@@ -38,10 +38,10 @@ class VesselBranch:
 
 @dataclass(frozen=True)
 class Division:
-    """A vessel to divide at `point`; `also_serves` are the segments that stay, and would lose it."""
+    """A vessel or bronchus to divide at `point`; `also_serves` are the segments that stay, and would lose it."""
 
     name: str
-    kind: Kind
+    kind: Kind | Literal["bronchus"]
     point: tuple[float, float, float]
     diameter_mm: float
     also_serves: tuple[str, ...] = ()
