@@ -116,6 +116,7 @@ class CtScan:
         sharp_kernel: None when the kernel is not stated or not known.
         contrast: None when the headers do not say; anonymisers often remove the contrast tags.
         expiration: Whether the headers say so; None when they name both breaths.
+        noise_hu: The standard deviation of the air in the trachea, once the lungs are known and if it is found.
         notes: What a reader of the results should know, one sentence each, without patient data.
         gaps: Missing slices. They are interpolated in `volume`; see `refuse_gaps_in`.
         source: None for a volume file.
@@ -131,6 +132,7 @@ class CtScan:
     gaps: tuple[Gap, ...] = ()
     source: DicomSource | None = None
     expiration: bool | None = False
+    noise_hu: float | None = None
 
     def refuse_gaps_in(self, lungs: Volume) -> None:
         """Refuses a lung mask, on the scan's grid, that reaches two or more slices missing in a row."""

@@ -72,8 +72,8 @@ def test_series_option(make):
 
 
 def test_kernels():
-    assert all(map(choosing.is_sharp, ["B70f", "Br59d\\3", "Bl57", "I50f", "LUNG", "BONEPLUS", "FC52", "YB", "L"]))
-    assert {choosing.is_sharp(name) for name in ["B31f", "B45f", "Br40", "STANDARD", "SOFT", "FC08", "B"]} == {False}
+    assert all(map(choosing.is_sharp, ["B45f", "Br59d\\3", "Bl57", "I50f", "LUNG", "BONEPLUS", "FC52", "YB", "L"]))
+    assert {choosing.is_sharp(name) for name in ["B31f", "D40s", "Br44", "STANDARD", "SOFT", "FC08", "B"]} == {False}
     assert {choosing.is_sharp(name) for name in ["", "unheard of"]} == {None}
 
 

@@ -13,6 +13,8 @@ BANDS = {"below -950 HU": -950, "-950 to -700 HU": -700, "-700 to -300 HU": -300
 
 FUNCTIONING_HU = (-950, -500)
 THICKEST_COMPARABLE_MM = 2.5
+HEAVY_NOISE_HU = 40
+_SMOOTH_NOISE_HU, _SHARP_NOISE_HU = 18, 28
 _SHARE_BEFORE_THE_SPINE = 0.55
 _SMOOTHING_MM = 5
 _LEAST_MEDIASTINUM_MM2 = 8000
@@ -106,10 +108,12 @@ def blood_is_enhanced(ct: Volume, lungs: Volume) -> bool | None:
 
 
 def emphysema_comparability(scan: CtScan) -> Comparability:
-    """A sharp kernel raises the share below -950 HU; contrast, expiration and thick slices lower it."""
+    """A sharp kernel or noise raises the share below -950 HU; contrast, expiration and thick slices lower it."""
     thickness_mm = scan.slice_thickness_mm or scan.slice_step_mm
+    is_judged = scan.sharp_kernel is None and (by_noise := _has_sharp_noise(scan.noise_hu, thickness_mm)) is not None
     causes = {
-        "a sharp kernel": scan.sharp_kernel,
+        **({"the noise of a sharp kernel": by_noise} if is_judged else {"a sharp kernel": scan.sharp_kernel}),
+        "heavy noise": scan.sharp_kernel is False and (scan.noise_hu or 0) > HEAVY_NOISE_HU,
         "contrast": scan.contrast,
         "its lungs in expiration": scan.expiration,
         f"{thickness_mm:g} mm slices": thickness_mm > THICKEST_COMPARABLE_MM,
@@ -118,4 +122,13 @@ def emphysema_comparability(scan: CtScan) -> Comparability:
         return Comparability(False, f"not comparable: the scan has {' and '.join(present)}")
     if unknown := [cause for cause, applies in causes.items() if applies is None]:
         return Comparability(None, f"may not be comparable: the input does not rule out {' or '.join(unknown)}")
-    return Comparability(True, "comparable: smooth kernel, no contrast, thin slices")
+    kernel = "the low noise of a smooth kernel" if is_judged else "smooth kernel"
+    return Comparability(True, f"comparable: {kernel}, no contrast, thin slices")
+
+
+def _has_sharp_noise(noise_hu: float | None, thickness_mm: float) -> bool | None:
+    """None between the two limits, where a smooth kernel at low dose looks like a sharp one at full dose."""
+    if noise_hu is None:
+        return None
+    level_hu = noise_hu * max(thickness_mm / THICKEST_COMPARABLE_MM, 1) ** 0.5  # Thick slices hide noise.
+    return True if level_hu >= _SHARP_NOISE_HU else False if level_hu <= _SMOOTH_NOISE_HU else None

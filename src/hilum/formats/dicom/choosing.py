@@ -14,13 +14,13 @@ from hilum.formats.dicom.headers import Tags
 from hilum.formats.dicom.series import MIN_SLICES, Series
 
 _SHARP_KERNEL = re.compile(
-    r"LUNG|BONE|EDGE|DETAIL|SHARP"  # GE and others
-    r"|^[BHIJUQST][A-Z]?[5-9]\d"  # Siemens: B70f, Br59, I50f
+    r"LUNG|BONE|EDGE|DETAIL|SHARP|ULTRA"  # GE and others
+    r"|^[BDHIJUQST][A-Z]?(4[5-9]|[5-9]\d)"  # Siemens, by the resolution index: B45f, Br59, I50f
     r"|^BL\d"
     r"|^FC(3\d|[58]\d)"  # Canon, Toshiba
     r"|^(L|D|E|Y[A-F])$"  # Philips
 )
-_SMOOTH_KERNEL = re.compile(r"STANDARD|STD|SOFT|CHE?ST|BODY|SMOOTH|ROUTINE|^[BHIJQST][A-Z]?[0-4]\d|^FC\d|^[ABC]$")
+_SMOOTH_KERNEL = re.compile(r"STANDARD|STD|SOFT|CHE?ST|BODY|SMOOTH|ROUTINE|^[BDHIJQST][A-Z]?[0-4]\d|^FC\d|^[ABC]$")
 _NO_AGENT = re.compile(r"NONE?|NO|NIL|N/?A|KEIN\w*|0|NO CONTRAST")
 _ERASED = re.compile(r"ANONYM|REMOVED|UNKNOWN|\*\*\*")
 _WITHOUT_CONTRAST = re.compile(r"\b(NON? ?CON\w*|W O|WO|WITHOUT|UNENHANCED|NATIVE?|PLAIN|PRE ?CON\w*)\b")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from hilum.chest.lungs.densitometry import blood_is_enhanced
+from hilum.chest.lungs.noise import tracheal_noise_hu
 from hilum.core.errors import InputError, RefusedError
 from hilum.core.scan import CtScan, LungMask, ReversedError
 from hilum.core.volume import Volume
@@ -77,7 +78,7 @@ def segment_best_series(study: Study, segmenter: Callable[[Volume], LungMask]) -
     scan.refuse_gaps_in(mask.labels)
     if scan.contrast is None:
         scan = replace(scan, contrast=blood_is_enhanced(scan.volume, mask.labels))
-    return study, scan, mask
+    return study, replace(scan, noise_hu=tracheal_noise_hu(scan.volume, mask.labels)), mask
 
 
 def _lung_ml(mask: LungMask) -> float:
