@@ -4,8 +4,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from hilum.chest.planning.resection import Planner
+from hilum.chest.planning.parts import Parts
+from hilum.chest.planning.planner import Planner
+from hilum.chest.planning.request import Request
 from hilum.core.anatomy import NOT_DETERMINED, Findings, Lobe, Segment
+from hilum.core.errors import RefusedError, UsageError
 from hilum.core.volume import Geometry, Volume
 
 GRID = Geometry.axial((24, 24, 130), (2, 2, 2))
@@ -13,20 +16,24 @@ POINTS = 2 * np.moveaxis(np.indices(GRID.shape), 0, -1)
 LUNGS = np.pad(np.ones(np.subtract(GRID.shape, 2), np.uint8), 1)
 SLABS = POINTS[..., 2] // 60
 FINDINGS = Findings(
-    lobes=(Lobe("right middle lobe", 300, -850, 0), Lobe("right lower lobe", 500, -850, 0)),
+    lobes=(Lobe("right middle lobe", 300, -850, 0, 250), Lobe("right lower lobe", 500, -850, 0, 500)),
     segments=(
-        Segment("right S4", "right middle lobe", 100, -850, 0, "right B4", "right A4", NOT_DETERMINED, 3, 3, None),
-        Segment("right S5", "right middle lobe", 200, -850, 0, "right B5", "right A5", "right V5", 3, 3, 3),
+        Segment("right S4", "right middle lobe", 100, -850, 0, "right B4", "right A4", NOT_DETERMINED, 3, 3, None, 50),
+        Segment("right S5", "right middle lobe", 200, -850, 0, "right B5", "right A5", "right V5", 3, 3, 3, 200),
     ),
+    lung_ml=1000,
+    functioning_ml=800,
+    fev1=2.4,
 )
 NAMES = np.array(["right S4", "right S5", "right lower lobe", "right lung", "right lung"])
 
 
-def plan(centre_x, radius=4, hu=20, margin_mm=None, slabs=SLABS, findings=FINDINGS):
+def plan(centre_x, radius=4, hu=20, margin_mm=None, slabs=SLABS, findings=FINDINGS, resect=()):
     """Slabs along x, 60 mm each: right S4, right S5, a lower lobe without segments, and lung without lobes."""
     lobes, segments = (np.array(values, np.uint8)[slabs] * LUNGS for values in ((2, 2, 3, 0, 0), (4, 5, 0, 0, 0)))
     nodule = Volume((np.linalg.norm(POINTS - [24, 24, centre_x], axis=-1) <= radius).astype(np.uint8), GRID)
-    planner = Planner(Volume(LUNGS, GRID), lobes, segments, 0 * LUNGS, findings, 1000, margin_mm)
+    requests = list(map(Request.parse, resect))
+    planner = Planner(Parts(Volume(LUNGS, GRID), lobes, segments, 0 * LUNGS), findings, (), margin_mm, requests)
     return planner.plan(1, Volume(np.where(nodule.array, hu, -850), GRID), nodule, "given")
 
 
@@ -119,7 +126,7 @@ def estimated(*names):
         tuple(replace(one, known="estimated", border_error_mm=8) if one.name in names else one for one in regions)
         for regions in (FINDINGS.lobes, FINDINGS.segments)
     )
-    return Findings(lobes, segments)
+    return replace(FINDINGS, lobes=lobes, segments=segments)
 
 
 @pytest.mark.parametrize(
@@ -146,3 +153,42 @@ def test_taking_the_last_lobes_of_a_side_is_a_pneumonectomy():
     findings = replace(FINDINGS, absent_lobes=("right upper lobe",))
     assert plan(90, margin_mm=90, findings=findings).resection.procedure == "Right pneumonectomy"
     assert plan(90, margin_mm=90).resection.procedure.startswith("Lobectomy")
+
+
+def test_each_resection_has_its_own_margin_and_lung_function():
+    own, lobe, other, wedge = plan(24, resect=("right S4", "RML", "right S5", "wedge")).compared
+    assert (own.margin_achieved_mm, own.margin_to_diameter) == pytest.approx((31, 31 / 8), rel=0.04)
+    assert (own.thinnest.part, own.thinnest.nodule_point, own.thinnest.border_point) == (
+        "right S5",
+        (28, 24, 24),
+        (60, 24, 24),
+    )
+    assert (own.functioning_ml, own.ppo_fev1, own.ppo_dlco) == (750, 2.4 * 750 / 800, None)
+    assert (lobe.procedure, lobe.margin_achieved_mm) == ("Lobectomy of the right middle lobe", pytest.approx(91, abs=1))
+    assert lobe.ppo_fev1 == pytest.approx(2.4 * 550 / 800)
+    assert other.margin_achieved_mm == 0
+    assert (wedge.procedure, wedge.margin_achieved_mm, wedge.divisions) == ("A wedge of right S4", 20, ())
+    assert 4 / 3 * np.pi * 2.2**3 < wedge.removed_ml < 100
+
+
+def test_a_segmentectomy_has_the_margin_only_with_its_wedges():
+    alone, with_wedge = plan(46, resect=("right S4", "right S4 with wedge")).compared
+    assert alone.margin_achieved_mm == pytest.approx(9, abs=1)
+    assert (with_wedge.wedges, with_wedge.margin_achieved_mm) == (("right S5",), 20)
+
+
+@pytest.mark.parametrize("text", ["left S4,left S5", "LEFT s4, S5", "ls4;LS5", "Lingula", "left_S4 and left-S5,"])
+def test_a_resection_is_read_as_people_type_it(text):
+    assert Request.parse(text).segments == {"left S4", "left S5"}
+
+
+@pytest.mark.parametrize("text", ["S6", "left S7", "left S6,right S6", " , ", "left B6"])
+def test_an_unclear_resection_is_wrong_usage(text):
+    with pytest.raises(UsageError, match="--resect"):
+        Request.parse(text)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("right S6", "not told apart"), ("RUL", "right S1 was not found")])
+def test_a_resection_that_the_scan_cannot_support_is_not_guessed(text, cause):
+    with pytest.raises(RefusedError, match=cause):
+        Request.parse(text).parts(FINDINGS)

@@ -2,25 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hilum.chest.airways.stage import AirwayStage
+from hilum.chest.checkpoint import Checkpoint, resume
+from hilum.chest.corrections import correct
 from hilum.chest.geometry.grid import WorkingGrid
 from hilum.chest.lobes.stages import LobeStage, SegmentStage
 from hilum.chest.network import AnatomyNet
 from hilum.chest.nodules.stages import NoduleStage
+from hilum.chest.planning.request import Request
 from hilum.chest.planning.stage import PlanStage
 from hilum.chest.survey import MissingStageError, Survey
 from hilum.chest.vessels.stage import VesselStage
 from hilum.core.anatomy import Anatomy, Point
+from hilum.core.corrections import Corrections
 from hilum.core.errors import RefusedError, UsageError
 from hilum.core.volume import Volume
 
 SPACING_MM = 1.0
 Stage = Callable[[Survey], object]
-STAGES = NoduleStage(), AirwayStage(), LobeStage(), VesselStage(), SegmentStage(), PlanStage()
+STAGES = AirwayStage(), LobeStage(), VesselStage(), SegmentStage(), NoduleStage(), PlanStage()
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,8 @@ class ChestAnalysis:
         margin_mm: Around every nodule. None gives 20 mm, or the nodule's diameter if that is larger.
         max_slice_mm: On slices further apart than this, vessels and segments are not given.
         stages: Each is called in turn with the `Survey`. One with a method `look_ahead` has that called a stage
-            earlier, to start work on the second core. None gives the bundle's six.
+            earlier, to start work on the second core. A replan starts at the first whose `replans` is true. None gives
+            the bundle's.
         network: Marks what the stages trace. None gives the bundle's.
     """
 
@@ -58,6 +63,11 @@ class ChestAnalysis:
         nodule_points: Sequence[Point] = (),
         nodule_mask: Volume | None = None,
         lobes: Volume | None = None,
+        corrections: Corrections | None = None,
+        resections: Sequence[str] = (),
+        fev1: float | None = None,
+        dlco: float | None = None,
+        checkpoint: bytes | None = None,
     ) -> Anatomy:
         """Analyses one scan. What the scan cannot support is left out, with the reason.
 
@@ -67,9 +77,13 @@ class ChestAnalysis:
             nodule_points: One point in each nodule, in LPS mm.
             nodule_mask: Nodules already outlined, on any grid.
             lobes: Lobes to use instead of finding them, numbered 1 to 5, on any grid.
+            corrections: Each replaces what a stage gives, before the next stage runs.
+            resections: To work out beside the proposed ones, each like "left S6,left S10".
+            fev1: Before the operation, in any unit; likewise `dlco`.
+            checkpoint: From an analysis with the same scan, lungs, stages, lobes and corrections, to plan again.
 
         Raises:
-            RefusedError: If a nodule lies outside the lungs, or the given lobes contradict their position.
+            RefusedError: If a nodule lies outside the lungs, or given lobes or a correction contradict the scan.
             UsageError: If a stage needs what no earlier one gives, or no stage takes the nodules or lobes given.
         """
         if not lungs.array.any():
@@ -81,16 +95,31 @@ class ChestAnalysis:
         with ThreadPoolExecutor(1) as second_core:
             network = self.network or AnatomyNet.shipped()
             survey = Survey(ct, lungs, grid, second_core, network, nodule_points, given, self.margin_mm, too_thick)
-            for stage, following in zip(stages, [*stages[1:], None], strict=False):
-                if look_ahead := getattr(following, "look_ahead", None):
-                    look_ahead(survey)
-                _run(stage, survey)
+            survey.requests, survey.fev1, survey.dlco = list(map(Request.parse, resections)), fev1, dlco
+            planning = next((at for at, stage in enumerate(stages) if getattr(stage, "replans", False)), len(stages))
+            if checkpoint:
+                resume(survey, checkpoint)
+            else:
+                _run(stages[:planning], survey, corrections)
+            found = Checkpoint.of(survey)
+            _run(stages[planning:], survey, corrections)
         if unused := sorted({*given, *(["nodules"] if len(nodule_points) else [])} - survey.maps.keys()):
             raise UsageError(f"{unused[0]} were given, but no stage takes them")
-        return survey.anatomy()
+        resumed = tuple(name for name, one in found.maps.items() if checkpoint and survey.maps[name] is one)
+        return replace(survey.anatomy(), checkpoint=lambda: checkpoint or bytes(found), resumed=resumed)
 
 
-def _run(stage: Stage, survey: Survey) -> None:
+def _run(stages: Sequence[Stage], survey: Survey, corrections: Corrections | None) -> None:
+    for stage, following in zip(stages, [*stages[1:], None], strict=False):
+        if look_ahead := getattr(following, "look_ahead", None):
+            look_ahead(survey)
+        before = dict(survey.maps)
+        _call(stage, survey)
+        for structure in [name for name, found in survey.maps.items() if found is not before.get(name)]:
+            correct(survey, structure, corrections or Corrections())
+
+
+def _call(stage: Stage, survey: Survey) -> None:
     name = getattr(stage, "__name__", type(stage).__name__)
     try:
         returned = stage(survey)

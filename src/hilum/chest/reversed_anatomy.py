@@ -14,7 +14,7 @@ from hilum.core.specs import LabelSet
 from hilum.core.volume import Geometry, Volume
 
 NOT_NAMED = "Hilum has no names for the anatomy of situs inversus"
-_POINT_FIELDS = ("centre", "points", "nodule_points")
+_POINT_FIELDS = ("centre", "point", "points", "origin", "nodule_point", "border_point", "nodule_points")
 _X_OF_A_POINT = re.compile(r"(?<=\()-?[\d.]+(?=, [-\d., ]+\) mm LPS)")
 
 
@@ -28,14 +28,14 @@ def analyse(analysis: Callable[..., Anatomy], ct: Volume, mask: LungMask, **hint
         maps = {name: replace(one, working=one.working and one.working.canonical()) for name, one in found.maps.items()}
         return replace(found, ct=found.ct.canonical(), lungs=found.lungs.canonical(), maps=maps)
     if mask.reversed == "situs-inversus":
-        hints.pop("lobes", None)
+        hints = {name: hint for name, hint in hints.items() if name.startswith("nodule")}
         return _nodules_alone(analysis(ct, mask.labels, **hints))
     return analysis(ct, mask.labels, **hints)
 
 
 def _mirror(value: Any, name: str = "") -> Any:
     """With the x of every grid and point turned round; no voxel moves."""
-    if name in _POINT_FIELDS:
+    if name in _POINT_FIELDS and not isinstance(value, str):
         points = np.asarray(value) * (-1, 1, 1)
         return points if isinstance(value, np.ndarray) else type(value)(points.tolist())
     if isinstance(value, Geometry):
@@ -53,7 +53,12 @@ def _mirror(value: Any, name: str = "") -> Any:
 
 def _nodules_alone(found: Anatomy) -> Anatomy:
     unplaced: dict[str, Any] = dict.fromkeys(("lobe", "segment", "margin_inside_segment", "resection"))
-    unplaced |= {"segment_distances_mm": {}, "options": (), "notes": (f"There is no plan: {NOT_NAMED}.",)}
+    unplaced |= {
+        "segment_distances_mm": {},
+        "clearances": {},
+        "options": (),
+        "notes": (f"There is no plan: {NOT_NAMED}.",),
+    }
     nodules = tuple(replace(nodule, **unplaced) for nodule in found.findings.nodules)
     maps = {name: LabelMap(one.spec, reason=NOT_NAMED) for name, one in found.maps.items()} | {"nodules": found.nodules}
     return Anatomy(found.ct, found.lungs, maps, (), (), Findings(nodules=nodules))

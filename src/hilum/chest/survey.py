@@ -16,6 +16,7 @@ from hilum.chest.geometry.grid import WorkingGrid
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
 from hilum.chest.lungs.densitometry import measure_regions
 from hilum.chest.network import AnatomyNet, Marks
+from hilum.chest.planning.request import Request
 from hilum.chest.vessels.branches import trace_vessel_map, vessel_facts
 from hilum.chest.vessels.naming import vessel_volumes
 from hilum.core.anatomy import (
@@ -29,6 +30,7 @@ from hilum.core.anatomy import (
     Nodule,
     Origin,
     Point,
+    Resection,
     Segment,
 )
 from hilum.core.errors import UsageError
@@ -43,8 +45,25 @@ class MissingStageError(UsageError):
     """A stage asked for a structure that none before it gave."""
 
 
+@dataclass(eq=False, kw_only=True)
+class Facts:
+    """What the stages find besides label maps, and a replan starts from.
+
+    Attributes:
+        undetermined: By lobe value, why it is left out or lacks segments.
+        absent: The values of the lobes that the patient lacks; `collapsed` are those that are drawn, but airless.
+        notes: For the reader of the report, a sentence each.
+    """
+
+    fissures: Sequence[Fissure] = ()
+    undetermined: dict[int, str] = field(default_factory=dict)
+    absent: Collection[int] = ()
+    collapsed: Collection[int] = ()
+    notes: list[str] = field(default_factory=list)
+
+
 @dataclass(eq=False)
-class Survey:
+class Survey(Facts):
     """What the stages of a `ChestAnalysis` are called with, in turn.
 
     Attributes:
@@ -53,8 +72,7 @@ class Survey:
         given: The user's own label maps, by structure, on any grid.
         too_thick: What is wrong with the slices, if they are too thick for vessels and segments.
         maps: The structures so far. Read them with `need` and `tree`, and change them with `add`.
-        undetermined: By lobe value, why it is left out or lacks segments.
-        absent: The values of the lobes that the patient lacks; `collapsed` are those that are drawn, but airless.
+        requests: The resections that the user asked for; `resections` are those worked out apart from any nodule.
         nodules: As measured and planned for.
     """
 
@@ -67,12 +85,12 @@ class Survey:
     given: Mapping[str, Volume] = field(default_factory=dict)
     margin_mm: float | None = None
     too_thick: str | None = None
+    requests: Sequence[Request] = ()
+    fev1: float | None = None
+    dlco: float | None = None
     maps: dict[str, LabelMap] = field(default_factory=dict)
     trees: dict[str, NamedTree] = field(default_factory=dict)
-    fissures: Sequence[Fissure] = ()
-    undetermined: dict[int, str] = field(default_factory=dict)
-    absent: Collection[int] = ()
-    collapsed: Collection[int] = ()
+    resections: list[Resection] = field(default_factory=list)
     nodules: Sequence[Nodule] = ()
     _work: dict[tuple[Any, ...], tuple[Future[Any], tuple[Any, ...]]] = field(default_factory=dict)
 
@@ -153,6 +171,7 @@ class Survey:
         airway_tree, vessel_tree = (self.shared(NamedTree.branches, tree) for tree in (airways, vessels))
         parts = [_segment(airways, vessels, *region) for region in self._regions(maps["segments"])]
         groups = [one for one in parts if "members" in maps["segments"].spec[one.name].properties]
+        lungs = self.shared(measure_regions, self.source_ct, self.source_lungs).values()
         findings = Findings(
             lobes=tuple(Lobe(label.name, **figures) for label, figures in self._regions(maps["lobes"])),
             segments=tuple(one for one in parts if one not in groups),
@@ -168,6 +187,12 @@ class Survey:
             vessel_ml=vessel_volumes(vessels, self.lungs),
             **self.shared(vessel_facts, vessels, airways)._asdict(),
             nodules=tuple(self.nodules),
+            lung_ml=round(sum(lung.volume_ml for lung in lungs), 1),
+            functioning_ml=round(sum(lung.functioning_ml for lung in lungs), 1),
+            fev1=self.fev1,
+            dlco=self.dlco,
+            resections=tuple(self.resections),
+            notes=tuple(self.notes),
         )
         return Anatomy(self.ct, self.lungs, maps, airway_tree, vessel_tree, findings)
 
@@ -190,7 +215,8 @@ class Survey:
         densities = self.shared(measure_regions, self.source_ct, found.source) if found.source else {}
         for value, one in densities.items():
             density = {"mean_hu": one.mean_hu, "emphysema_percent": one.band_percent["below -950 HU"]}
-            yield found.spec[value], {"volume_ml": one.volume_ml, **density, **vars(found.basis_of(value))}
+            sizes = {"volume_ml": one.volume_ml, "functioning_ml": one.functioning_ml}
+            yield found.spec[value], {**sizes, **density, **vars(found.basis_of(value))}
 
     def _refuse_taken_names(self, spec: LabelSet) -> None:
         """Files and measurements go by these names, so a second use would overwrite the first."""

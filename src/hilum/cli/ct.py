@@ -37,7 +37,17 @@ def lung(
     ] = None,
     nodule: Annotated[
         list[str] | None,
-        typer.Option(metavar="X,Y,Z|FILE", help="A nodule: a point in mm, a table of points or a mask. Repeatable."),
+        typer.Option(
+            metavar="N|X,Y,Z|FILE", help="A nodule: a candidate's number, a point in mm, a table or a mask. Repeatable."
+        ),
+    ] = None,
+    resect: Annotated[
+        list[str] | None, typer.Option(help='A resection to compare, such as "left S6,left S10" or wedge. Repeatable.')
+    ] = None,
+    fev1: Annotated[str | None, typer.Option(metavar="NUMBER", help="To predict FEV1 after each resection.")] = None,
+    dlco: Annotated[str | None, typer.Option(metavar="NUMBER", help="To predict DLCO after each resection.")] = None,
+    corrections: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="A corrections.json that a report saved. Repeatable.")
     ] = None,
     nodule_frame: Annotated[str | None, typer.Option(help="Of the points: lps (the default) or ras.")] = None,
     lobes: Annotated[Path | None, typer.Option(help="Another tool's lobes, to use instead of our own.")] = None,

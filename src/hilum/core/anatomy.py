@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from hilum.core.specs import Label, LabelSet, load_labels, load_spec
-from hilum.core.vessels import VesselBranch
+from hilum.core.vessels import Division, VesselBranch
 from hilum.core.volume import Volume
 
 Point = tuple[float, float, float]
@@ -112,12 +113,17 @@ class Branch:
 
 @dataclass(frozen=True)
 class Lobe(Basis):
-    """A lobe's size and density; `emphysema_percent` is its share below -950 HU."""
+    """A lobe's size and density; `emphysema_percent` is its share below -950 HU.
+
+    Attributes:
+        functioning_ml: Its volume between -950 and -500 HU.
+    """
 
     name: str
     volume_ml: float
     mean_hu: float
     emphysema_percent: float
+    functioning_ml: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -139,6 +145,7 @@ class Segment(Basis):
     bronchus_diameter_mm: float | None
     artery_diameter_mm: float | None
     vein_diameter_mm: float | None
+    functioning_ml: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -150,8 +157,24 @@ class Fissure:
 
 
 @dataclass(frozen=True)
+class Clearance:
+    """The shortest way from a nodule's surface to a `part` of its lung: a segment, a group or an undivided lobe.
+
+    Attributes:
+        wedge_ml: What of that part lies within the margin; in the nodule's own part, out to the nearest pleura.
+    """
+
+    part: str
+    mm: float
+    nodule_point: Point
+    border_point: Point
+    wedge_ml: float
+    wedge_functioning_ml: float
+
+
+@dataclass(frozen=True)
 class Resection:
-    """Whole segments or lobes, and wedges of their neighbours, that hold a nodule and its margin.
+    """Whole segments or lobes to take, and wedges of others.
 
     Attributes:
         procedure: In words, such as "Segmentectomy of right S1 and right S2".
@@ -159,6 +182,12 @@ class Resection:
         lobes: Lobes to take whole.
         wedges: Segments or lobes that give only what lies within the margin; `removed_ml` counts that.
         bronchi: Airway labels to divide; `arteries` and `veins` are vessel labels. All omit those not determined.
+        divisions: Where to divide each bronchus, artery and vein.
+        functioning_ml: What is left of both lungs' volume between -950 and -500 HU.
+        ppo_fev1: The predicted postoperative value, in the unit of `Findings.fev1`; likewise `ppo_dlco`.
+        margin_achieved_mm: From the nodule to the nearest lung that stays: 0 if the nodule is not all taken, and None
+            without a nodule or after a pneumonectomy. `margin_to_diameter` is that over the nodule's diameter.
+        thinnest: Where that margin is; None where a wedge is cut at it all round.
         estimated: The parts, taken whole or as wedges, whose borders in this plan are estimated.
         border_error_mm: That of the least certain of its borders, where it was measured.
     """
@@ -175,6 +204,14 @@ class Resection:
     remaining_percent: float
     estimated: tuple[str, ...] = ()
     border_error_mm: float | None = None
+    divisions: tuple[Division, ...] = ()
+    functioning_ml: float = 0.0
+    functioning_percent: float | None = None
+    ppo_fev1: float | None = None
+    ppo_dlco: float | None = None
+    margin_achieved_mm: float | None = None
+    margin_to_diameter: float | None = None
+    thinnest: Clearance | None = None
 
 
 @dataclass(frozen=True)
@@ -192,6 +229,8 @@ class Nodule:
         margin_inside_segment: None where the segment is not known, or an estimated border leaves it open.
         resection: The plan, if moving any border by 2 mm, or an estimated one by its error, changes only its wedges.
         options: Otherwise the resections to choose from; each holds the nodule and its margin.
+        compared: Those that the user asked for in its lung.
+        clearances: To each part of its lung, nearest first.
         notes: What a reader should know about the plan, or why there is none.
     """
 
@@ -214,6 +253,8 @@ class Nodule:
     resection: Resection | None
     options: tuple[Resection, ...]
     notes: tuple[str, ...] = ()
+    compared: tuple[Resection, ...] = ()
+    clearances: dict[str, Clearance] = field(default_factory=dict)
 
     @property
     def side(self) -> str:
@@ -231,6 +272,10 @@ class Findings:
         absent_lobes: Those of them that the patient lacks; any other that is left out is withheld.
         segmental_bronchi: Names of those that were seen.
         vessel_ml: Volume inside the lungs of "artery", "vein" and "undetermined".
+        lung_ml: Of both lungs; `functioning_ml` is the part between -950 and -500 HU.
+        fev1: As the user gave it, in any unit; likewise `dlco`.
+        resections: Those that the user asked for, apart from any nodule.
+        notes: For the reader, a sentence each.
         vessel_branches: The named arteries and veins and the stems that they share, parents first.
         vessel_variants: A sentence for each variant that was found; `vessel_stops` say where the trees stop.
     """
@@ -249,6 +294,12 @@ class Findings:
     vessel_branches: tuple[VesselBranch, ...] = ()
     vessel_variants: tuple[str, ...] = ()
     vessel_stops: tuple[str, ...] = ()
+    lung_ml: float = 0.0
+    functioning_ml: float = 0.0
+    fev1: float | None = None
+    dlco: float | None = None
+    resections: tuple[Resection, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def regions(self) -> dict[str, Lobe | Segment]:
@@ -257,7 +308,7 @@ class Findings:
         return {one.name: one for one in regions}
 
     def cautions(self) -> list[str]:
-        """A sentence each for what is absent, withheld, estimated and undivided."""
+        """The notes, and a sentence each for what is absent, withheld, estimated and undivided."""
         regions, divided = self.regions, {one.lobe for one in (*self.segments, *self.segment_groups)}
         kinds = {
             "Absent": self.absent_lobes,
@@ -265,7 +316,7 @@ class Findings:
             "Estimated": [name for name, one in regions.items() if one.known == "estimated"],
             "Without segments": [name for name in self.undetermined if name in regions and name not in divided],
         }
-        return [f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names]
+        return [*self.notes, *(f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names)]
 
 
 @dataclass(frozen=True)
@@ -276,6 +327,8 @@ class Anatomy:
         ct: Hounsfield units on the working grid; `lungs` are the lung labels there.
         maps: By the name of their label set and file. Each is also an attribute, such as `lobes`.
         airway_tree: Centrelines of the airways, from the trachea; `vessel_tree` holds those of the vessels.
+        checkpoint: Gives the bytes from which `ChestAnalysis` can plan again without finding the anatomy anew.
+        resumed: The maps that were taken from such bytes, and not changed since.
     """
 
     ct: Volume
@@ -284,6 +337,8 @@ class Anatomy:
     airway_tree: tuple[Branch, ...]
     vessel_tree: tuple[Branch, ...]
     findings: Findings
+    checkpoint: Callable[[], bytes] | None = None
+    resumed: tuple[str, ...] = ()
 
     def __getattr__(self, name: str) -> LabelMap:
         if name not in vars(self).get("maps", ()):

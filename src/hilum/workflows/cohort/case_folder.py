@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -53,12 +53,23 @@ class CaseFolder:
         self._corrections = set(filter(self._is_correction, changed))
         return changed == self._corrections
 
+    def changed(self, names: Iterable[str]) -> dict[str, str]:
+        """The hash of each of these files that a person has edited or added. Without a manifest, nobody can tell."""
+        found = {name: _sha256(self.path / name) for name in names if self.hashes and (self.path / name).is_file()}
+        return {name: sha for name, sha in found.items() if sha not in (self.hashes.get(name), _EMPTY)}
+
+    def is_as_written(self, name: str) -> bool:
+        return _sha256(self.path / name) == self.hashes.get(name)
+
     @contextmanager
-    def writing(self, parts: Mapping[str, str] | None = None) -> Iterator[Path]:
+    def writing(self, parts: Mapping[str, str] | None = None, followed: Collection[str] = ()) -> Iterator[Path]:
         """Yields a folder to fill, whose files become the result if the block ends without an error.
 
         A correction keeps its name, and Hilum's own map goes to uncorrected/. Any other file in the way that a person
         made or changed moves to earlier/N/, as does the whole stored result if it has a part that this one lacks.
+
+        Args:
+            followed: The user's files that this result rests on. They stay, and stand for any of their names.
         """
         parts, is_new = dict(parts or {}), not self.path.exists()
         with ExitStack() as stack:
@@ -67,6 +78,9 @@ class CaseFolder:
             draft = stack.enter_context(scratch_folder(self.path if is_new else self.path / "draft")) / "new"
             draft.mkdir()
             yield draft
+            for name in followed:
+                (draft / name).unlink(missing_ok=True)
+                self.hashes.pop(name, None)
             hashes = {name: _sha256(draft / name) for name in file_names(draft)}
             self._clear_for(hashes, keeping_all=not self.parts.keys() <= parts.keys())
             for name in self._corrections:
@@ -79,11 +93,6 @@ class CaseFolder:
             # The report leaves first and comes last, so a folder that has one is whole, even after a kill.
             for name in sorted(file_names(draft), key=REPORT.__eq__):
                 _move(draft / name, self.path / name)
-
-    def restore(self, name: str, write: Callable[[Path], None]) -> None:
-        """Writes again one file of the stored result that is missing or damaged, and leaves the rest alone."""
-        self._move_aside(name)
-        write(self.path / name)
 
     @property
     def notes(self) -> list[str]:
@@ -109,12 +118,13 @@ class CaseFolder:
             if name in ours and not keeping_all:
                 (self.path / name).unlink()
             else:
-                self._move_aside(name)
+                self.move_aside(name)
         for name in folders:
             with suppress(OSError):
                 (self.path / name).rmdir()  # Only if it is empty.
 
-    def _move_aside(self, name: str) -> None:
+    def move_aside(self, name: str) -> None:
+        """To earlier/N/, if there is such a file and it is not empty."""
         if (self.path / name).exists() and _sha256(self.path / name) != _EMPTY:
             free = (folder for number in count(1) if not (folder := self.path / EARLIER / str(number)).exists())
             self._set_aside = self._set_aside or next(free)

@@ -1,27 +1,24 @@
 """The lung job: each study of an export to its folder of masks, DICOM objects, meshes and report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 from uuid import uuid4
 
-import numpy as np
-
 import hilum
 from hilum.chest.reversed_anatomy import analyse
 from hilum.core.anatomy import Anatomy
-from hilum.core.errors import HilumError, InputError, RefusedError, UsageError
+from hilum.core.corrections import EditedMap
+from hilum.core.errors import HilumError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.scan import LungMask
 from hilum.core.specs import ct_structures
-from hilum.core.volume import Volume
+from hilum.formats.atomic import write_bytes
 from hilum.formats.identity import is_from
 from hilum.formats.studies import Study, digest
-from hilum.formats.volumes import is_nifti, read_volume, write_nifti
+from hilum.formats.volumes import read_volume, write_nifti
 from hilum.reports.cohort import number
 from hilum.reports.page import write_json
 from hilum.reports.summary import Row
@@ -31,9 +28,12 @@ from hilum.workflows.cohort.case_folder import REPORT, CaseFolder, file_names
 from hilum.workflows.cohort.handlers import Output
 from hilum.workflows.cohort.loop import CohortJob
 from hilum.workflows.console import describe_error, progress_bar, wants_tracebacks
+from hilum.workflows.ct import replan
 from hilum.workflows.ct.cases import Case, on_disk, segment_best_series, with_unique_case_name
 from hilum.workflows.ct.dicom import DicomOptions, result_files
-from hilum.workflows.ct.hints import Hints
+from hilum.workflows.ct.edits import CORRECTIONS, EditedFiles, is_readable
+from hilum.workflows.ct.hints import Asked, Hints
+from hilum.workflows.ct.replan import Stored
 from hilum.workflows.ct.result import COLUMNS, StudyResult, case_result, stored_report
 from hilum.workflows.ct.segmenter import LungSegmenter
 
@@ -49,6 +49,10 @@ _KEYS_OUTSIDE_A_RESULT = (
     "reversed",
     "nodule",
     "lobes",
+    "corrections",
+    "resect",
+    "fev1",
+    "dlco",
     "workers",
     "scheduler",
     "device",
@@ -58,7 +62,11 @@ _KEYS_OUTSIDE_A_RESULT = (
     "rtstruct",
     "writers",
 )
-_ANATOMY_KEYS = ("analysis", "margin_mm", "hints", "nodule_frame", "lobes_convention")
+_ANATOMY_KEYS = ("analysis", "hints", "lobes_convention")
+_PLAN_KEYS = ("margin_mm", "nodule_frame")
+_FOUND_PARTS = ("lungs", "edited lungs", "reversed", "anatomy")
+_ANATOMY_PARTS = ("anatomy", "plan", "nodule", "resection", "fev1", "dlco")
+_NOT_FOLLOWED = "Your edits to the lungs are kept; a run without --mask-only makes the figures and files follow them."
 _MASK_FILES = ("lungs.nii.gz", REPORT)
 Writer = Callable[[StudyResult, Path], object]
 
@@ -68,7 +76,7 @@ class LungJob(CohortJob[Case]):
 
     Args:
         analysis: Finds the anatomy inside the lungs; without it, only the lungs are written.
-        hints: The user's nodules and lobes.
+        hints: The user's nodules, lobes, resections and corrections.
         weights: The file that `segmenter` was loaded from.
         anatomy_weights: The same for the network of `analysis`.
         mask_only: Writes lungs.nii.gz and report.json alone.
@@ -124,7 +132,7 @@ class LungJob(CohortJob[Case]):
         self.anatomy_card = read_card(anatomy_weights) if self.analysis and anatomy_weights else None
         self.hints = hints or Hints()
         if self.hints and self.analysis is None:
-            raise UsageError("--nodule and --lobes need the whole job, not --mask-only")
+            raise UsageError("--nodule, --lobes, --resect and --corrections need the whole job, not --mask-only")
         self.mask_only = mask_only
         self.rtstruct = rtstruct
 
@@ -157,96 +165,142 @@ class LungJob(CohortJob[Case]):
 
     def _bring_up_to_date(self, item: Case) -> CaseResult:
         """Leaves a folder alone whose manifest shows that it holds what is asked for, and else fills it."""
-        folder = CaseFolder(self.output_dir / item.case, _is_label_map)
-        earlier, parts = stored_report(folder.path), self._parts(item)
+        folder = CaseFolder(self.output_dir / item.case)
+        earlier, edits = stored_report(folder.path), EditedFiles.of(folder)
+        asked = self.hints.asked_of(item, folder.path) if self.analysis else Asked()
+        parts = self._parts(item, edits, asked)
         if "reversed" in folder.parts and self.recipe:  # The answer shapes only the scans that needed one.
             parts["reversed"] = self.recipe.config.get("reversed") or folder.parts["reversed"]
-        if folder.holds(parts, needing=_MASK_FILES if self.mask_only else ()):
+        if folder.holds(parts, needing=set(_MASK_FILES) - edits.hashes.keys() if self.mask_only else ()):
             return case_result(earlier, folder, skipped=True)
+        is_replan = "anatomy" in parts and all(parts.get(name) == folder.parts.get(name) for name in _FOUND_PARTS)
+        stored = Stored.read(folder.path) if is_replan and folder.is_as_written(replan.FILE) else None
         with progress_bar("Segmenting", total=None) as bar:
-            result = self._segment(item, folder.path, earlier)
-            mask = result.mask
+            result = self._segment(item, folder.path, earlier, stored)
+            mask, foreign = result.mask, edits.hashes
+            if all(result.identity.get(key) == earlier.get(key) for key in ("series_uid", "source")):
+                foreign = {}
+            else:  # They were made on another series.
+                edits = EditedFiles(folder.path, {}, {})
+                parts |= self._parts(item, edits, asked)
             parts |= {"reversed": mask.reversed} if mask.reversed else {}
             has_more = set(earlier.get("files", ())) > set(_MASK_FILES)
-            if self.mask_only and has_more and _keeps_mask(folder, mask, parts):  # Asking for less keeps the rest.
+            if (
+                self.mask_only and has_more and _keeps_mask(folder, mask, parts, edits)
+            ):  # Asking for less keeps the rest.
                 mask.save(item.case)
-                return case_result(earlier, folder, skipped=True)
+                pending = [_NOT_FOLLOWED] * (parts["edited lungs"] != folder.parts.get("edited lungs", digest([])))
+                return case_result(earlier | {"notes": [*earlier["notes"], *pending]}, folder, skipped=True)
             bar.update(description="Finding the anatomy")
-            if crash := self._analyse(item, result):
-                parts = {name: made for name, made in parts.items() if not name.startswith(("anatomy", "nodule"))}
+            maps = _follow(edits if self.analysis else edits.of_lungs(), result)
+            if crash := self._analyse(result, asked, maps, stored):
+                parts = {name: made for name, made in parts.items() if not name.startswith(_ANATOMY_PARTS)}
             bar.update(description="Writing")
-            is_same_scan = all(result.identity.get(key) == earlier.get(key) for key in ("series_uid", "source"))
-            done = self._write(result, parts, lambda file: is_same_scan and _is_label_map(file, mask.labels))
+            done = self._write(result, parts, edits, foreign, asked)
         mask.save(item.case)
         return replace(done, status=Status.FAILED, error=crash) if crash else done
 
-    def _segment(self, item: Case, folder: Path, earlier: dict[str, Any]) -> StudyResult:
+    def _segment(self, item: Case, folder: Path, earlier: dict[str, Any], stored: Stored | None) -> StudyResult:
         with on_disk(item, folder) as local:
             if local is not item and earlier and not is_from(local, earlier, folder):
                 raise RefusedError("its folder holds another scan with this study UID: use another output folder")
-            study, scan, mask = segment_best_series(local, self.segmenter)
+            study, scan, mask = stored.scan_and_mask(local) if stored else segment_best_series(local, self.segmenter)
         return StudyResult(study, scan, mask, self.card, folder, self.dicom, [*mask.notes, *scan.notes])
 
-    def _analyse(self, item: Case, result: StudyResult) -> HilumError | None:
+    def _analyse(
+        self, result: StudyResult, asked: Asked, maps: dict[str, EditedMap], stored: Stored | None
+    ) -> HilumError | None:
         """Adds the anatomy. The lungs stand by themselves, so a fault of ours is returned, not raised."""
         if self.analysis is None:
             return None
         try:
-            hints = self.hints.arguments_for(item)
-            result.anatomy = analyse(self.analysis, result.scan.volume, result.mask, **hints)
-            result.anatomy_card = self.anatomy_card
+            arguments = asked.arguments(result.study, maps) | ({"checkpoint": stored.checkpoint} if stored else {})
+            result.anatomy = analyse(self.analysis, result.scan.volume, result.mask, **arguments)
         except Exception as error:
             if isinstance(error, HilumError) or wants_tracebacks():
                 raise
             result.notes.append(f"Only the lungs are given: finding the anatomy failed ({describe_error(error)}).")
             return HilumError(result.notes[-1])
-        if (reason := result.anatomy.nodules.reason) and hints.keys() - {"lobes"}:
+        result.anatomy_card, result.corrections = self.anatomy_card, asked.as_corrections(result.study, result.anatomy)
+        result.unchanged = {"lungs", *result.anatomy.resumed} if stored else ()
+        if asked.branches:
+            result.notes.append(f"The result follows the branches that you renamed in {CORRECTIONS}.")
+        if (reason := result.anatomy.nodules.reason) and any(name.startswith("nodule") for name in arguments):
             result.notes.append(f"Not every nodule is given: {reason}.")
         return None
 
-    def _write(self, result: StudyResult, parts: dict[str, str], is_correction: Callable[[Path], bool]) -> CaseResult:
+    def _write(
+        self, result: StudyResult, parts: dict[str, str], edits: EditedFiles, foreign: Iterable[str], asked: Asked
+    ) -> CaseResult:
         if self.rtstruct and not self.mask_only and result.scan.source is None:
             result.notes.append("No RTSTRUCT was written, since the input is not DICOM.")
-        report, folder = result.report(), CaseFolder(result.folder, is_correction)
-        with folder.writing(parts) as draft:
-            write_nifti(result.mask.labels, draft / "lungs.nii.gz")
+        report, folder = result.report(), CaseFolder(result.folder)
+        with folder.writing(parts, followed=edits.hashes) as draft:
+            if not result.copy_unchanged("lungs.nii.gz", draft):
+                write_nifti(result.mask.labels, draft / "lungs.nii.gz")
             with ThreadPoolExecutor(2) as cores:  # The writers' libraries release the interpreter lock.
-                list(cores.map(lambda writer: writer(result, draft), self.writers))
-            write_json(draft / REPORT, report | {"files": [*file_names(draft), REPORT], "fingerprint": digest(parts)})
+                list(cores.map(lambda writer: writer(result, draft), [*self.writers, replan.save_for_replans]))
+            files = [name for name in file_names(draft) if name != replan.FILE]
+            write_json(draft / REPORT, report | {"files": [*files, REPORT], "fingerprint": digest(parts)})
+        for name in foreign:
+            folder.move_aside(name)
+        if asked.text and not ((kept := folder.path / CORRECTIONS).is_file() and kept.read_bytes() == asked.text):
+            folder.move_aside(CORRECTIONS)
+            write_bytes(kept, asked.text)
         return case_result(report, folder)
 
-    def _parts(self, study: Case) -> dict[str, str]:
+    def _parts(self, study: Case, edits: EditedFiles, asked: Asked) -> dict[str, str]:
         """What this run asks for, each with a hash of all that shapes it. A result with more parts serves as well."""
 
         def config(*ignoring: str) -> str:
             # A job that a host built by itself cannot tell its options, so it never takes a result for its own.
             return self.recipe.fingerprint((*_KEYS_OUTSIDE_A_RESULT, *ignoring)) if self.recipe else uuid4().hex
 
-        parts = {"lungs": digest(hilum.__version__, study.fingerprint, self.card.sha256, config(*_ANATOMY_KEYS))}
+        parts = {
+            "lungs": digest(
+                hilum.__version__, study.fingerprint, self.card.sha256, config(*_ANATOMY_KEYS, *_PLAN_KEYS)
+            ),
+            "edited lungs": digest(sorted(edits.of_lungs().hashes.items())),
+        }
         if not self.mask_only:
             in_dicom = [spec.name for spec in ct_structures() if self.dicom.holds(spec)]
             parts |= {f"{name} in DICOM": digest(self.dicom.wanted) for name in in_dicom}
             parts["writers"] = digest(self.recipe.config.get("writers") if self.recipe else "")
             parts |= {"rtstruct": ""} if self.rtstruct else {}
         if self.analysis is not None:
-            hints, nodules = self.hints.fingerprint(study), len(self.hints.points_of(study))
+            weights, files = self.anatomy_card.sha256 if self.anatomy_card else "", asked.file_hashes()
+            maps = {name: sha for name, sha in edits.hashes.items() if edits.specs[name].name != "nodules"}
+            nodules = digest(asked.nodules, files.get("nodule_mask"))
+            parts["anatomy"] = digest(config(*_PLAN_KEYS), weights, files.get("lobes"), maps, asked.branches)
             # An archive must get what was asked for, and no earlier run's nodules.
-            weights = self.anatomy_card.sha256 if self.anatomy_card else ""
-            parts["anatomy"] = digest(config(), weights, hints if self.store or "lobes" in self.hints.files else "")
-            parts |= {f"nodule {number + 1}": digest(hints) for number in range(nodules)}
-            parts |= {"nodule mask": digest(hints)} if "nodule_mask" in self.hints.files else {}
+            parts["plan"] = digest(config(), edits.hashes, nodules if self.store else "")
+            parts |= {f"nodule {number + 1}": nodules for number in range(len(asked.nodules))}
+            parts |= {f"resection {number + 1}": text for number, text in enumerate(asked.resections)}
+            parts |= {name: str(value) for name, value in asked.lung_function.items()}
+            parts |= {"nodule mask": nodules} if "nodule_mask" in files else {}
         return parts
 
 
-def _keeps_mask(folder: CaseFolder, mask: LungMask, parts: dict[str, str]) -> bool:
-    """Whether the folder's lung mask is this one. If it was, but is lost or damaged, it is written again."""
+def _follow(edits: EditedFiles, result: StudyResult) -> dict[str, EditedMap]:
+    """Takes the user's lungs, and returns their other maps."""
+    maps = edits.read(result.scan.volume.geometry)
+    result.edited = {structure: one.file for structure, one in maps.items()}
+    if maps:
+        result.notes.append(f"The result follows your edits to {', '.join(result.edited.values())}.")
+    if lungs := maps.pop("lungs", None):
+        from hilum.chest.corrections import correct_lungs  # Most mask-only runs need not wait for chest/.
+
+        result.mask = correct_lungs(result.mask, lungs)
+    return maps
+
+
+def _keeps_mask(folder: CaseFolder, mask: LungMask, parts: dict[str, str], edits: EditedFiles) -> bool:
+    """Whether the folder's lung mask is this one, or the user's. If it is lost or damaged, it is written again."""
     file = folder.path / "lungs.nii.gz"
-    if folder.parts.get("lungs") == parts["lungs"] and not _is_label_map(file):
-        folder.restore(file.name, partial(write_nifti, mask.labels))
-    return _is_label_map(file, mask.labels) and np.array_equal(read_volume(file).array, mask.labels.array)
-
-
-def _is_label_map(file: Path, like: Volume | None = None) -> bool:
-    with suppress(InputError):
-        return is_nifti(file) and (found := read_volume(file).geometry).matches(like.geometry if like else found)
-    return False
+    if edits.of_lungs().hashes:
+        return True
+    if folder.parts.get("lungs") == parts["lungs"] and not is_readable(file):
+        folder.move_aside(file.name)
+        write_nifti(mask.labels, file)
+    found = read_volume(file) if is_readable(file) else None
+    return bool(found and found.geometry.matches(mask.labels.geometry) and (found.array == mask.labels.array).all())

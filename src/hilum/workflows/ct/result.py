@@ -1,5 +1,7 @@
 """The result of one study, and what is derived from it: report.json, and its row of summary.csv."""
 
+import shutil
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +9,7 @@ from threading import Lock
 from typing import Any
 
 from hilum.chest.lungs.densitometry import Density, emphysema_comparability, measure_lungs
-from hilum.core.anatomy import Anatomy, LabelMap
+from hilum.core.anatomy import Anatomy, LabelMap, Origin
 from hilum.core.errors import InputError
 from hilum.core.outcome import CaseResult
 from hilum.core.scan import SIDES, CtScan, LungMask
@@ -21,6 +23,8 @@ from hilum.workflows.cohort.case_folder import REPORT, CaseFolder
 from hilum.workflows.ct.dicom import DicomOptions
 
 FORMAT_VERSION = 1
+SCENE = "scene.glb"
+_FEWEST_TRIANGLES = 10_000
 _LOBE_FIGURES = {"ml": "volume_ml", "mean_hu": "mean_hu", "below_950_percent": "emphysema_percent"}
 
 
@@ -49,6 +53,9 @@ class StudyResult:
         notes: What a reader should know, one sentence each.
         anatomy: None if only the lungs are given.
         anatomy_card: Of the anatomy network's weights.
+        edited: The structures whose maps the user has edited, with the files.
+        corrections: What is applied of corrections.json, with the nodules and resections of the options.
+        unchanged: In a replan, the structures that are as the stored result has them.
     """
 
     study: Study
@@ -60,13 +67,24 @@ class StudyResult:
     notes: list[str]
     anatomy: Anatomy | None = None
     anatomy_card: Card | None = None
+    edited: dict[str, str] = field(default_factory=dict)
+    corrections: dict[str, Any] = field(default_factory=dict)
+    unchanged: Collection[str] = ()
     _meshing: Lock = field(default_factory=Lock)
 
     @cached_property
     def maps(self) -> dict[str, LabelMap]:
         """The structures that are there, by name, lungs first."""
         found = {name: one for name, one in self.anatomy.maps.items() if one.source} if self.anatomy else {}
-        return {"lungs": LabelMap(load_labels("lungs"), self.mask.labels, self.mask.labels)} | found
+        origins: dict[int, Origin] = dict.fromkeys(SIDES.values(), "given") if "lungs" in self.edited else {}
+        return {"lungs": LabelMap(load_labels("lungs"), self.mask.labels, self.mask.labels, origins=origins)} | found
+
+    def copy_unchanged(self, name: str, draft: Path, structure: str = "lungs") -> bool:
+        """Copies a stored file that shows only this structure, if neither has changed. Says whether it did."""
+        if is_unchanged := structure in self.unchanged and CaseFolder(self.folder).is_as_written(name):
+            (draft / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(self.folder / name, draft / name)
+        return is_unchanged
 
     @cached_property
     def lungs(self) -> dict[str, Density]:
@@ -85,11 +103,14 @@ class StudyResult:
 
     @cached_property
     def _surfaces(self) -> dict[str, list[Surface]]:
-        from hilum.formats.meshes.surfaces import extract_surfaces  # Slow to import.
+        from hilum.formats.meshes.surfaces import MOST_TRIANGLES, extract_scene, read_scene  # Slow to import.
 
-        return {
-            name: extract_surfaces(one.source, one.spec, one.working) for name, one in self.maps.items() if one.source
-        }
+        specs = [found.spec for name, found in self.maps.items() if name in self.unchanged]
+        kept = read_scene(self.folder / SCENE, specs) if specs and CaseFolder(self.folder).is_as_written(SCENE) else {}
+        spare = MOST_TRIANGLES - sum(len(surface.faces) for group in kept.values() for surface in group)
+        changed = {name: found for name, found in self.maps.items() if name not in kept}
+        surfaces = kept | extract_scene(changed, max(spare, _FEWEST_TRIANGLES))
+        return {name: surfaces[name] for name in self.maps}
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -118,12 +139,14 @@ class StudyResult:
             "agreement": {axis: round(dice, 4) for axis, dice in mask.agreement.items()},
             "notes": self.cautions,
             "weights": {"sha256": self.card.sha256, "terms": self.card.terms},
+            "edited": self.edited,
             **self.identity,
         }
         if card := self.anatomy_card:
             report["anatomy_weights"] = {"sha256": card.sha256, "terms": card.terms}
         if self.anatomy:
             left_out = {name: found.reason for name, found in self.anatomy.maps.items() if found.reason}
+            report["corrections"] = self.corrections
             report["anatomy"] = plain(self.anatomy.findings) | {"left_out": left_out}
         return dict(plain(report))
 

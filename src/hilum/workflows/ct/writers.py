@@ -17,8 +17,10 @@ from hilum.formats.dicom.measurements import write_measurements
 from hilum.formats.dicom.rtstruct import write_rtstruct
 from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.meshes.surfaces import write_meshes
+from hilum.formats.slicer import SUFFIX, write_seg_nrrd
 from hilum.formats.volumes import write_nifti
 from hilum.reports.lung import pack_slices, write_lung_page
+from hilum.workflows.ct.edits import SLICER
 from hilum.workflows.ct.result import StudyResult
 
 _EMPHYSEMA = "below -950 HU"
@@ -31,10 +33,12 @@ def save_meshes(result: StudyResult, folder: Path) -> None:
 
 
 def save_label_maps(result: StudyResult, folder: Path) -> None:
-    """Writes each structure inside the lungs as a NIfTI file on the scan's grid."""
+    """Writes each structure inside the lungs as a NIfTI file on the scan's grid, and all of them for 3D Slicer."""
     for name, found in result.maps.items():
-        if found.source and name != "lungs":
-            write_nifti(found.source, folder / f"{name}.nii.gz")
+        if found.source and name != "lungs" and not result.copy_unchanged(file := f"{name}.nii.gz", folder, name):
+            write_nifti(found.source, folder / file)
+        if found.source and not result.copy_unchanged(file := f"{SLICER}/{name}{SUFFIX}", folder, name):
+            write_seg_nrrd(found.source, found.spec, folder / file)
 
 
 def save_dicom(result: StudyResult, folder: Path) -> None:
