@@ -4,6 +4,7 @@ from scipy import ndimage
 from scipy.spatial.distance import pdist
 
 from hilum.chest.geometry.grid import points_of
+from hilum.chest.nodules.measures import measure_nodule
 from hilum.chest.nodules.outline import number_nodules, outline_nodules
 from hilum.chest.nodules.texture import find_texture
 from hilum.core.errors import RefusedError
@@ -79,6 +80,32 @@ def test_a_solid_part_makes_a_nodule_part_solid_wherever_the_point_lies(halo_hu,
 def test_only_a_solid_lump_in_ground_glass_is_part_solid(x, radius, painted, expected, noise_hu):
     ct = scan(*((ball((x, 0, 0), size), hu) for size, hu in painted), noise_hu=noise_hu)
     assert find_texture(ct, Volume(ball((x, 0, 0), radius), GRID))[0] == expected
+
+
+def test_an_egg_is_measured_across_its_widest_slice():
+    turned = (POINTS - (-15, 0, 0)) @ np.array([[0.8, -0.6, 0], [0.6, 0.8, 0], [0, 0, 1]])
+    egg = np.linalg.norm(turned / (9, 5, 12), axis=-1) < 1
+    found = measure_nodule(scan((egg, 30)), LUNGS, Volume(egg, GRID))
+    sizes = found.long_axis_mm, found.short_axis_mm, found.mean_diameter_mm
+    assert sizes == pytest.approx((18, 10, 14), abs=0.5)
+    assert (found.diameter_mm, found.pleura_distance_mm) == pytest.approx((24, 45 - np.hypot(7.2, 3)), abs=1.5)
+    assert found.volume_ml == pytest.approx(4 / 3 * np.pi * 0.9 * 0.5 * 1.2, rel=0.03)
+    assert (found.texture, found.consolidation_ratio, found.calcified_percent) == ("solid", 1, 0)
+
+
+def test_the_solid_and_the_calcified_share():
+    whole, core = ball((-20, 0, 0), 11), ball((-20, 0, 0), 5.5)
+    part_solid = measure_nodule(scan((whole, -600), (core, 30)), LUNGS, Volume(whole, GRID))
+    assert part_solid.consolidation_ratio == pytest.approx(0.5, abs=0.06)
+    calcified = measure_nodule(scan((whole, 30), (core, 420), noise_hu=80), LUNGS, Volume(whole, GRID))
+    assert calcified.calcified_percent == pytest.approx(100 / 8, abs=3)
+
+
+def test_a_vessel_full_of_contrast_medium_is_no_calcium():
+    nodule = ball((0, 0, 0), 9)
+    ct = scan((nodule, 30))
+    ct.array[np.hypot(POINTS[..., 0], POINTS[..., 1]) < 3] = 350
+    assert measure_nodule(ct, LUNGS, Volume(nodule, GRID)).calcified_percent == 0
 
 
 def test_a_nodule_on_the_pleura_that_the_lung_mask_left_out():

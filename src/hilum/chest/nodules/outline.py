@@ -40,7 +40,7 @@ def outline_nodules(ct: Volume, lungs: Volume, points: Sequence[Point], known: n
     """
     remarks = []
     labels = ct.with_array(known)
-    for point in points:
+    for point in (one[:3] for one in points):
         if (found := _outline(ct, lungs, point)) is None:
             remarks.append(f"no nodule stands out from the lung and its vessels at {_text(point)}")
             continue
