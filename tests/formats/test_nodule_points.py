@@ -11,11 +11,37 @@ def test_a_point_however_typed(typed):
     assert parse_point(typed) == (-62.5, 40, -118)
 
 
+@pytest.mark.parametrize("typed", ["1,2,-3,8.5", "1, 2, -3, 8.5", "(1 2 -3 8.5)", "1; 2; -3; 8,5", [1, 2, -3, 8.5]])
+def test_a_fourth_number_is_a_diameter(typed):
+    assert parse_point(typed, "ras") == (-1, -2, -3, 8.5)
+
+
+@pytest.mark.parametrize(("name", "typed"), [("diameter_mm", "8"), ("Diameter (cm)", "0.8"), ("nodule diameter", "8")])
+def test_a_table_may_give_some_diameters(tmp_path, name, typed):
+    (path := tmp_path / "nodules.csv").write_text(f"x,y,z,{name}\n1,2,3,{typed}\n4,5,6,\n")
+    assert read_nodule_points(path) == {"": [(1, 2, 3, 8), (4, 5, 6)]}
+
+
 def test_ras_turns_x_and_y():
     assert parse_point("1,2,3", "RAS") == (-1, -2, 3)
 
 
-@pytest.mark.parametrize("typed", ["1,2", "-62,5,40,-118", "1,2,nan", "left lung", "1,2,1e999", 5, [[1, 2], [3]]])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "1,2",
+        "-62,5,40,-118",
+        "-62,5 40 118",
+        "-62,5, 40, 118",
+        "1,2,3,0",
+        "1,2,3,4,5",
+        "1,2,nan",
+        "left lung",
+        "1,2,1e999",
+        5,
+        [[1, 2], [3]],
+    ],
+)
 def test_anything_else_is_wrong_usage(typed):
     with pytest.raises(UsageError, match="three numbers"):
         parse_point(typed)
@@ -48,6 +74,7 @@ def test_a_table_for_one_study_in_centimetres_of_ras(tmp_path):
         ("study,x,y,z\na,1,2,3\n,1,2,3\n", "line 3: the study is empty"),
         ("study,x (RAS),y (RAS),z (RAS)\na,1,2,3\n", "says RAS"),
         ("study,x (voxels),y (voxels),z (voxels)\na,1,2,3\n", "millimetres"),
+        ("study,x,y,z,diameter\na,1,2,3,-1\n", "line 2: the diameter"),
         ("study,x,y,z\n", "lists no nodule"),
     ],
 )
