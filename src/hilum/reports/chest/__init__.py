@@ -1,0 +1,1 @@
+"""The page of one chest CT, and the packing of what it carries."""

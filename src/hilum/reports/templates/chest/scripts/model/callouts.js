@@ -1,0 +1,31 @@
+// Names beside the model, each with a line to its place. They stand in two columns, so that none covers another.
+import { letter, line } from "core/marks";
+import { clamp } from "core/scene";
+import { project } from "model/camera";
+
+const ROW = 19;
+const EDGE = 28;
+
+// A callout has a `text` and a `point`, a `colour` if it gets a ring, and an `end` if it is a distance.
+export function drawCallouts(context, callouts, size, { ink, halo }) {
+  const [width, height] = size;
+  const placed = callouts.map((callout) => ({ ...callout, place: project(callout.point, size) }));
+  const inView = placed.filter(({ place: [x, y] }) => x > 0 && y > 0 && x < width && y < height).sort((a, b) => a.place[0] - b.place[0]);
+  const columns = [inView.slice(0, Math.ceil(inView.length / 2)), inView.slice(Math.ceil(inView.length / 2))];
+  for (const [side, column] of columns.entries()) {
+    let above = 24;
+    for (const [index, { text, place, colour, end }] of column.sort((a, b) => a.place[1] - b.place[1]).entries()) {
+      const y = (above = clamp(place[1] - 28, above + ROW, height - 24 - ROW * (column.length - index)));
+      letter(context, text, side ? width - EDGE : EDGE, y, { colour: ink, halo, align: side ? "right" : "left" });
+      const reach = EDGE + context.measureText(text).width + 4;
+      line(context, `${ink}b0`, 1, [side ? width - reach : reach, y], place);
+      for (const [stroke, lineWidth] of [[halo, 5], [colour ?? ink, 2.5]]) {
+        if (end) line(context, stroke, lineWidth, place, project(end, size));
+        if (!colour) continue;
+        context.beginPath();
+        context.arc(...place, 6, 0, 2 * Math.PI);
+        Object.assign(context, { strokeStyle: stroke, lineWidth }).stroke();
+      }
+    }
+  }
+}

@@ -1,0 +1,54 @@
+// The plan's view: the nodule, its margin, what is taken and what is divided, in a lung that is otherwise dim.
+import { lookOf, showEverything, titleOf } from "core/looks";
+import { byName, isRegion, structures } from "core/scene";
+import { announce, change } from "core/state";
+import { ballAround } from "model/meshes";
+import { marginMm } from "panels/resection";
+import { takenWhole } from "panels/ticking";
+
+const NOTHING = { lobes: [], segments: [], divisions: [] };
+const KINDS = { bronchus: "Bronchus", artery: "Artery", vein: "Vein" };
+const colourOf = (kind) => structures.find((structure) => structure.kind === kind)?.colour ?? "#f1e9d2";
+
+// From the lung's own side, and from behind or in front as the subject lies.
+function turnTowards(subject, lung) {
+  const [own, whole, chest] = [subject, [lung], structures.filter(isRegion)].map((group) => ballAround(group.flatMap((structure) => structure.box)).centre);
+  return Math.atan2(whole[0] - chest[0], (whole[1] - own[1]) / 2);
+}
+
+export function spotlight(nodule, resection = NOTHING, move = false) {
+  const { lobes, segments, divisions, thinnest } = resection;
+  const taken = takenWhole(resection).map((name) => byName.get(name)).filter(Boolean);
+  const own = structures.filter((structure) => nodule && [structure.name, structure.marginOf].includes(nodule.name));
+  const lung = byName.get(nodule?.lung ?? `${taken[0]?.laterality} lung`);
+  showEverything();
+  if (!lung) return;
+
+  const nearLobes = [nodule?.lobe, ...taken.map((part) => part.lobe ?? part.name)];
+  const gone = [...segments, ...taken.flatMap((part) => part.members ?? [])];
+  const goes = (tube) => gone.includes(tube.segment) || lobes.includes(tube.lobe) || divisions.some((one) => one.name === tube.name);
+  for (const structure of structures) {
+    if (isRegion(structure)) {
+      const isTaken = taken.includes(structure);
+      Object.assign(structure, { visible: isTaken || structure === lung, dimmed: !isTaken, opacity: isTaken ? 0.2 : 0.12 });
+    } else if (["airways", "vessels"].includes(structure.layer)) {
+      const isThisSide = structure.laterality === lung.laterality;
+      const isNear = structure.layer === "airways" ? isThisSide || !structure.lobe : isThisSide && (structure.central || nearLobes.includes(structure.lobe));
+      Object.assign(structure, { visible: isNear || goes(structure), dimmed: !goes(structure) });
+    } else structure.visible = own.includes(structure) || structure.layer === "nodules";
+  }
+
+  const callouts = divisions.map(({ name, kind, point }) => ({ text: name, point, colour: colourOf(kind) }));
+  if (nodule) callouts.push({ text: nodule.name, point: nodule.centre });
+  if (thinnest) callouts.push({ text: `thinnest, ${marginMm(thinnest.mm)}`, point: thinnest.border_point, end: thinnest.nodule_point });
+  const kinds = Object.keys(KINDS).filter((kind) => divisions.some((one) => one.kind === kind));
+  const legend = [
+    ...own.map((structure) => ({ text: titleOf(structure), colour: structure.colour, pattern: structure.marginOf ? "shell" : structure.known })),
+    ...taken.map((structure) => ({ text: titleOf(structure), ...lookOf(structure) })),
+    ...kinds.map((kind) => ({ text: `${KINDS[kind]} to divide`, colour: colourOf(kind), pattern: "ring" })),
+    { text: "Stays", colour: "#6b7078" },
+  ];
+  change("looks", { callouts, legend });
+  const subject = [...own, ...taken];
+  if (move && subject.length) announce("subject", { structures: subject, turn: turnTowards(subject, lung) });
+}
