@@ -85,7 +85,7 @@ def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacitie
             scene.graph.update(group, scene.graph.base_frame)
         for surface in surfaces:
             name = surface.label.name
-            _write_stl(folder / "meshes" / f"{file_stem(name)}.stl", surface)
+            write_stl(folder / "meshes" / f"{file_stem(name)}.stl", surface.vertices, surface.faces)
             mesh = _gltf_mesh(surface, opacities.get(group, 1.0))
             scene.add_geometry(mesh, node_name=name, geom_name=name, parent_node_name=parent)
     write_bytes(folder / "scene.glb", trimesh.exchange.gltf.export_glb(scene, include_normals=True))
@@ -220,9 +220,11 @@ def _offset_to_volume(
     return vertices, faces, normals
 
 
-def _write_stl(path: Path, surface: Surface) -> None:
-    content = trimesh.exchange.stl.export_stl(trimesh.Trimesh(surface.vertices, surface.faces, process=False))
-    write_bytes(path, _STL_HEADER + content[len(_STL_HEADER) :])
+def write_stl(path: Path, vertices: np.ndarray, faces: np.ndarray, remark: str = "") -> None:
+    """Binary, with as much of the `remark` as its header has room for."""
+    content = trimesh.exchange.stl.export_stl(trimesh.Trimesh(vertices, faces, process=False))
+    header = (_STL_HEADER.strip() + b" " + remark.encode()).ljust(80)[:80]
+    write_bytes(path, header + content[len(header) :])
 
 
 def _gltf_mesh(surface: Surface, opacity: float) -> trimesh.Trimesh:
