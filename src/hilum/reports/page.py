@@ -26,6 +26,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {}  # Keeps the order of keys.
     environment.globals["version"] = hilum.__version__
     environment.filters["number"] = format_number
     environment.filters["percent"] = lambda share, digits=1: format_number(share and 100 * share, digits, " %")

@@ -13,12 +13,15 @@ from hilum.core.volume import Surface, bounding_box, resample
 from hilum.reports.chest.voxels import around, packed
 
 STEPS_PER_MM = 16
-_MARGIN = Structure(title="Margins", opacity=0.25)
-_MM_OF_NODULE_TO_A_STEP = 30
+_MARGIN = Structure(title="Margins", opacity=0.2)
+_MM_OF_NODULE_TO_A_STEP = 20
 
 
 def pack_surface(surface: Surface, origin: np.ndarray) -> dict[str, str]:
-    return {"vertices": _in_steps(surface.vertices - origin), "faces": packed(surface.faces.astype("<i4"))}
+    """With the triangles in the order of their least corners, which deflates far better."""
+    faces = np.take_along_axis(surface.faces, (surface.faces.argmin(axis=1)[:, None] + np.arange(3)) % 3, axis=1)
+    faces = faces[np.argsort(faces[:, 0].astype(np.int64) * len(surface.vertices) + faces[:, 1])]
+    return {"vertices": _in_steps(surface.vertices - origin), "faces": packed(faces.T.astype("<i4"))}
 
 
 def pack_tree(tree: Sequence[Branch], origin: np.ndarray) -> dict[str, Any]:

@@ -65,11 +65,13 @@ def pack_details(ct: Volume, cubes: Sequence[tuple[ArrayLike, float]]) -> list[d
 
 
 def pack_labels(labels: Volume) -> dict[str, Any]:
-    """A label map, less its empty borders and any voxels that lie far closer together than a millimetre."""
+    """A label map as runs of one value, less its empty borders, and thinned if it is far finer than a millimetre."""
     steps = np.maximum(np.round(1.1 / labels.geometry.spacing), 1).astype(int)
     labels = labels.crop(tuple(slice(None, None, int(step)) for step in steps))
     labels = labels.crop(bounding_box(labels.array, 1))
-    return _grid(labels.geometry) | {"values": packed(labels.array.astype(np.uint8, copy=False))}
+    values = labels.array.astype(np.uint8, copy=False).ravel()
+    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]][: len(values)])
+    return _grid(labels.geometry) | {"values": packed(values[starts]), "starts": packed(starts.astype("<i4"))}
 
 
 def around(volume: Volume, points: np.ndarray, margin_mm: float = 0) -> Volume:

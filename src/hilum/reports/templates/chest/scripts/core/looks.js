@@ -14,7 +14,7 @@ export function lookOf(structure) {
   if (state.lit.includes(structure)) return { colour: LIT, pattern: "seen", opacity: Math.max(structure.opacity, 0.5) };
   const opacity = structure === state.selected ? Math.max(structure.opacity, 0.45) : structure.opacity;
   if (standsIn(structure)) return { colour: UNDIVIDED, pattern: "undivided", opacity };
-  return { colour: structure.colour, pattern: structure.known, opacity };
+  return { colour: structure.planColour ?? structure.colour, pattern: structure.known, opacity };
 }
 
 export function titleOf(structure) {
@@ -37,7 +37,7 @@ export function showEverything() {
   for (const structure of structures) {
     structure.visible = !structure.marginOf && !(hasKinds && structure.kind === "undetermined");
     structure.opacity = isRegion(structure) ? (hasInsides ? 0.15 : 1) : structure.ownOpacity;
-    structure.dimmed = false;
+    Object.assign(structure, { dimmed: false, planColour: null });
   }
   showRegions(scene.regionLayers.findLast((layer) => inLayer(layer).length));
   change("looks", { selected: null, lit: [], callouts: [], legend: [] });

@@ -11,7 +11,7 @@ export const state = {
   overlays: true,
   zoom: 1,
   measuring: false,
-  // "looks": also each structure's own `visible`, `opacity` and `dimmed`.
+  // "looks": also each structure's own `visible`, `opacity`, `dimmed` and `planColour`.
   regionLayer: null,
   selected: null,
   lit: [],

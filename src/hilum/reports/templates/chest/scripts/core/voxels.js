@@ -23,10 +23,17 @@ async function readOverview({ picture, shape: [depth, height, width], tile, huOf
   return voxels;
 }
 
+async function readRuns(grid) {
+  const [values, starts] = await Promise.all([unpack(grid.values, Uint8Array), unpack(grid.starts, Int32Array)]);
+  const voxels = new Uint8Array(grid.shape[0] * grid.shape[1] * grid.shape[2]);
+  for (let run = 0; run < values.length; run++) if (values[run]) voxels.fill(values[run], starts[run], starts[run + 1]);
+  return voxels;
+}
+
 export const loadVoxels = () => Promise.all([
   readOverview(scene.overview).then((voxels) => (scene.overview.voxels = voxels)),
   ...scene.details.map(async (grid) => (grid.voxels = await unpack(grid.values, Int16Array))),
-  ...layers.map(async (grid) => (grid.voxels = await unpack(grid.values, Uint8Array))),
+  ...layers.map(async (grid) => (grid.voxels = await readRuns(grid))),
 ]);
 
 const indexAt = (grid, point) => apply(grid.toIndex, point).map(Math.round);

@@ -41,7 +41,7 @@ export function makeMaterial() {
 
 export function dress(material, { colour, opacity = 1, pattern = "seen", dimmed = false, glows = false }) {
   const { uniforms } = Object.assign(material, { transparent: opacity < 1, depthWrite: opacity === 1 });
-  uniforms.colour.value = toRgb(colour).map((part) => (dimmed ? 0.3 + (0.22 * part) / 255 : part / 255));
+  uniforms.colour.value = toRgb(colour).map((part) => (dimmed ? 0.22 + (0.2 * part) / 255 : part / 255));
   uniforms.opacity.value = opacity;
   uniforms.glow.value = +glows;
   uniforms.pattern.value = PATTERNS.indexOf(pattern);

@@ -2,7 +2,9 @@
 import { distance, structures, unpack, unpackPoints } from "core/scene";
 
 export const loadMeshes = () => Promise.all(structures.map(async (structure) => {
-  const [positions, corners] = await Promise.all([unpackPoints(structure.vertices, 3), unpack(structure.faces, Uint32Array)]);
+  const [positions, columns] = await Promise.all([unpackPoints(structure.vertices, 3), unpack(structure.faces, Uint32Array)]);
+  const corners = new Uint32Array(columns.length);
+  for (let at = 0; at < corners.length; at++) corners[at] = columns[((at % 3) * corners.length + at - (at % 3)) / 3];
   const [low, high] = [[Infinity, Infinity, Infinity], [-Infinity, -Infinity, -Infinity]];
   for (let at = 0; at < positions.length; at++) {
     low[at % 3] = Math.min(low[at % 3], positions[at]);

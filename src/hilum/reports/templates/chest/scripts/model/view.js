@@ -48,7 +48,7 @@ function fitSubject(pixels) {
   for (const { positions } of subject ?? structures.filter(isShown)) {
     for (let at = 0; at < positions.length; at += 3 * Math.ceil(positions.length / 900)) points.push(positions.subarray(at, at + 3));
   }
-  if (points.length) fit(points, pixels, subject ? 1.45 : 1.12);
+  if (points.length) fit(points, pixels, subject ? 1.6 : 1.12);
 }
 
 // For paper: what matters now, from the present side turned by `turn`.

@@ -1,6 +1,6 @@
 // The plan's view: the nodule, its margin, what is taken and what is divided, in a lung that is otherwise dim.
 import { lookOf, showEverything, titleOf } from "core/looks";
-import { byName, isRegion, structures } from "core/scene";
+import { byName, isRegion, scene, structures } from "core/scene";
 import { announce, change } from "core/state";
 import { ballAround } from "model/meshes";
 import { marginMm } from "panels/resection";
@@ -8,7 +8,8 @@ import { takenWhole } from "panels/ticking";
 
 const NOTHING = { lobes: [], segments: [], divisions: [] };
 const KINDS = { bronchus: "Bronchus", artery: "Artery", vein: "Vein" };
-const colourOf = (kind) => structures.find((structure) => structure.kind === kind)?.colour ?? "#f1e9d2";
+// Here every bronchus has the trachea's colour, so that none looks like an artery or a vein.
+const colourOf = (kind) => (kind === "bronchus" ? scene.labels.airways?.[0] : structures.find((structure) => structure.kind === kind))?.colour;
 
 // From the lung's own side, and from behind or in front as the subject lies.
 function turnTowards(subject, lung) {
@@ -30,11 +31,11 @@ export function spotlight(nodule, resection = NOTHING, move = false) {
   for (const structure of structures) {
     if (isRegion(structure)) {
       const isTaken = taken.includes(structure);
-      Object.assign(structure, { visible: isTaken || structure === lung, dimmed: !isTaken, opacity: isTaken ? 0.2 : 0.12 });
+      Object.assign(structure, { visible: isTaken || structure === lung, dimmed: !isTaken, opacity: isTaken ? 0.2 : 0.18 });
     } else if (["airways", "vessels"].includes(structure.layer)) {
       const isThisSide = structure.laterality === lung.laterality;
       const isNear = structure.layer === "airways" ? isThisSide || !structure.lobe : isThisSide && (structure.central || nearLobes.includes(structure.lobe));
-      Object.assign(structure, { visible: isNear || goes(structure), dimmed: !goes(structure) });
+      Object.assign(structure, { visible: isNear || goes(structure), dimmed: !goes(structure), planColour: structure.kind ? null : colourOf("bronchus") });
     } else structure.visible = own.includes(structure) || structure.layer === "nodules";
   }
 

@@ -16,14 +16,19 @@ const MOST_ZOOM = 16;
 export const views = PLANES.map((plane) => ({ plane, centre: middle, ruler: null, painted: {} }));
 
 export function frameOf({ plane, canvas, centre }) {
-  const size = [canvas.clientWidth, canvas.clientHeight];
+  const size = [canvas.clientWidth || 1, canvas.clientHeight || 1];
   const pixelMm = Math.max(extentAlong(plane.right) / size[0], extentAlong(plane.down) / size[1]) / state.zoom;
-  return { ...plane, size, pixelMm, through: state.cursor, centre: centre.with(plane.across, state.cursor[plane.across]) };
+  // No room is spent on what lies beyond the scan.
+  const within = (part, axis) => {
+    const slack = Math.max(high[axis] - low[axis] - pixelMm * size[plane.right[axis] ? 0 : 1], 0) / 2;
+    return axis === plane.across ? state.cursor[axis] : clamp(part, middle[axis] - slack, middle[axis] + slack);
+  };
+  return { ...plane, size, pixelMm, through: state.cursor, centre: centre.map(within) };
 }
 
 function draw(view) {
+  if (view.box.hidden) return;
   const frame = frameOf(view);
-  if (!frame.size[0] || !frame.size[1]) return;
   // Moving the cursor within a plane repaints only the other two.
   const key = JSON.stringify([frame.size, frame.centre, frame.pixelMm]);
   if (view.painted.key !== key) view.painted = { key, picture: paint(frame, state) };
@@ -44,7 +49,7 @@ const redraw = oncePerFrame(() => views.forEach(draw));
 
 export function zoomPlanes(factor, kept = state.cursor) {
   const zoom = clamp(state.zoom * factor, 1, MOST_ZOOM);
-  for (const view of views) view.centre = zoom > 1 ? view.centre.map((part, axis) => kept[axis] + ((part - kept[axis]) * state.zoom) / zoom) : middle;
+  for (const view of views) view.centre = frameOf(view).centre.map((part, axis) => kept[axis] + ((part - kept[axis]) * state.zoom) / zoom);
   change("planes", { zoom });
 }
 
@@ -64,7 +69,7 @@ function connect(view) {
     tap: (place) => pickAt(at(place)),
     drag: (place, step, start) => (state.measuring ? measure(view, at(start), at(place)) : moveCursor(at(place))),
     pan: ([x, y]) => {
-      view.centre = at([canvas.clientWidth / 2 - x, canvas.clientHeight / 2 - y]).map((part, axis) => clamp(part, low[axis], high[axis]));
+      view.centre = at([canvas.clientWidth / 2 - x, canvas.clientHeight / 2 - y]);
       redraw();
     },
     zoom: (factor, place) => zoomPlanes(factor, place && at(place)),
@@ -114,6 +119,6 @@ on("cursor", () => {
   redraw();
 });
 on("close-up", (zoom) => {
-  for (const view of views) view.centre = zoom > 1 ? state.cursor : middle;
+  for (const view of views) view.centre = state.cursor;
   change("planes", { zoom });
 });
