@@ -13,8 +13,8 @@ const standsIn = (structure) => state.regionLayer === "segments" && structure.la
 export function lookOf(structure) {
   if (state.lit.includes(structure)) return { colour: LIT, pattern: "seen", opacity: Math.max(structure.opacity, 0.5) };
   const opacity = structure === state.selected ? Math.max(structure.opacity, 0.45) : structure.opacity;
-  if (standsIn(structure)) return { colour: UNDIVIDED, pattern: "undivided", opacity };
-  return { colour: structure.planColour ?? structure.colour, pattern: structure.known, opacity };
+  const look = standsIn(structure) ? { colour: UNDIVIDED, pattern: "undivided" } : { colour: structure.planColour ?? structure.colour, pattern: structure.known };
+  return { ...look, opacity, dimmed: structure.dimmed && structure !== state.selected };
 }
 
 export function titleOf(structure) {
@@ -40,7 +40,7 @@ export function showEverything() {
     Object.assign(structure, { dimmed: false, planColour: null });
   }
   showRegions(scene.regionLayers.findLast((layer) => inLayer(layer).length));
-  change("looks", { selected: null, lit: [], callouts: [], legend: [] });
+  change("looks", { selected: null, lit: [], subject: null, callouts: [], legend: [] });
 }
 
 showEverything();

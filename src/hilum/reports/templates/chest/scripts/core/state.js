@@ -15,6 +15,8 @@ export const state = {
   regionLayer: null,
   selected: null,
   lit: [],
+  // The structures that a plan is about, with its names beside the model and its legend.
+  subject: null,
   callouts: [],
   legend: [],
   // Stretches of centreline to draw over the model, each with its `colour`.

@@ -17,7 +17,7 @@ const vertexShader = `
 
 const fragmentShader = `
   uniform vec3 colour;
-  uniform float opacity, glow;
+  uniform float opacity, glow, shadow;
   uniform int pattern;
   varying vec3 place, facing;
   void main() {
@@ -28,20 +28,23 @@ const fragmentShader = `
     if (pattern == 1) marked = step(fract((place.z + 0.5 * place.x + 0.5 * place.y) / 7.0), 0.35);
     if (pattern == 2) marked = step(length(fract(place / 4.0) - 0.5), 0.3);
     if (pattern == 3) marked = step(min(fract(place.z / 12.0), fract((place.x + place.y) / 17.0)), 0.09);
-    vec3 shade = colour * (0.36 + 0.7 * light) + 0.22 * pow(light, 40.0) + glow * (0.16 + 0.7 * rim);
+    vec3 shade = colour * (1.06 - shadow * (1.0 - light)) + 0.22 * pow(light, 40.0) + glow * (0.08 + 0.8 * rim);
     // A shell shows at its rim and on its pattern, and hides little in between.
     if (opacity < 1.0) gl_FragColor = vec4(mix(shade, colour, 0.5), min(opacity * (0.45 + 2.2 * rim + 1.3 * marked) + pow(opacity, 3.0) * 0.55, 1.0));
     else gl_FragColor = vec4(mix(shade, vec3(1.0), 0.55 * marked), 1.0);
   }`;
 
 export function makeMaterial() {
-  const uniforms = { colour: { value: [0, 0, 0] }, opacity: { value: 1 }, glow: { value: 0 }, pattern: { value: 0 } };
+  const uniforms = { colour: { value: [0, 0, 0] }, opacity: { value: 1 }, glow: { value: 0 }, shadow: { value: 0 }, pattern: { value: 0 } };
   return new THREE.ShaderMaterial({ uniforms, vertexShader, fragmentShader });
 }
 
-export function dress(material, { colour, opacity = 1, pattern = "seen", dimmed = false, glows = false }) {
+export function dress(material, { colour, opacity = 1, pattern = "seen", dimmed = false, glows = false, onPaper = false }) {
   const { uniforms } = Object.assign(material, { transparent: opacity < 1, depthWrite: opacity === 1 });
-  uniforms.colour.value = toRgb(colour).map((part) => (dimmed ? 0.22 + (0.2 * part) / 255 : part / 255));
+  // What is dimmed fades towards the background.
+  const rgb = toRgb(colour).map((part) => part / 255);
+  uniforms.colour.value = dimmed ? rgb.map((part) => (onPaper ? 0.72 : 0.22) + 0.2 * part) : rgb;
+  uniforms.shadow.value = dimmed && onPaper ? 0.3 : 0.7;
   uniforms.opacity.value = opacity;
   uniforms.glow.value = +glows;
   uniforms.pattern.value = PATTERNS.indexOf(pattern);

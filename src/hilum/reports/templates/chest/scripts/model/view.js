@@ -17,11 +17,11 @@ const QUARTER = Math.PI / 2;
 const TO_LEFT = scene.mirrored ? -QUARTER : QUARTER;
 const LOOKING_FROM = { Front: [0, 0], Back: [Math.PI, 0], Right: [-TO_LEFT, 0], Left: [TO_LEFT, 0], Above: [0, QUARTER], Below: [0, -QUARTER] };
 const SLACK_PIXELS = matchMedia("(pointer: coarse)").matches ? 12 : 6;
-let [isStale, subject] = [true, null];
+let isStale = true;
 
-function render(pixels, sharpness) {
-  if (isStale) updateWorld();
-  isStale = false;
+function render(pixels, sharpness, onPaper = false) {
+  if (isStale || onPaper) updateWorld(onPaper);
+  isStale = onPaper;
   aim(pixels);
   if ([surfaces.width, surfaces.height].some((now, axis) => now !== Math.floor(pixels[axis] * sharpness))) renderer.setDrawingBufferSize(...pixels, sharpness);
   renderer.render(world, camera);
@@ -44,11 +44,12 @@ const thenRedraw = (action) => (...values) => { action(...values); redraw(); };
 
 // Some of the vertices of what matters now, and the places that are named.
 function fitSubject(pixels) {
-  const points = state.callouts.map((callout) => callout.point);
+  const { subject, callouts } = state;
+  const points = callouts.map((callout) => callout.point);
   for (const { positions } of subject ?? structures.filter(isShown)) {
     for (let at = 0; at < positions.length; at += 3 * Math.ceil(positions.length / 900)) points.push(positions.subarray(at, at + 3));
   }
-  if (points.length) fit(points, pixels, subject ? 1.6 : 1.12);
+  if (points.length) fit(points, pixels, subject ? 1.5 : 1.12);
 }
 
 // For paper: what matters now, from the present side turned by `turn`.
@@ -56,7 +57,7 @@ export function photograph(pixels, turn) {
   const before = { ...pose };
   pose.turn += turn;
   fitSubject(pixels);
-  render(pixels, 2);
+  render(pixels, 2, true);
   const canvas = element("canvas");
   const context = freshContext(canvas, ...pixels, 2);
   context.drawImage(surfaces, 0, 0, ...pixels);
@@ -96,10 +97,8 @@ byId("cameras").prepend(...sides, button("Fit", thenRedraw(() => fitSubject(size
 
 on("looks", thenRedraw(() => { isStale = true; showLegend(); }));
 on("cursor", relabel);
-// `{ structures, turn }`, or nothing for the whole chest.
-on("subject", thenRedraw((chosen) => {
-  subject = chosen?.structures;
-  Object.assign(pose, { turn: chosen?.turn ?? 0, tilt: 0 });
+on("look-from", thenRedraw((turn) => {
+  Object.assign(pose, { turn, tilt: 0 });
   fitSubject(size());
 }));
 on("reveal", thenRedraw(() => {

@@ -27,13 +27,12 @@ function beadsOf({ branches, colour }) {
   return Object.assign(beads, { frustumCulled: false });
 }
 
-export function updateWorld() {
+export function updateWorld(onPaper) {
   for (const mesh of meshes) {
     const structure = mesh.userData;
-    const glows = structure === state.selected;
     mesh.visible = isShown(structure);
     if (mesh.visible && !mesh.geometry.attributes.normal) mesh.geometry.computeVertexNormals();
-    dress(mesh.material, { ...lookOf(structure), dimmed: structure.dimmed && !glows, glows });
+    dress(mesh.material, { ...lookOf(structure), glows: structure === state.selected, onPaper });
   }
   for (const old of traces.children) old.dispose();
   traces.clear();

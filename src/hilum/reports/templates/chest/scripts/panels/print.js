@@ -4,7 +4,7 @@ import { drawSides, letter, line } from "core/marks";
 import { state } from "core/state";
 import { plan } from "panels/plan";
 import { comparison, description } from "panels/resection";
-import { PLANES, frameAround, paint } from "planes/painting";
+import { PLANES, frameAround, onScan, paint } from "planes/painting";
 
 function copiesOf(selector) {
   return [...document.querySelectorAll(selector)].map((original) => {
@@ -18,9 +18,9 @@ function copiesOf(selector) {
 }
 
 function planeThrough(plane, point, fieldMm) {
-  const [canvas, side] = [element("canvas"), 230];
+  const [canvas, side] = [element("canvas"), 240];
   const context = freshContext(canvas, side, side, 2);
-  context.drawImage(paint(frameAround(plane, point, fieldMm, 2 * side), { window: "lung", overlays: true }), 0, 0, side, side);
+  context.drawImage(paint(onScan(frameAround(plane, point, fieldMm, 1.25 * side)), { window: "lung", overlays: true }), 0, 0, side, side);
   drawSides(context, [side, side], plane.right, plane.down);
   for (const [colour, width] of [["#10161d", 4], ["#fff", 2]]) line(context, colour, width, [8, side - 8], [8 + (20 * side) / fieldMm, side - 8]);
   letter(context, "20 mm", 8, side - 19, { align: "left" });
@@ -30,7 +30,7 @@ function planeThrough(plane, point, fieldMm) {
 function firstSheet(model) {
   const { nodule, choices, chosen } = plan;
   const [point, fieldMm] = nodule ? [nodule.centre, 2 * nodule.margin_mm + nodule.diameter_mm + 70] : [state.cursor, 300];
-  const views = model ? [0, Math.PI / 2].map((turn) => model.photograph([350, 310], turn)) : [];
+  const views = model ? [0, Math.PI / 2].map((turn) => model.photograph([350, 370], turn)) : [];
   const legend = state.legend.map((entry) => element("span", {}, swatch(entry), entry.text));
   const first = (choice) => [choice.resection.procedure, element("small", {}, ` ${choice.source.toLowerCase()}`)];
   return [
@@ -43,10 +43,11 @@ function firstSheet(model) {
   ];
 }
 
-// What is too long for its sheet is made smaller, never cut.
+// What is too large for its sheet is made smaller, never cut.
 function shrinkToFit(sheet) {
   const content = sheet.firstChild;
-  for (let scale = 0.97; content.getBoundingClientRect().height > sheet.clientHeight && scale > 0.3; scale -= 0.03) {
+  const overflows = () => content.getBoundingClientRect().height > sheet.clientHeight || content.scrollWidth > content.clientWidth + 1;
+  for (let scale = 0.98; overflows() && scale > 0.3; scale -= 0.02) {
     Object.assign(content.style, { transform: `scale(${scale})`, width: `${100 / scale}%` });
   }
 }

@@ -8,7 +8,7 @@ const KINDS = { bronchus: "Bronchi", artery: "Arteries", vein: "Veins" };
 const roughMl = (ml) => figure(ml < 50 ? ml : Math.round(ml / 10) * 10, 0, "\u00a0ml");
 const percent = (value) => figure(value, 0, "\u00a0%");
 // Rounded down, so that a margin never looks wider than it is.
-export const marginMm = (mm) => figure(mm && Math.floor(mm), 0, "\u00a0mm");
+export const marginMm = (mm) => (mm < 10 ? figure(mm, 1, "\u00a0mm") : figure(Math.floor(mm), 0, "\u00a0mm"));
 const ratio = (value) => figure(value && Math.floor(10 * value + 1e-6) / 10, 1);
 // FEV1 and DLCO keep the unit that they were given in.
 const predicted = (value) => figure(value, value < 10 ? 2 : 0);

@@ -49,7 +49,7 @@ export function spotlight(nodule, resection = NOTHING, move = false) {
     ...kinds.map((kind) => ({ text: `${KINDS[kind]} to divide`, colour: colourOf(kind), pattern: "ring" })),
     { text: "Stays", colour: "#6b7078" },
   ];
-  change("looks", { callouts, legend });
-  const subject = [...own, ...taken];
-  if (move && subject.length) announce("subject", { structures: subject, turn: turnTowards(subject, lung) });
+  const subject = own.length || taken.length ? [...own, ...taken] : [lung];
+  change("looks", { subject, callouts, legend });
+  if (move) announce("look-from", turnTowards(subject, lung));
 }

@@ -42,6 +42,6 @@ for (const group of new Set(structures.map((structure) => structure.group))) {
 
 byId("whole-chest").onclick = () => {
   showEverything();
-  announce("subject");
+  announce("look-from", 0);
   announce("close-up", 1);
 };

@@ -1,6 +1,6 @@
 // One plane of the CT with its overlays, as pixels.
 import { isShown, lookOf, toRgb } from "core/looks";
-import { isRegion } from "core/scene";
+import { clamp, isRegion, scene } from "core/scene";
 import { apply, layers, scans, snapped } from "core/voxels";
 
 // As radiologists read them. `across` is an LPS axis, and `right` and `down` are LPS directions.
@@ -26,6 +26,17 @@ export function pointAt({ centre, right, down, size, pixelMm }, [x, y]) {
 export function placeOf({ centre, right, down, size, pixelMm }, point) {
   const along = (direction) => direction.reduce((sum, part, axis) => sum + part * (point[axis] - centre[axis]), 0) / pixelMm;
   return [size[0] / 2 + along(right), size[1] / 2 + along(down)];
+}
+
+// Moved so that it spends no room on what lies beyond the scan.
+export function onScan(frame) {
+  const [low, high] = scene.overview.bounds;
+  const centre = frame.centre.map((part, axis) => {
+    const middle = (low[axis] + high[axis]) / 2;
+    const slack = Math.max(high[axis] - low[axis] - frame.pixelMm * frame.size[frame.right[axis] ? 0 : 1], 0) / 2;
+    return axis === frame.across ? frame.through[axis] : clamp(part, middle - slack, middle + slack);
+  });
+  return { ...frame, centre };
 }
 
 // Writes the value of a grid at each pixel that it covers: blended for the CT, and for labels that of the most weight.
@@ -77,9 +88,9 @@ function tintOf(structure) {
 
 function overlay(pixels, frame, layer) {
   const looks = layer.byValue.map((structure) => {
-    if (!isShown(structure) || (structure.dimmed && isRegion(structure))) return null;
-    const { colour, pattern } = lookOf(structure);
-    return { rgb: toRgb(colour), isMarked: PATTERNS[pattern], tint: tintOf(structure), strength: structure.dimmed ? 0.45 : 1 };
+    const { colour, pattern, dimmed } = lookOf(structure);
+    if (!isShown(structure) || (dimmed && isRegion(structure))) return null;
+    return { rgb: toRgb(colour), isMarked: PATTERNS[pattern], tint: tintOf(structure), strength: dimmed ? 0.45 : 1 };
   });
   if (!looks.some(Boolean)) return;
   const [width, height] = frame.size;

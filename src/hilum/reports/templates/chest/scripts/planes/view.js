@@ -6,24 +6,18 @@ import { ON_SCREEN, drawCursor, drawSides, letter, line } from "core/marks";
 import { clamp, distance, isRegion, scene } from "core/scene";
 import { change, moveCursor, on, oncePerFrame, pick, state } from "core/state";
 import { sliceStep, structuresAt } from "core/voxels";
-import { PLANES, paint, placeOf, pointAt } from "planes/painting";
+import { PLANES, onScan, paint, placeOf, pointAt } from "planes/painting";
 
 const [low, high] = scene.overview.bounds;
-const middle = low.map((start, axis) => (start + high[axis]) / 2);
 const extentAlong = (direction) => Math.abs(direction.reduce((sum, part, axis) => sum + part * (high[axis] - low[axis]), 0));
 const MOST_ZOOM = 16;
 
-export const views = PLANES.map((plane) => ({ plane, centre: middle, ruler: null, painted: {} }));
+export const views = PLANES.map((plane) => ({ plane, centre: state.cursor, ruler: null, painted: {} }));
 
 export function frameOf({ plane, canvas, centre }) {
   const size = [canvas.clientWidth || 1, canvas.clientHeight || 1];
   const pixelMm = Math.max(extentAlong(plane.right) / size[0], extentAlong(plane.down) / size[1]) / state.zoom;
-  // No room is spent on what lies beyond the scan.
-  const within = (part, axis) => {
-    const slack = Math.max(high[axis] - low[axis] - pixelMm * size[plane.right[axis] ? 0 : 1], 0) / 2;
-    return axis === plane.across ? state.cursor[axis] : clamp(part, middle[axis] - slack, middle[axis] + slack);
-  };
-  return { ...plane, size, pixelMm, through: state.cursor, centre: centre.map(within) };
+  return onScan({ ...plane, size, pixelMm, through: state.cursor, centre });
 }
 
 function draw(view) {

@@ -18,7 +18,7 @@ function setTeaching(teaching) {
   byId("question").replaceChildren(askable.length ? "" : "No segment's bronchus was found, so there is nothing to ask.");
   form.hidden = !askable.length;
   openTab(teaching ? "quiz" : "plan");
-  announce("subject");
+  announce("look-from", 0);
   announce("close-up", 1);
   if (!teaching) announce("show-plan");
 }
