@@ -106,7 +106,10 @@ def test_header_text_stays_text_and_names_stay_in_dicom(hilum, export, tmp_path)
     assert "=1+1&lt;b&gt;" in (case / "report.html").read_text()
     assert "Wilhelmina" not in output
     for path in (tmp_path / "out").rglob("*.*"):
-        assert (b"Wilhelmina" in path.read_bytes()) == (path.suffix == ".dcm"), path
+        if path.suffix == ".dcm":
+            assert pydicom.dcmread(path).PatientName == "Roe^Wilhelmina"
+        else:
+            assert b"Wilhelmina" not in path.read_bytes(), path
 
 
 def test_a_table_gives_each_study_its_own_nodules(hilum, small_phantom, tmp_path):
@@ -263,7 +266,7 @@ def test_a_corrected_mask_and_the_users_own_seg_outlive_every_rerun(hilum, expor
     case = only_case(tmp_path / "out")
     corrected = erase_lowest_lung(case / "lungs.nii.gz")
     (case / "segmentation.dcm").write_bytes(b"my own")
-    assert "edits to lungs.nii.gz are kept" in hilum(*run, "--set", "analysis=null")[1]
+    assert "follows your edits to lungs.nii.gz" in hilum(*run, "--set", "analysis=null")[1]
     files = sorted(case.rglob("*"))
     assert "already done" in hilum(*run, "--mask-only")[1]
     assert sorted(case.rglob("*")) == files

@@ -20,12 +20,12 @@ def unpack(data: bytes, kind: type[Packed]) -> Packed:
 def _plain(value: np.ndarray | np.generic) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    return value.dtype.str, value.shape, imagecodecs.zstd_encode(np.ascontiguousarray(value), level=1)
+    return value.dtype.str, value.shape, imagecodecs.zstd_encode(np.ascontiguousarray(value), level=1)  # type: ignore[arg-type]
 
 
 def _array(_: type, packed: tuple[str, list[int], bytes]) -> np.ndarray:
     dtype, shape, data = packed
     array = np.empty(shape, dtype)
     if array.size:
-        imagecodecs.zstd_decode(data, out=array.reshape(-1).view(np.uint8))
+        imagecodecs.zstd_decode(data, out=array.reshape(-1).view(np.uint8).data)
     return array

@@ -75,7 +75,7 @@ def side_of(part: str) -> str:
     return str(_labels()[part].properties["laterality"])
 
 
-def in_order(parts: Container[str]) -> list[str]:
+def in_order(parts: Container[str | None]) -> list[str]:
     """Segments by number, then lobes, then lungs."""
     return [name for name in _labels() if name in parts]
 

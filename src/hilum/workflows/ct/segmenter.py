@@ -64,7 +64,7 @@ class LungSegmenter:
             raise UsageError("postprocessing must hold LabelLungsd")
         self._labelling = types.index(LabelLungsd) + 1
         learnt_mm = (read_card(weights).settings if weights else {}).get("spacing_mm", 2.0)
-        self._trained_steps = [CheckHounsfieldd("image"), ShrinkToBodyd("image", learnt_mm)]
+        self._trained_steps: list[Any] = [CheckHounsfieldd("image"), ShrinkToBodyd("image", learnt_mm)]
         before = self.preprocessing + self.postprocessing[: self._labelling - 1]
         changes = [step for step in before if not isinstance(step, LoadImaged | SaveImaged)]
         self._is_as_trained = (
@@ -120,11 +120,11 @@ class LungSegmenter:
         return data | {"pred": pred}
 
     def _refuse_unless_as_trained(self, ct: Volume, mask: LungMask) -> None:
-        data = {"image": volume_to_tensor(ct)}
+        data: Any = {"image": volume_to_tensor(ct)}
         for step in self._trained_steps:
             data = step(data)
         label = LabelLungsd("pred", reversal=self.postprocessing[self._labelling - 1].reversal)
-        trained = _mask(label(self._infer(data, TriAxisInferer()))["pred"], ct)
+        trained = _mask(label({**self._infer(data, TriAxisInferer())})["pred"], ct)
         least = min(dice(mask.labels.array == side, trained.labels.array == side) for side in SIDES.values())
         if least < LEAST_DICE_WITH_TRAINED_STEPS or mask.coverage != trained.coverage:
             difference = f"Dice {least:.2f}" + ("" if mask.coverage == trained.coverage else ", and other coverage")
@@ -141,7 +141,7 @@ def _steps(transform: Step) -> list[Any]:
     for step in steps:
         if isinstance(step, LoadImaged):
             refuse_other_readers(step)
-        if isinstance(step, SaveImaged) and getattr(step.saver.folder_layout, "data_root_dir", ""):
+        if isinstance(step, SaveImaged) and getattr(step.saver.folder_layout, "data_root_dir", False):
             raise UsageError("SaveImaged cannot take data_root_dir: the input's folders may be named after patients")
     return steps
 
