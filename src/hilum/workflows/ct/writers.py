@@ -9,6 +9,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
 from hilum.chest.lungs.densitometry import emphysema_comparability, measure_regions
+from hilum.chest.planning.resection import resect
 from hilum.core.anatomy import Findings, LabelMap, rounded_ml
 from hilum.core.specs import Label, load_labels
 from hilum.core.volume import Volume, label_volumes_ml
@@ -19,7 +20,7 @@ from hilum.formats.dicom.segmentation import write_segmentation
 from hilum.formats.meshes.surfaces import write_meshes
 from hilum.formats.slicer import SUFFIX, write_seg_nrrd
 from hilum.formats.volumes import write_nifti
-from hilum.reports.lung import pack_slices, write_lung_page
+from hilum.reports.chest.page import write_lung_page
 from hilum.workflows.ct.edits import SLICER
 from hilum.workflows.ct.result import StudyResult
 
@@ -58,9 +59,8 @@ def save_dicom(result: StudyResult, folder: Path) -> None:
 
 def save_page(result: StudyResult, folder: Path) -> None:
     """Writes report.html."""
-    slices = pack_slices(result.scan.volume, {name: one.working for name, one in result.maps.items() if one.working})
-    specs = [found.spec for found in result.maps.values()]
-    write_lung_page(folder / "report.html", result.report(), slices, specs, result.surfaces())
+    shown = result.scan.volume, result.maps, result.surfaces(), result.anatomy
+    write_lung_page(folder / "report.html", result.report(), *shown, resect)
 
 
 WRITERS = save_meshes, save_label_maps, save_dicom, save_page
