@@ -47,12 +47,12 @@ def test_a_margin_inside_the_segment_takes_it_alone():
 
 
 @pytest.mark.parametrize(
-    ("asked", "radius", "used"), [(None, 4, 20), (None, 14, 28), (20, 14, 20), (5, 14, 5), (0, 4, 0)]
+    ("asked", "radius", "used"), [(None, 4, 20), (None, 14, 29), (20, 14, 20), (5, 14, 5), (0, 4, 0)]
 )
 def test_a_margin_that_is_set_is_used_as_given(asked, radius, used):
     nodule = plan(22, radius, margin_mm=asked)
     assert nodule.margin_mm == used
-    assert nodule.resection.wedges == (("right S5",) if used == 28 else ())
+    assert nodule.resection.wedges == (("right S5",) if used == 29 else ())
 
 
 def test_the_solid_part_is_measured_for_a_part_solid_nodule_alone():
@@ -157,7 +157,7 @@ def test_taking_the_last_lobes_of_a_side_is_a_pneumonectomy():
 
 def test_each_resection_has_its_own_margin_and_lung_function():
     own, lobe, other, wedge = plan(24, resect=("right S4", "RML", "right S5", "wedge")).compared
-    assert (own.margin_achieved_mm, own.margin_to_diameter) == pytest.approx((31, 31 / 8), rel=0.04)
+    assert (own.margin_achieved_mm, own.margin_to_diameter) == pytest.approx((31, 31 / 9), rel=0.04)
     assert (own.thinnest.part, own.thinnest.nodule_point, own.thinnest.border_point) == (
         "right S5",
         (28, 24, 24),

@@ -17,9 +17,10 @@ from hilum.chest.planning.request import Request
 from hilum.chest.planning.stage import PlanStage
 from hilum.chest.survey import MissingStageError, Survey
 from hilum.chest.vessels.stage import VesselStage
-from hilum.core.anatomy import Anatomy, Point
+from hilum.core.anatomy import Anatomy
 from hilum.core.corrections import Corrections
 from hilum.core.errors import RefusedError, UsageError
+from hilum.core.nodules import Candidate, NodulePoint
 from hilum.core.volume import Volume
 
 SPACING_MM = 1.0
@@ -60,7 +61,8 @@ class ChestAnalysis:
         ct: Volume,
         lungs: Volume,
         *,
-        nodule_points: Sequence[Point] = (),
+        nodule_points: Sequence[NodulePoint] = (),
+        nodule_numbers: Sequence[int] = (),
         nodule_mask: Volume | None = None,
         lobes: Volume | None = None,
         corrections: Corrections | None = None,
@@ -74,7 +76,8 @@ class ChestAnalysis:
         Args:
             ct: Hounsfield units, in any orientation and spacing.
             lungs: 1 right and 2 left, on the grid of `ct`.
-            nodule_points: One point in each nodule, in LPS mm.
+            nodule_points: One point in each nodule, in LPS mm; a fourth number is its diameter.
+            nodule_numbers: Candidates to take as further nodules; the surest is 1.
             nodule_mask: Nodules already outlined, on any grid.
             lobes: Lobes to use instead of finding them, numbered 1 to 5, on any grid.
             corrections: Each replaces what a stage gives, before the next stage runs.
@@ -102,11 +105,21 @@ class ChestAnalysis:
             else:
                 _run(stages[:planning], survey, corrections)
             found = Checkpoint.of(survey)
+            survey.nodule_points = [*nodule_points, *_picked(survey.candidates, nodule_numbers, nodule_points)]
             _run(stages[planning:], survey, corrections)
-        if unused := sorted({*given, *(["nodules"] if len(nodule_points) else [])} - survey.maps.keys()):
+        if unused := sorted({*given, *(["nodules"] if survey.nodule_points else [])} - survey.maps.keys()):
             raise UsageError(f"{unused[0]} were given, but no stage takes them")
         resumed = tuple(name for name, one in found.maps.items() if checkpoint and survey.maps[name] is one)
         return replace(survey.anatomy(), checkpoint=lambda: checkpoint or bytes(found), resumed=resumed)
+
+
+def _picked(
+    candidates: Sequence[Candidate], numbers: Sequence[int], points: Sequence[NodulePoint]
+) -> list[NodulePoint]:
+    if unknown := [number for number in numbers if not 0 < number <= len(candidates)]:
+        raise RefusedError(f"there is no candidate {unknown[0]}: the report lists {len(candidates)}")
+    picked = (candidates[number - 1] for number in numbers)
+    return [(*one.centre, one.diameter_mm) for one in picked if one.centre not in [tuple(at[:3]) for at in points]]
 
 
 def _run(stages: Sequence[Stage], survey: Survey, corrections: Corrections | None) -> None:

@@ -14,7 +14,7 @@ from hilum.core.specs import LabelSet
 from hilum.core.volume import Geometry, Volume
 
 NOT_NAMED = "Hilum has no names for the anatomy of situs inversus"
-_POINT_FIELDS = ("centre", "point", "points", "origin", "nodule_point", "border_point", "nodule_points")
+_POINT_FIELDS = ("centre", "point", "points", "origin", "nodule_point", "border_point")
 _X_OF_A_POINT = re.compile(r"(?<=\()-?[\d.]+(?=, [-\d., ]+\) mm LPS)")
 
 
@@ -35,6 +35,8 @@ def analyse(analysis: Callable[..., Anatomy], ct: Volume, mask: LungMask, **hint
 
 def _mirror(value: Any, name: str = "") -> Any:
     """With the x of every grid and point turned round; no voxel moves."""
+    if name == "nodule_points":
+        return [(-x, *rest) for x, *rest in value]
     if name in _POINT_FIELDS and not isinstance(value, str):
         points = np.asarray(value) * (-1, 1, 1)
         return points if isinstance(value, np.ndarray) else type(value)(points.tolist())
@@ -60,5 +62,13 @@ def _nodules_alone(found: Anatomy) -> Anatomy:
         "notes": (f"There is no plan: {NOT_NAMED}.",),
     }
     nodules = tuple(replace(nodule, **unplaced) for nodule in found.findings.nodules)
+    candidates = tuple(replace(one, lobe=None, segment=None) for one in found.findings.candidates)
     maps = {name: LabelMap(one.spec, reason=NOT_NAMED) for name, one in found.maps.items()} | {"nodules": found.nodules}
-    return Anatomy(found.ct, found.lungs, maps, (), (), Findings(nodules=nodules))
+    return Anatomy(
+        found.ct,
+        found.lungs,
+        maps,
+        (),
+        (),
+        Findings(nodules=nodules, candidates=candidates, search=found.findings.search),
+    )

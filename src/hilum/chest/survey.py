@@ -29,11 +29,11 @@ from hilum.core.anatomy import (
     Lobe,
     Nodule,
     Origin,
-    Point,
     Resection,
     Segment,
 )
 from hilum.core.errors import UsageError
+from hilum.core.nodules import Candidate, NodulePoint, Search
 from hilum.core.specs import Label, LabelSet, ct_structures, load_labels
 from hilum.core.volume import Volume, resample
 
@@ -52,6 +52,7 @@ class Facts:
     Attributes:
         undetermined: By lobe value, why it is left out or lacks segments.
         absent: The values of the lobes that the patient lacks; `collapsed` are those that are drawn, but airless.
+        candidates: What the `search` takes for nodules, surest first.
         notes: For the reader of the report, a sentence each.
     """
 
@@ -59,6 +60,8 @@ class Facts:
     undetermined: dict[int, str] = field(default_factory=dict)
     absent: Collection[int] = ()
     collapsed: Collection[int] = ()
+    candidates: Sequence[Candidate] = ()
+    search: Search | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -68,7 +71,7 @@ class Survey(Facts):
 
     Attributes:
         source_ct: As it was given; `ct` is the same on the working grid of about 1 mm. Likewise `lungs`.
-        nodule_points: The user's, in LPS mm.
+        nodule_points: The user's, in LPS mm, some with a diameter.
         given: The user's own label maps, by structure, on any grid.
         too_thick: What is wrong with the slices, if they are too thick for vessels and segments.
         maps: The structures so far. Read them with `need` and `tree`, and change them with `add`.
@@ -81,7 +84,7 @@ class Survey(Facts):
     grid: WorkingGrid
     second_core: Executor
     network: AnatomyNet
-    nodule_points: Sequence[Point] = ()
+    nodule_points: Sequence[NodulePoint] = ()
     given: Mapping[str, Volume] = field(default_factory=dict)
     margin_mm: float | None = None
     too_thick: str | None = None
@@ -193,6 +196,8 @@ class Survey(Facts):
             dlco=self.dlco,
             resections=tuple(self.resections),
             notes=tuple(self.notes),
+            candidates=tuple(self.candidates),
+            search=self.search,
         )
         return Anatomy(self.ct, self.lungs, maps, airway_tree, vessel_tree, findings)
 

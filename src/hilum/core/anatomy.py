@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
+from hilum.core.nodules import Candidate, Measures, Search
 from hilum.core.specs import Label, LabelSet, load_labels, load_spec
 from hilum.core.vessels import Division, VesselBranch
 from hilum.core.volume import Volume
 
 Point = tuple[float, float, float]
-Texture = Literal["solid", "part-solid", "ground glass"]
 Origin = Literal["found", "outlined", "given"]
 """Found by Hilum alone, outlined by Hilum from the user's point, or given by the user as a mask."""
 
@@ -215,13 +215,11 @@ class Resection:
 
 
 @dataclass(frozen=True)
-class Nodule:
-    """A nodule that the user pointed out. Distances run from its surface.
+class Nodule(Measures):
+    """A nodule that the user picked or pointed out. Distances run from its surface.
 
     Attributes:
         value: Its value in the nodule map.
-        diameter_mm: Longest diameter in any direction.
-        solid_diameter_mm: That of the largest solid part of a part-solid nodule; None for the others.
         lung: "right lung" or "left lung".
         lobe: That of its centre, or None where lobes are not known; likewise `segment`.
         segment_distances_mm: To each segment that borders its own or lies within the margin, nearest first.
@@ -237,16 +235,9 @@ class Nodule:
     name: str
     value: int
     origin: Origin
-    centre: Point
-    diameter_mm: float
-    volume_ml: float
-    mean_hu: float
-    texture: Texture
-    solid_diameter_mm: float | None
     lung: str
     lobe: str | None
     segment: str | None
-    pleura_distance_mm: float
     segment_distances_mm: dict[str, float]
     margin_mm: float
     margin_inside_segment: bool | None
@@ -272,6 +263,7 @@ class Findings:
         absent_lobes: Those of them that the patient lacks; any other that is left out is withheld.
         segmental_bronchi: Names of those that were seen.
         vessel_ml: Volume inside the lungs of "artery", "vein" and "undetermined".
+        candidates: What the `search` takes for nodules, surest first. That is None if it did not run.
         lung_ml: Of both lungs; `functioning_ml` is the part between -950 and -500 HU.
         fev1: As the user gave it, in any unit; likewise `dlco`.
         resections: Those that the user asked for, apart from any nodule.
@@ -300,6 +292,8 @@ class Findings:
     dlco: float | None = None
     resections: tuple[Resection, ...] = ()
     notes: tuple[str, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
+    search: Search | None = None
 
     @property
     def regions(self) -> dict[str, Lobe | Segment]:

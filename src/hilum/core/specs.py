@@ -127,8 +127,16 @@ def load_labels(name: str | Path) -> LabelSet:
     if Path(name).suffix.lower() == ".json":
         spec = read_json(Path(name))
         validate(spec, "labels", source=name)
-    else:
-        spec = load_spec(f"labels/{name}")
+        return _label_set(name, spec)
+    return _shipped_labels(name)
+
+
+@cache
+def _shipped_labels(name: str | Path) -> LabelSet:
+    return _label_set(name, load_spec(f"labels/{name}"))
+
+
+def _label_set(name: str | Path, spec: Any) -> LabelSet:
     structure = Structure(**{"title": Path(name).stem.capitalize(), **spec.get("structure", {})})
     return LabelSet(Path(name).stem, tuple(Label.from_spec(entry) for entry in spec["labels"]), structure)
 

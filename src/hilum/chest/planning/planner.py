@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.spatial import ConvexHull, KDTree
-from scipy.spatial.distance import pdist
+from scipy.spatial import KDTree
 
 from hilum.chest.geometry.filters import erode
 from hilum.chest.geometry.grid import points_of
-from hilum.chest.nodules.texture import find_texture
+from hilum.chest.nodules.measures import measure_nodule
 from hilum.chest.planning.parts import Parts, in_order, in_words, listed, lobe_of, segment_of, side_of
 from hilum.chest.planning.request import Request
 from hilum.chest.planning.resection import border_error_mm, resect
@@ -51,10 +50,9 @@ class Planner:
         own = nodules.with_array(nodules.array == value)
         box = bounding_box(own.array, 1)
         mask, geometry = own.array[box], nodules.geometry.crop(box)
-        points, hu = points_of(mask, geometry), ct.array[box][mask]
+        points, measures = points_of(mask, geometry), measure_nodule(ct, self.parts.lungs, own)
         rim = points_of(mask & ~erode(np.pad(mask, 1), 1)[1:-1, 1:-1, 1:-1], geometry)
-        diameter_mm = _diameter(rim, geometry.spacing.min())
-        texture, solid = find_texture(ct, own)
+        diameter_mm = measures.diameter_mm
         margin_mm = max(USUAL_MARGIN_MM, diameter_mm) if self.margin_mm is None else float(self.margin_mm)
 
         half_voxels = float(geometry.spacing.min() + self.parts.lungs.geometry.spacing.min()) / 2
@@ -83,16 +81,10 @@ class Planner:
             name=load_labels("nodules")[value].name,
             value=value,
             origin=origin,
-            centre=tuple(points.mean(axis=0).round(1).tolist()),
-            diameter_mm=round(diameter_mm, 1),
-            volume_ml=round(len(points) * geometry.voxel_ml, 3),
-            mean_hu=round(float(hu.mean()), 1),
-            texture=texture,
-            solid_diameter_mm=round(min(_diameter(solid, 1), diameter_mm), 1) if texture == "part-solid" else None,
+            **vars(measures),
             lung=f"{side_of(home)} lung",
             lobe=lobe_of(home),
             segment=segment_of(home),
-            pleura_distance_mm=0.0 if None in held else round(max(float(depths.min()) - half_voxels, 0.0), 1),
             segment_distances_mm={part: one.mm for part, one in clearances.items() if segment_of(part) in neighbours},
             clearances=clearances,
             margin_mm=round(margin_mm, 1),
@@ -205,10 +197,3 @@ class Planner:
         shared = {one.name: one.also_serves for option in options for one in option.divisions if one.also_serves}
         for name, staying in shared.items():
             yield f"Dividing {name} also cuts off a part of {listed(list(staying))}, which would stay."
-
-
-def _diameter(points: np.ndarray, voxel_mm: float) -> float:
-    """The longest chord, which runs between voxels that all but touch the true surface."""
-    if len(points) > 200:
-        points = points[ConvexHull(points, qhull_options="QJ").vertices]
-    return float(max(pdist(points).max(initial=0), voxel_mm))

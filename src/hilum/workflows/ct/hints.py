@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hilum.chest.planning.request import Request
-from hilum.core.anatomy import Anatomy, Point
+from hilum.core.anatomy import Anatomy
 from hilum.core.corrections import BranchEdit, Corrections, EditedMap
 from hilum.core.errors import InputError, RefusedError, UsageError
+from hilum.core.nodules import NodulePoint
 from hilum.formats.tables.nodule_points import parse_point, read_nodule_points
 from hilum.formats.tables.numbers import as_number
 from hilum.formats.volumes import is_volume_file, read_volume
@@ -44,7 +45,7 @@ class Asked:
         series_uid: The one on which corrections.json was made, and `text` that file's content.
     """
 
-    nodules: tuple[Point | int, ...] = ()
+    nodules: tuple[NodulePoint | int, ...] = ()
     resections: tuple[str, ...] = ()
     lung_function: dict[str, float] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
@@ -77,7 +78,9 @@ class Asked:
 
     def as_corrections(self, study: Named, anatomy: Anatomy) -> dict[str, Any]:
         """A corrections.json that asks for the same, apart from files. The report's own edits start from it."""
-        points = (anatomy.findings.candidates[one - 1].centre if isinstance(one, int) else one for one in self.nodules)
+        picked = (anatomy.findings.candidates[one - 1] for one in self.nodules if isinstance(one, int))
+        points = [one for one in self.nodules if not isinstance(one, int)]
+        points = list(dict.fromkeys([*points, *((*one.centre, one.diameter_mm) for one in picked)]))
         return {
             "format_version": FORMAT_VERSION,
             "case": study.case,
@@ -112,7 +115,7 @@ class Hints:
         dlco: float | str | None = None,
         corrections: str | Path | Sequence[str | Path] | None = None,
     ) -> None:
-        self.points: dict[str, list[Point | int]] = {}
+        self.points: dict[str, list[NodulePoint | int]] = {}
         self.table: Path | None = None
         self.files = {"lobes": Path(str(lobes))} if lobes is not None else {}
         self.lobes_convention = lobes_convention
