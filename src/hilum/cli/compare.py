@@ -17,12 +17,13 @@ def compare(
         list[str] | None, typer.Option(help="A column of numbers to test as answers, not scores. Repeatable.")
     ] = None,
     measure: Annotated[list[str] | None, typer.Option(help="Test only this column. Repeatable.")] = None,
+    structure: Annotated[str | None, typer.Option(help="Of structures.csv, such as 'left lower lobe'.")] = None,
 ) -> None:
     """Test two groups' scores (t test) and answers (chi-square)."""
     from hilum.workflows.comparing import compare_tables
 
     for row in compare_tables(
-        table, other, group=group, answers=answers or (), measures=measure or (), output_dir=output
+        table, other, group=group, answers=answers or (), measures=measure or (), structure=structure, output_dir=output
     ):
         typer.echo(row.measure + (", mean ± SD" if row.test == "t" else ""))
         typer.echo(f"  {row.first_group} (n = {row.first_n}): {row.first}")

@@ -1,85 +1,77 @@
-"""The page of a whole cohort: how each figure is distributed, and the cases to look at first."""
+"""The page of a whole cohort, on which a person checks its cases, the doubtful first, and accepts or rejects them."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
-
 from hilum.core.outcome import Status
-from hilum.formats.tables.numbers import as_number
-from hilum.reports.page import write_page
-from hilum.reports.summary import Row
+from hilum.core.specs import load_labels, spec_names
+from hilum.formats.tables.decisions import ACCEPT, DECISIONS, result_mark
+from hilum.reports.page import plain, write_page
+from hilum.reports.review.doubts import DOUBTFUL, Doubt, number, outliers, total_weight
+from hilum.reports.summary import DECIDED, Row
 
 COHORT_PAGE = "cohort.html"
-MOST_ROWS = 1000
-_BINS = 20
-_FEWEST_FOR_OUTLIERS = 8
-_OUTLIER_DEVIATIONS = 3.5
-_MAD_TO_SD = 1.4826
-
-
-@dataclass(frozen=True)
-class Distribution:
-    """One column over the finished cases; `spread` is a standard deviation that outliers do not sway."""
-
-    low: float
-    median: float
-    high: float
-    spread: float
-    counts: list[int]
+OVERVIEW = "overview.jpg"
+"""A case's picture on the page, if its folder has one."""
+_NO_RESULT, _A_NOTE = 100.0, 1.0
 
 
 def write_cohort_page(
-    folder: Path, rows: Sequence[Row], figures: Mapping[str, str], doubt: Callable[[Row], float]
+    folder: Path,
+    rows: Sequence[Row],
+    figures: Mapping[str, str],
+    doubt: Callable[[Row], float],
+    doubts: Callable[[Sequence[Row]], Sequence[Sequence[Doubt]]] | None = None,
 ) -> None:
     """Writes cohort.html.
 
     Args:
-        rows: Those of summary.csv.
+        rows: From `add_to_summary`.
         figures: The columns of numbers to show, and their titles.
-        doubt: Higher for a finished case that deserves less trust.
+        doubt: Orders finished cases that `doubts` leaves level: higher for one that deserves less trust.
+        doubts: For each of the finished cases. By default, their notes and their figures far from the others'.
     """
-    partial = [row for row in rows if row.get("status") == Status.DONE and row.get("coverage") == "partial"]
-    done = [row for row in rows if row.get("status") == Status.DONE and row.get("coverage") != "partial"] or partial
-    distributions = {name: found for name in figures if (found := _distribution([number(row, name) for row in done]))}
-    cases: list[dict[str, Any]] = []
-    for row in rows:
-        values = {name: number(row, name) for name in distributions}
-        unusual = [name for name, value in values.items() if _is_unusual(value, distributions[name])]
-        is_done = row.get("status") == Status.DONE
-        rank = (not is_done, bool(row.get("reason")), bool(unusual), doubt(row) if is_done else 0)
-        # A volume file's name, which may be a patient's, stays in summary.csv.
-        reason = str(row.get("reason") or "").removeprefix(f"{PurePosixPath(row.get('path') or '').name}: ")
-        cases.append({"row": row, "reason": reason, "values": values, "unusual": unusual, "rank": rank})
-    cases = sorted(cases, key=lambda case: case["rank"], reverse=True)[:MOST_ROWS]
+    done = [row for row in rows if row["status"] == Status.DONE]
+    found = doubts(done) if doubts else outliers(done, figures)
+    shown = [name for name in figures if any(row.get(name) for row in done)]
+    cases = [_case(folder, row, shown, (), _NO_RESULT) for row in rows if row["status"] != Status.DONE]
+    ranked = [
+        (total_weight([*own, Doubt(_A_NOTE * bool(row.get("reason")), "")]), doubt(row), own, row)
+        for row, own in zip(done, found, strict=True)
+    ]
+    ranked.sort(key=lambda case: case[:2], reverse=True)
+    cases += [_case(folder, row, shown, own, weight) for weight, _, own, row in ranked]
+    has_pictures = any(case["picture"] for case in cases)
+    drawn = [name for name in ("lobes", "opacities") if has_pictures and name in spec_names("labels")]
     write_page(
         folder / COHORT_PAGE,
         "cohort.html",
         title="Cohort",
-        statuses=Counter(str(row.get("status")) for row in rows),
-        figures=figures,
-        set_aside=0 if done is partial else len(partial),
-        distributions=distributions,
-        cases=[case | {"has_page": (folder / case["row"]["case"] / "report.html").exists()} for case in cases],
+        cohort=plain({"cases": cases, "figures": [figures[name] for name in shown], "file": DECISIONS}),
+        has_pictures=has_pictures,
+        legend=[label for name in drawn for label in load_labels(name)],
     )
 
 
-def number(row: Row, column: str) -> float:
-    """NaN where a row has no such figure. A person may have typed it with a decimal comma."""
-    return as_number(str(row.get(column)).strip())
-
-
-def _distribution(column: list[float]) -> Distribution | None:
-    values = np.array(column)[np.isfinite(column)]
-    if not values.size:
-        return None
-    median = float(np.median(values))
-    spread = _MAD_TO_SD * float(np.median(np.abs(values - median))) if values.size >= _FEWEST_FOR_OUTLIERS else 0.0
-    return Distribution(values.min(), median, values.max(), spread, np.histogram(values, _BINS)[0].tolist())
-
-
-def _is_unusual(value: float, among: Distribution) -> bool:
-    return bool(among.spread and abs(value - among.median) > _OUTLIER_DEVIATIONS * among.spread)
+def _case(folder: Path, row: Row, figures: Sequence[str], doubts: Sequence[Doubt], weight: float) -> dict[str, Any]:
+    decision, case = row[DECIDED], folder / row["case"]
+    reasons = [doubt.reason for doubt in sorted(doubts, reverse=True)]
+    if is_lapsed := decision.word == ACCEPT and not row["decision"]:
+        reasons.insert(0, "Its result has changed since it was accepted")
+    return {
+        "name": row["case"],
+        "key": row.get("source_id") or row["case"],
+        "status": row["status"],
+        "doubtful": weight >= DOUBTFUL or is_lapsed,
+        "doubts": reasons,
+        # A volume file's name, which may be a patient's, stays in summary.csv.
+        "notes": str(row.get("reason") or "").removeprefix(f"{PurePosixPath(row.get('path') or '').name}: "),
+        "values": [number(row, name) for name in figures],
+        "counts": row["status"] == Status.DONE and row.get("coverage") != "partial",
+        "decision": row["decision"],
+        "note": decision.note,
+        "result": result_mark(row),
+        "page": (case / "report.html").exists(),
+        "picture": (case / OVERVIEW).exists(),
+    }

@@ -14,6 +14,7 @@ from hilum.core.errors import UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.text import match_key
 from hilum.formats.atomic import locked, write_text
+from hilum.formats.tables.decisions import Decisions, read_decisions, typed_in_summary
 from hilum.formats.tables.numbers import as_number, is_number
 from hilum.formats.tables.table import SEPARATORS, escape_cell, write_cells
 
@@ -23,6 +24,8 @@ WRITTEN = ".summary.json"
 """Each cell's latest results, by case and column. A cell that holds none of them is a person's."""
 NEWER = "newer_results"
 """The column for results that changed while a person's text was in their cell."""
+DECIDED = " decided"
+"""No column: in the rows that are returned, the key of the `Decision` that their `decision` comes from."""
 FORMAT_VERSION = 1
 _RESULTS_KEPT = 5  # A spreadsheet that was open during a run saves earlier ones again.
 
@@ -43,6 +46,17 @@ class Sheet:
             self.header.append(name)
         return self.header.index(name)
 
+    def cells(self, row: dict[int, str]) -> list[str]:
+        return [row.get(at, "") for at in range(len(self.header))]
+
+    def named(self, row: dict[int, str]) -> Row:
+        """Of columns that share a name, the first."""
+        return dict(zip(reversed(self.header), map(_unguarded, reversed(self.cells(row))), strict=True))
+
+    def cases(self) -> list[Row]:
+        """The rows that are no remarks, by their columns' names."""
+        return [row for row in map(self.named, self.rows) if row.get("case") and row.get("status")]
+
 
 def read_summary(folder: Path, columns: Iterable[str] = ()) -> Sheet:
     """What earlier runs wrote, even if a spreadsheet has saved the file since.
@@ -54,7 +68,7 @@ def read_summary(folder: Path, columns: Iterable[str] = ()) -> Sheet:
         UsageError: The file is not one that can be added to, so writing would lose it.
     """
     path, cause = folder / SUMMARY, "no column is named 'case', or none 'status'"
-    spellings = {match_key(name): name for name in ("case", "status", "reason", *columns)}
+    spellings = {match_key(name): name for name in ("case", "status", "reason", "decision", *columns)}
     try:
         text = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
         if not text.strip():
@@ -81,6 +95,7 @@ def add_to_summary(folder: Path, outcome: Outcome) -> list[Row]:
     """Updates the rows of the outcome's cases, and returns those of all cases, as text.
 
     A row keeps what the outcome says nothing about: a user's own columns, and the figures of a folder that stays.
+    Its `decision` is that of decisions.csv, or else what a person typed in that column.
     """
     ours = {name for result in outcome.cases for name in result.facts}
     with locked(folder / SUMMARY):
@@ -96,13 +111,28 @@ def add_to_summary(folder: Path, outcome: Outcome) -> list[Row]:
             if (case := _key(result.case)) not in by_case:
                 sheet.rows.append(by_case.setdefault(case, {}))
             written[case] = _update(sheet, by_case[case], result, written.get(case))
-        rows = [[row.get(at, "") for at in range(len(sheet.header))] for row in sheet.rows]
-        if outcome.cases:
-            # In this order, a kill in between makes no result look like a person's.
-            write_text(folder / WRITTEN, json.dumps({"format_version": FORMAT_VERSION, "cases": written}))
-            write_cells(folder / SUMMARY, [*sheet.titles, sheet.header, *rows])
-    named = (dict(zip(reversed(sheet.header), map(_unguarded, reversed(row)), strict=True)) for row in rows)
-    return [row for row in named if row["case"] and row["status"]]
+        try:
+            decisions = read_decisions(folder)
+            for case, row in by_case.items():
+                _put_decision(sheet, row, decisions, written.get(case, {}))
+        finally:  # A decisions.csv that was spoilt during the run must not cost its results.
+            if outcome.cases:
+                # In this order, a kill in between makes no result look like a person's.
+                write_text(folder / WRITTEN, json.dumps({"format_version": FORMAT_VERSION, "cases": written}))
+                write_cells(folder / SUMMARY, [*sheet.titles, sheet.header, *map(sheet.cells, sheet.rows)])
+    rows = sheet.cases()
+    for named in rows:
+        named[DECIDED] = decisions.of(named) or typed_in_summary(named.get("decision", ""))
+        named["decision"] = named[DECIDED].on(named)
+    return rows
+
+
+def _put_decision(sheet: Sheet, row: dict[int, str], decisions: Decisions, results: _Results) -> None:
+    decision = decisions.of(named := sheet.named(row))
+    word, earlier = decision.on(named) if decision else "", results.get("decision", [])
+    if (cell := named.get("decision", "")) != word and (not cell.strip() or cell in earlier):
+        row[sheet.column("decision")] = word
+        results["decision"] = sorted({*earlier, word} - {""})
 
 
 def _read_written(folder: Path) -> dict[str, _Results]:

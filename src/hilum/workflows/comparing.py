@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from hilum.core.comparison import Comparison, compare_answers, compare_scores, is_statistic_of
 from hilum.core.errors import InputError, UsageError
 from hilum.core.outcome import Status
-from hilum.core.text import first_few
+from hilum.core.text import counted, first_few, match_key
 from hilum.formats.atomic import make_output_folder
+from hilum.formats.tables.decisions import DECISIONS, REJECT, read_decisions, typed_in_summary
 from hilum.formats.tables.numbers import is_number
 from hilum.formats.tables.table import STATISTIC, Table, column_key, read_table, write_csv
 from hilum.reports.page import versions, write_json, write_page
@@ -28,7 +30,7 @@ _IDENTIFIER = re.compile(
 )
 _LONGEST_INITIALS = 3
 _MOST_ODD_ROWS = 100
-_BOOKKEEPING = {"status", "reason", "path", "source", "task", "leftout", "weightssha256", "newerresults"}
+_BOOKKEEPING = {"status", "reason", "path", "source", "task", "leftout", "weightssha256", "newerresults", "decision"}
 """The columns of a summary.csv that are no results."""
 _ANSWER_SPELLINGS = {
     **dict.fromkeys(("1", "1.0", "y", "true", "correct"), "yes"),
@@ -47,6 +49,7 @@ def compare_tables(
     group: str | None = None,
     answers: Sequence[str] = (),
     measures: Sequence[str] = (),
+    structure: str | None = None,
     output_dir: str | Path | None = None,
 ) -> list[Comparison]:
     """Tests each column: numbers by t test; words, and 0 or 1, by chi-square.
@@ -57,21 +60,23 @@ def compare_tables(
         group: The name of the group column, if it is not `group`.
         answers: Columns of numbers to test as answers, such as ratings from 1 to 5.
         measures: The only columns to test.
+        structure: Whose rows to take from a structures.csv.
         output_dir: Gets comparison.csv, report.json and report.html.
     """
     group_names = (group,) if group else _GROUP_NAMES
-    table = _read_people(first, group_names)
+    read = partial(_read_people, group_names=group_names, structure=structure)
+    table = read(first)
     if second is None:
         comparisons = _compare_groups(
             _split_by_group(table, table.column(*group_names)), answers, measures, group_names
         )
     elif table.find("model") is not None and table.find("case") is not None:
-        comparisons = _compare_readers(table, _read_people(second, group_names))
+        comparisons = _compare_readers(table, read(second))
     else:
         names = (Path(first).stem, Path(second).stem) if Path(first).stem != Path(second).stem else (first, second)
         if names[0] == names[1]:
             raise UsageError("give two different tables")
-        tables = (table, _read_people(second, group_names))
+        tables = (table, read(second))
         groups: dict[str, _Group] = {str(name): (each, slice(None)) for name, each in zip(names, tables, strict=True)}
         comparisons = _compare_groups(groups, answers, measures, group_names)
     if not comparisons:
@@ -93,11 +98,12 @@ def _write(folder: CaseFolder, comparisons: list[Comparison]) -> None:
         say(note)
 
 
-def _read_people(path: str | Path, group_names: Sequence[str]) -> Table:
+def _read_people(path: str | Path, group_names: Sequence[str], structure: str | None) -> Table:
     """The rows that each stand for a person or a case with a result."""
     table = read_table(path, header_has=(*group_names, "case"))
     if table.header is None:
         raise InputError(path, "has no header row that names its columns")
+    table = _without_rejected(_of_structure(table, structure))
     if _is_summary(table):
         done = np.flatnonzero(_words(table, table.column("status")) == Status.DONE)
         if len(done) < len(table.lines):
@@ -107,6 +113,35 @@ def _read_people(path: str | Path, group_names: Sequence[str]) -> Table:
     if lines := sorted([*table.statistics, *table.lines[is_statistic]]):
         say(f"{path}: left out as sums or means of other rows: line {first_few(list(map(str, lines)), 10, ', ')}.")
     return table.take(np.flatnonzero(~is_statistic))
+
+
+def _of_structure(table: Table, structure: str | None) -> Table:
+    """A case's lobes are no separate people, and a test that took them for such would be too sure of itself."""
+    if structure is None and (table.find("structure") is None or table.find("case") is None):
+        return table
+    names = [match_key(name) for name in table.texts(table.column("structure"))]
+    if structure is None and not table.texts(table.column("case")).is_duplicated().any():
+        return table
+    if match_key(structure or "") not in names:
+        known = first_few(list(dict.fromkeys(table.texts(table.column("structure")))), 6, ", ")
+        raise UsageError(f"{table.source} has a row for each structure; choose one with --structure: {known}")
+    return table.take(np.flatnonzero(np.array(names) == match_key(structure or "")))
+
+
+def _without_rejected(table: Table) -> Table:
+    """By the decisions.csv beside a table of cases, or else by a summary's own column."""
+    if table.find("case") is None or table.source.name == DECISIONS:
+        return table
+    decisions, is_summary = read_decisions(table.source.parent), _is_summary(table)
+    columns = {name: table.find(name) for name in ("case", "source_id", "decision")}
+    rows = [
+        {name: row.cells[at].removeprefix("'") for name, at in columns.items() if at is not None} for row in table.rows
+    ]
+    typed = [typed_in_summary(row.get("decision", "") if is_summary else "") for row in rows]
+    kept = [at for at, row in enumerate(rows) if (decisions.of(row) or typed[at]).word != REJECT]
+    if len(kept) < len(rows):
+        say(f"{table.source}: left out as rejected: {counted(len(rows) - len(kept), 'case')}.")
+    return table.take(np.array(kept, int))
 
 
 def _is_summary(table: Table) -> bool:

@@ -51,6 +51,7 @@ class RemoteStudy:
         series: Series UIDs or numbers that override the choice.
         patient: A digest of whom the archive files it under.
         unconfirmed: The query's keys that the archive gave no value for.
+        name: The user's, for its case.
     """
 
     service: str
@@ -58,11 +59,12 @@ class RemoteStudy:
     series: tuple[str, ...] = ()
     patient: str = ""
     unconfirmed: tuple[str, ...] = ()
+    name: str = ""
     series_uid = path = ""
 
     @property
     def case(self) -> str:
-        return case_name(self.study_uid)
+        return self.name or case_name(self.study_uid)
 
     @property
     def fingerprint(self) -> str:

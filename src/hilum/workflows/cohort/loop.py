@@ -10,8 +10,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from hilum.core.errors import HilumError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
+from hilum.core.text import first_few
 from hilum.formats.atomic import locked, make_output_folder
+from hilum.formats.tables.decisions import DECISIONS, REJECT, read_decisions
 from hilum.reports.cohort import COHORT_PAGE, write_cohort_page
+from hilum.reports.review.doubts import Doubt, outliers
 from hilum.reports.summary import SUMMARY, Row, add_to_summary, read_summary
 from hilum.workflows.bundle.recipe import Recipe
 from hilum.workflows.cohort.handlers import HandledJob, Output
@@ -89,6 +92,7 @@ class CohortJob(HandledJob, ABC, Generic[Item]):
         # What would lose every result must stop the run before it works.
         make_output_folder(self.output_dir)
         read_summary(self.output_dir)
+        decisions = read_decisions(self.output_dir)
         results: dict[int, CaseResult] = {}
 
         def keep(index: int, result: CaseResult) -> Output:
@@ -107,6 +111,8 @@ class CohortJob(HandledJob, ABC, Generic[Item]):
         finally:
             outcome = Outcome([results[index] for index in sorted(results)])
             self.summarise(outcome)
+            if decisions.by_name and (unknown := decisions.unknown_among(read_summary(self.output_dir).cases())):
+                say(f"{DECISIONS} names cases that are not in {SUMMARY}: {first_few(unknown, 3, ', ')}.")
             if len(self.dataset) > 1:
                 say(self._closing_line(outcome))
         return outcome
@@ -139,13 +145,28 @@ class CohortJob(HandledJob, ABC, Generic[Item]):
         return " -> ".join(filter(None, (", ".join(counts), " and ".join(pages))))
 
     def doubt(self, row: Row) -> float:
-        """Orders finished cases on the cohort page: higher for one that deserves less trust."""
+        """Orders the cases that `doubts` leaves level: higher for one that deserves less trust."""
         return 0.0
+
+    def doubts(self, rows: Sequence[Row]) -> Sequence[Sequence[Doubt]]:
+        """For each finished case's row of summary.csv, the reasons to look at it, which order the cohort page."""
+        return outliers(rows, self.figures)
+
+    def is_rejected(self, case: str) -> bool:
+        """Whether decisions.csv says so."""
+        decision = read_decisions(self.output_dir).of({"case": case})
+        return decision is not None and decision.word == REJECT
+
+    def write_tables(self, rows: Sequence[Row]) -> None:
+        """For a job's further tables. It gets the rows of all finished cases that are not rejected."""
 
     def summarise(self, outcome: Outcome) -> None:
         """Writes summary.csv and cohort.html, keeping the rows of earlier runs' other cases."""
-        if len(rows := add_to_summary(self.output_dir, outcome)) > 1:
-            write_cohort_page(self.output_dir, rows, self.figures, self.doubt)
+        rows = add_to_summary(self.output_dir, outcome)
+        if any(row["status"] == Status.DONE for row in rows):
+            self.write_tables([row for row in rows if row["status"] == Status.DONE and row["decision"] != REJECT])
+        if len(rows) > 1:
+            write_cohort_page(self.output_dir, rows, self.figures, self.doubt, self.doubts)
 
 
 def _progress_line(result: CaseResult, number: int, total: int) -> str:

@@ -1,0 +1,1 @@
+"""What cohort.html needs for a check by eye: doubts and pictures."""
