@@ -68,7 +68,8 @@ def test_a_bad_input_costs_only_itself_and_comes_first_on_the_page(run):
     with pytest.raises(RefusedError):
         outcome.raise_first_error()
     page = Path("out/cohort.html").read_text()
-    assert page.index("&lt;b&gt;no lungs") < page.index("<td>first</td>")
+    assert page.index("no lungs") < page.index('"name": "first"')
+    assert "<b>no lungs" not in page
 
 
 def test_a_later_run_keeps_earlier_rows_and_the_users_files_but_no_drafts(run):

@@ -1,6 +1,6 @@
 """Names for cases that the user asks for: their own study ids from a table, or the names of the source folders."""
 
-import os
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -108,7 +108,7 @@ def _place(study: Study) -> PurePosixPath:
     """A volume file, or the folder that holds a series."""
     if study.file:
         return PurePosixPath(study.file.relative)
-    return PurePosixPath(*os.path.commonprefix([file.folder.split("/") for file in _files(study)]))
+    return PurePosixPath(posixpath.commonpath([file.folder.lstrip("/") for file in _files(study)] or [""]))
 
 
 def _keys_of(study: Named) -> set[tuple[str, str]]:

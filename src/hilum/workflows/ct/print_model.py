@@ -30,9 +30,7 @@ def save_print_model(result: StudyResult, folder: Path, least_thickness_mm: floa
     if not (anatomy := result.anatomy) or not anatomy.lobes.working:
         return
     findings = anatomy.findings
-    plans = [one.resection for one in findings.nodules if one.resection] or list(
-        getattr(findings, "resections", ())[:1]
-    )
+    plans = [one.resection for one in findings.nodules if one.resection] or list(findings.resections[:1])
     options = [option for one in findings.nodules for option in one.options]
     if not plans and not options:
         return
