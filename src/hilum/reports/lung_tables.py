@@ -95,7 +95,7 @@ def structure_rows(report: Report) -> Iterator[Row]:
 
 def write_lung_tables(folder: Path, reports: Iterable[tuple[str, Report]]) -> list[str]:
     """Writes structures.csv from the reports, by case, and dictionary.csv. Returns what the user should hear."""
-    rows = [row | {"case": case} for case, report in reports for row in structure_rows(report)]
+    rows = [row | {"case": case} for case, report in reports if "lungs" in report for row in structure_rows(report)]
     entries = [
         {"table": table, "column": column, "unit": unit, "meaning": meaning}
         for table in (SUMMARY, STRUCTURES)

@@ -17,6 +17,7 @@ _WIDTHS = (390, 290, 290, 430)
 _WINDOW_HU = (-1100, 250)
 _MARGIN_MM = 12  # No more, so that no face comes into the picture.
 _SKIP = 4
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def write_overview(path: Path, ct: Volume, maps: Mapping[str, LabelMap]) -> None:
@@ -48,8 +49,8 @@ def write_overview(path: Path, ct: Volume, maps: Mapping[str, LabelMap]) -> None
             _draw(picture, planes["opacities"], maps["opacities"].spec, fill=0.5, outline=False)
         top, left = (_HEIGHT - rows) // 2, (width - columns) // 2
         tiles.append(np.pad(picture, ((top, _HEIGHT - rows - top), (left, width - columns - left), (0, 0))))
-        for colour, thickness in (((0, 0, 0), 4), ((255, 255, 255), 1)):
-            cv2.putText(tiles[-1], caption, (8, 24), cv2.FONT_HERSHEY_SIMPLEX, 0.7, colour, thickness, cv2.LINE_AA)
+        tiles[-1][:30, : 16 + cv2.getTextSize(caption, _FONT, 0.7, 1)[0][0]] = 0
+        cv2.putText(tiles[-1], caption, (8, 22), _FONT, 0.7, (255, 255, 255), 1, cv2.LINE_AA)
     write_bytes(path, cv2.imencode(".jpg", np.hstack(tiles)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 82])[1].tobytes())
 
 
