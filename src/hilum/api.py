@@ -92,13 +92,22 @@ def compare(
     group: str | None = None,
     answers: Sequence[str] = (),
     measures: Sequence[str] = (),
+    structure: str | None = None,
     output: str | Path | None = None,
 ) -> list[Comparison]:
     """Tests two groups' scores by t test and their answers by chi-square."""
     from hilum.workflows.comparing import compare_tables
 
     second, folder = (None if path is None else expanduser(path) for path in (other, output))
-    return compare_tables(expanduser(table), second, group=group, answers=answers, measures=measures, output_dir=folder)
+    return compare_tables(
+        expanduser(table),
+        second,
+        group=group,
+        answers=answers,
+        measures=measures,
+        structure=structure,
+        output_dir=folder,
+    )
 
 
 def export(bundle: str | Path, output: str | Path, **options: Any) -> Path:

@@ -220,6 +220,7 @@ class Survey(Facts):
         densities = self.shared(measure_regions, self.source_ct, found.source) if found.source else {}
         for value, one in densities.items():
             density = {"mean_hu": one.mean_hu, "emphysema_percent": one.band_percent["below -950 HU"]}
+            density["percentile_15_hu"] = one.percentile_15_hu
             sizes = {"volume_ml": one.volume_ml, "functioning_ml": one.functioning_ml}
             yield found.spec[value], {**sizes, **density, **vars(found.basis_of(value))}
 

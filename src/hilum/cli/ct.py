@@ -57,6 +57,10 @@ def lung(
     series: Annotated[
         list[str] | None, typer.Option(help="The UID or number of the series to use; see `hilum inspect`. Repeatable.")
     ] = None,
+    case_names: Annotated[
+        str | None,
+        typer.Option(metavar="TABLE|folders", help="Name the cases from a table of your study ids, or by folder."),
+    ] = None,
     reversed: Annotated[  # noqa: A002
         str | None,
         typer.Option(

@@ -124,6 +124,7 @@ class Lobe(Basis):
     mean_hu: float
     emphysema_percent: float
     functioning_ml: float = 0.0
+    percentile_15_hu: float | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ class Segment(Basis):
     artery_diameter_mm: float | None
     vein_diameter_mm: float | None
     functioning_ml: float = 0.0
+    percentile_15_hu: float | None = None
 
 
 @dataclass(frozen=True)

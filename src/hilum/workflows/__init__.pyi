@@ -3,11 +3,13 @@ from .ct.cases import find_cases as find_cases
 from .ct.evaluation import LungEvaluation as LungEvaluation
 from .ct.hints import Hints as Hints
 from .ct.job import LungJob as LungJob
+from .ct.print_model import save_print_model as save_print_model
 from .ct.result import StudyResult as StudyResult
 from .ct.segmenter import LungSegmenter as LungSegmenter
 from .ct.writers import save_dicom as save_dicom
 from .ct.writers import save_label_maps as save_label_maps
 from .ct.writers import save_meshes as save_meshes
+from .ct.writers import save_overview as save_overview
 from .ct.writers import save_page as save_page
 from .launch import check_config as check_config
 from .launch import load_job as load_job

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 from uuid import uuid4
 
 import hilum
@@ -19,22 +19,24 @@ from hilum.formats.atomic import write_bytes
 from hilum.formats.identity import is_from
 from hilum.formats.studies import Study, digest
 from hilum.formats.volumes import read_volume, write_nifti
-from hilum.reports.cohort import number
+from hilum.reports.lung_tables import COLUMNS, FIGURES, write_lung_tables
 from hilum.reports.page import write_json
+from hilum.reports.review.doubts import Doubt, number
+from hilum.reports.review.lung_doubts import lung_doubts
 from hilum.reports.summary import Row
 from hilum.runtime.weights import read_card
 from hilum.transforms.lungs import volume_to_tensor
 from hilum.workflows.cohort.case_folder import REPORT, CaseFolder, file_names
 from hilum.workflows.cohort.handlers import Output
 from hilum.workflows.cohort.loop import CohortJob
-from hilum.workflows.console import describe_error, progress_bar, wants_tracebacks
+from hilum.workflows.console import describe_error, progress_bar, say, wants_tracebacks
 from hilum.workflows.ct import replan
 from hilum.workflows.ct.cases import Case, on_disk, segment_best_series, with_unique_case_name
 from hilum.workflows.ct.dicom import DicomOptions, result_files
 from hilum.workflows.ct.edits import CORRECTIONS, EditedFiles, is_readable
 from hilum.workflows.ct.hints import Asked, Hints
 from hilum.workflows.ct.replan import Stored
-from hilum.workflows.ct.result import COLUMNS, StudyResult, case_result, stored_report
+from hilum.workflows.ct.result import StudyResult, case_result, stored_report
 from hilum.workflows.ct.segmenter import LungSegmenter
 
 # These say where and on what a run works, not how; the study's and the weights' own hashes stand for them.
@@ -46,6 +48,7 @@ _KEYS_OUTSIDE_A_RESULT = (
     "anatomy_weights",
     "dataset",
     "series",
+    "case_names",
     "reversed",
     "nodule",
     "lobes",
@@ -63,7 +66,7 @@ _KEYS_OUTSIDE_A_RESULT = (
     "writers",
 )
 _ANATOMY_KEYS = ("analysis", "hints", "lobes_convention")
-_PLAN_KEYS = ("margin_mm", "nodule_frame")
+_PLAN_KEYS = ("margin_mm", "nodule_frame", "print_thickness_mm")
 _FOUND_PARTS = ("lungs", "edited lungs", "reversed", "anatomy")
 _ANATOMY_PARTS = ("anatomy", "plan", "nodule", "resection", "fev1", "dlco")
 _NOT_FOLLOWED = "Your edits to the lungs are kept; a run without --mask-only makes the figures and files follow them."
@@ -87,14 +90,7 @@ class LungJob(CohortJob[Case]):
     """
 
     columns = COLUMNS
-    figures: ClassVar[dict[str, str]] = {
-        "total_ml": "Lung volume, ml",
-        "right_lung_ml": "Right, ml",
-        "left_lung_ml": "Left, ml",
-        "mean_hu": "Mean HU",
-        "axis_agreement": "Agreement of the axes",
-        "fissure_seen_percent": "Least visible fissure, % seen",
-    }
+    figures = FIGURES
 
     def __init__(
         self,
@@ -156,10 +152,18 @@ class LungJob(CohortJob[Case]):
     def doubt(self, row: Row) -> float:
         return 1 - number(row, "axis_agreement")
 
+    def doubts(self, rows: Sequence[Row]) -> list[list[Doubt]]:
+        return lung_doubts(rows)
+
+    def write_tables(self, rows: Sequence[Row]) -> None:
+        reports = ((row["case"], stored_report(self.output_dir / row["case"])) for row in rows)
+        for note in write_lung_tables(self.output_dir, reports):
+            say(note)
+
     def process(self, item: Case) -> CaseResult:
         item = with_unique_case_name(item, self.output_dir)
         result = self._bring_up_to_date(item)
-        if self.store and result.error is None and not isinstance(item, Study):
+        if self.store and result.error is None and not isinstance(item, Study) and not self.is_rejected(item.case):
             item.store([self.output_dir / item.case / name for name in result_files(rtstruct=self.rtstruct)])
         return result
 

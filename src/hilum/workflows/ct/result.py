@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from hilum.chest.airways.walls import Walls, measure_walls
 from hilum.chest.lungs.densitometry import Density, emphysema_comparability, measure_lungs
 from hilum.core.anatomy import Anatomy, LabelMap, Origin
 from hilum.core.errors import InputError
@@ -17,6 +18,7 @@ from hilum.core.specs import load_labels, read_json
 from hilum.core.volume import Surface
 from hilum.formats.identity import describe_source
 from hilum.formats.studies import Study
+from hilum.reports.lung_tables import summary_row
 from hilum.reports.page import plain, versions
 from hilum.runtime.weights import Card
 from hilum.workflows.cohort.case_folder import REPORT, CaseFolder
@@ -25,21 +27,6 @@ from hilum.workflows.ct.dicom import DicomOptions
 FORMAT_VERSION = 1
 SCENE = "scene.glb"
 _FEWEST_TRIANGLES = 10_000
-_LOBE_FIGURES = {"ml": "volume_ml", "mean_hu": "mean_hu", "below_950_percent": "emphysema_percent"}
-
-
-def _lobe_column(lobe: str, ending: str) -> str:
-    return f"{lobe.replace(' ', '_')}_{ending}"
-
-
-COLUMNS = (
-    *("coverage", "right_lung_ml", "left_lung_ml", "total_ml", "mean_hu", "below_950_percent", "below_950_comparable"),
-    *("axis_agreement", "kernel", "slice_step_mm", "contrast", "weights_sha256"),
-    *(_lobe_column(lobe.name, ending) for ending in _LOBE_FIGURES for lobe in load_labels("lobes")),
-    *("fissure_seen_percent", "segments_found", "nodules_measured", "largest_nodule_mm", "left_out"),
-    "segments_estimated",
-)
-"""Every row of summary.csv has them all, whatever the scan and the options."""
 
 
 @dataclass(eq=False)
@@ -91,6 +78,11 @@ class StudyResult:
         """The size and density of `right` and `left`, where they are present, and of `both`."""
         return measure_lungs(self.scan.volume, self.mask.labels)
 
+    @cached_property
+    def walls(self) -> Walls:
+        """Pi10 and the other figures of the bronchial walls, or why there are none."""
+        return measure_walls(self.scan, self.anatomy.airway_tree if self.anatomy else ())
+
     @property
     def cautions(self) -> list[str]:
         """The notes, and which lobes and segments are missing or estimated."""
@@ -132,6 +124,7 @@ class StudyResult:
                 "slice_thickness_mm": scan.slice_thickness_mm,
                 "kernel": scan.kernel,
                 "contrast": scan.contrast,
+                "noise_hu": scan.noise_hu,
             },
             "coverage": {"whole": mask.coverage.whole, "lungs": mask.coverage.lungs, "cut": mask.coverage.cut},
             "lungs": self.lungs,
@@ -147,7 +140,7 @@ class StudyResult:
         if self.anatomy:
             left_out = {name: found.reason for name, found in self.anatomy.maps.items() if found.reason}
             report["corrections"] = self.corrections
-            report["anatomy"] = plain(self.anatomy.findings) | {"left_out": left_out}
+            report["anatomy"] = plain(self.anatomy.findings) | {"left_out": left_out, "airway_walls": self.walls}
         return dict(plain(report))
 
 
@@ -162,41 +155,5 @@ def stored_report(folder: Path) -> dict[str, Any]:
 
 def case_result(report: dict[str, Any], folder: CaseFolder, *, skipped: bool = False) -> CaseResult:
     """A finished study, with its row of summary.csv: from its report, so that a skipped study gets the same row."""
-    lungs, scan = report["lungs"], report["scan"]
-    words = {True: "yes", False: "no", None: "unknown"}
-    row = {
-        **dict.fromkeys(COLUMNS),
-        "series_uid": report["series_uid"],
-        "coverage": "whole" if report["coverage"]["whole"] else "partial",
-        **{f"{side}_lung_ml": lungs[side]["volume_ml"] for side in SIDES if side in lungs},
-        "total_ml": lungs["both"]["volume_ml"],
-        "mean_hu": lungs["both"]["mean_hu"],
-        "below_950_percent": lungs["both"]["band_percent"]["below -950 HU"],
-        "below_950_comparable": words[report["emphysema_index"]["comparable"]],
-        "axis_agreement": min(report["agreement"].values(), default=None),
-        "kernel": scan["kernel"],
-        "slice_step_mm": scan["slice_step_mm"],
-        "contrast": words[scan["contrast"]],
-        "weights_sha256": report["weights"]["sha256"],
-        **(_anatomy_columns(report["anatomy"]) if "anatomy" in report else {}),
-    }
     reason = " ".join([*report["notes"], *folder.notes])
-    return CaseResult(folder.path.name, reason=reason, folder=folder.path, facts=row, skipped=skipped)
-
-
-def _anatomy_columns(anatomy: dict[str, Any]) -> dict[str, Any]:
-    nodules = anatomy["nodules"]
-    left_out = {name: reason for name, reason in anatomy["left_out"].items() if name != "nodules"}
-    return {
-        **{
-            _lobe_column(lobe["name"], ending): lobe[key]
-            for lobe in anatomy["lobes"]
-            for ending, key in _LOBE_FIGURES.items()
-        },
-        "fissure_seen_percent": min((fissure["seen_percent"] for fissure in anatomy["fissures"]), default=None),
-        "segments_found": len(anatomy["segments"]),
-        "segments_estimated": sum(segment.get("known") == "estimated" for segment in anatomy["segments"]),
-        "nodules_measured": len(nodules) or None,
-        "largest_nodule_mm": max((nodule["diameter_mm"] for nodule in nodules), default=None),
-        "left_out": " ".join(f"{name.capitalize()}: {reason}." for name, reason in left_out.items()),
-    }
+    return CaseResult(folder.path.name, reason=reason, folder=folder.path, facts=summary_row(report), skipped=skipped)

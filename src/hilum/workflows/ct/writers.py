@@ -21,7 +21,10 @@ from hilum.formats.meshes.surfaces import write_meshes
 from hilum.formats.slicer import SUFFIX, write_seg_nrrd
 from hilum.formats.volumes import write_nifti
 from hilum.reports.chest.page import write_lung_page
+from hilum.reports.cohort import OVERVIEW
+from hilum.reports.review.overview import write_overview
 from hilum.workflows.ct.edits import SLICER
+from hilum.workflows.ct.print_model import save_print_model
 from hilum.workflows.ct.result import StudyResult
 
 _EMPHYSEMA = "below -950 HU"
@@ -63,7 +66,12 @@ def save_page(result: StudyResult, folder: Path) -> None:
     write_lung_page(folder / "report.html", result.report(), *shown, resect)
 
 
-WRITERS = save_meshes, save_label_maps, save_dicom, save_page
+def save_overview(result: StudyResult, folder: Path) -> None:
+    """Writes overview.jpg, the case's picture in cohort.html."""
+    write_overview(folder / OVERVIEW, result.scan.volume, result.maps)
+
+
+WRITERS = save_meshes, save_label_maps, save_dicom, save_page, save_overview, save_print_model
 
 
 def _labels(found: LabelMap, findings: Findings) -> list[Label]:
