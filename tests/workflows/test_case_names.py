@@ -43,7 +43,8 @@ def test_names_come_from_folders_only_on_request(export):
 
 def test_each_row_names_a_study_by_whichever_key_it_has(export, tmp_path, capsys):
     series = pydicom.dcmread(next((export / "B:2/2020/ct").iterdir())).SeriesInstanceUID
-    text = f"Our cohort\nName;Study ID;Patient ID;Series UID;Folder\nDupont;S1;71;;\nX;S2;72;{series};\n\nX;S3;;;b:2\\2021\\\n"
+    text = "Our cohort\nName;Study ID;Patient ID;Series UID;Folder\n"
+    text += f"Dupont;S1;71;;\nX;S2;72;{series};\n\nX;S3;;;b:2\\2021\\\n"
     assert named(export, table(tmp_path, text)) == ["S1", "S2", "S3", named(export)[3]]
     assert "does not list 1 of the 4" in capsys.readouterr().err
 
