@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cc3d
 import numpy as np
@@ -22,8 +22,8 @@ from hilum.core.volume import LPS_TO_GLTF, Surface, Volume, bounding_box, label_
 from hilum.formats.atomic import write_bytes
 from hilum.formats.meshes.simplifying import Mesh, area_vectors, cone_volumes, only_faces, pieces, simplified
 
-MOST_TRIANGLES = 280_000
-"""Of one case. Each takes 74 bytes, in its STL file and scene.glb together."""
+MOST_TRIANGLES = 230_000
+"""Of one case. Each takes 68 bytes, in its STL file and scene.glb together."""
 
 _FULL = 255
 # Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
@@ -37,6 +37,7 @@ _TRIANGLES_FOR_LENGTH, _TRIANGLES_FOR_GIRTH, _FEWEST_TRIANGLES = 0.8, 15, 400
 # A loose piece or a hollow is left out if it is under both: the share is of the label's largest piece.
 _CRUMB_MM3, _CRUMB_SHARE = 15.0, 0.05
 
+_GLTF_UINT16, _GLTF_UINT32 = 5123, 5125
 _STL_HEADER = b"Hilum surface in millimetres. SPACE=LPS".ljust(80)  # 3D Slicer reads the space from it.
 
 
@@ -88,7 +89,8 @@ def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacitie
             write_stl(folder / "meshes" / f"{file_stem(name)}.stl", surface.vertices, surface.faces)
             mesh = _gltf_mesh(surface, opacities.get(group, 1.0))
             scene.add_geometry(mesh, node_name=name, geom_name=name, parent_node_name=parent)
-    write_bytes(folder / "scene.glb", trimesh.exchange.gltf.export_glb(scene, include_normals=True))
+    content = trimesh.exchange.gltf.export_glb(scene, include_normals=True, buffer_postprocessor=_shorten_indices)
+    write_bytes(folder / "scene.glb", content)
 
 
 def read_scene(path: Path, specs: Iterable[LabelSet]) -> dict[str, list[Surface]]:
@@ -225,6 +227,16 @@ def write_stl(path: Path, vertices: np.ndarray, faces: np.ndarray, remark: str =
     content = trimesh.exchange.stl.export_stl(trimesh.Trimesh(vertices, faces, process=False))
     header = (_STL_HEADER.strip() + b" " + remark.encode()).ljust(80)[:80]
     write_bytes(path, header + content[len(header) :])
+
+
+def _shorten_indices(buffers: dict[Any, bytes], tree: dict[str, Any]) -> None:
+    """From 32 bits to 16 where they fit, which saves a quarter of the file."""
+    keys = list(buffers)
+    for accessor in tree["accessors"].values():
+        if accessor["componentType"] == _GLTF_UINT32 and accessor["max"][0] < 2**16 - 1:
+            indices = np.frombuffer(buffers[key := keys[accessor["bufferView"]]], "<u4")
+            buffers[key] = np.pad(indices, (0, len(indices) % 2)).astype("<u2").tobytes()
+            accessor["componentType"] = _GLTF_UINT16
 
 
 def _gltf_mesh(surface: Surface, opacity: float) -> trimesh.Trimesh:
