@@ -59,12 +59,14 @@ def _adopt(survey: Survey, structure: str, labels: Volume) -> None:
     if own.spec.structure.divides_lungs:
         return _adopt_parts(survey, structure, labels)
     _refuse_impossible_density(structure, labels, survey.source_ct)
-    origins: dict[int, Origin] = dict.fromkeys(label_volumes_ml(labels), "given")
+    counts = _overlaps(labels.array, own.source.array if own.source else np.zeros_like(labels.array))
+    np.fill_diagonal(counts, 0)
+    present = label_volumes_ml(labels)  # What follows from the labels that the user left alone must stay as it is.
+    origins: dict[int, Origin] = {value: "given" for value in present if counts[value].any() or counts[:, value].any()}
     tree = survey.trees.get(structure)
-    survey.add(
-        structure, _relabelled(survey, tree, own.source, labels) if tree and own.source else labels, None, origins
-    )
-    if origins:
+    adopted = _relabelled(survey, tree, own.source, labels) if tree and own.source else labels
+    survey.add(structure, adopted, None, own.origins | origins)
+    if present:
         survey.maps[structure] = replace(survey.maps[structure], source=labels)
 
 
