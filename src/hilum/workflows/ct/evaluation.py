@@ -1,15 +1,18 @@
 """Scores the lung bundle against reference labels."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from toolz import groupby
 
+from hilum.chest.anatomy import ChestAnalysis
 from hilum.core.errors import HilumError, InputError, RefusedError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.volume import Volume
+from hilum.evaluators.anatomy import ANATOMY_FIGURES, PartScores, score_anatomy
 from hilum.evaluators.lungs import score_mask
 from hilum.formats.annotations.scans import LabelledScan
 from hilum.formats.atomic import make_output_folder
@@ -25,7 +28,7 @@ from hilum.workflows.console import progress_bar, say
 from hilum.workflows.ct.segmenter import LungSegmenter
 
 FORMAT_VERSION = 1
-FIGURES = {
+LUNG_FIGURES = {
     "dice": "Dice",
     "iou": "IoU",
     "hd95_mm": "HD95, mm",
@@ -33,6 +36,8 @@ FIGURES = {
     "volume_error_percent": "Volume error, %",
     "tumour_inside": "Share of tumour inside",
 }
+FIGURES = LUNG_FIGURES | ANATOMY_FIGURES
+VOLUMES = ("volume_ml", "reference_ml")
 IDENTITY = ("case", "study_uid", "series_uid", "path", "reference", "status", "reason")
 
 
@@ -41,6 +46,7 @@ class _Case:
     row: dict[str, Any]
     pictures: dict[str, str] = field(default_factory=dict)
     error: HilumError | None = None
+    parts: list[PartScores] = field(default_factory=list)
 
 
 class LungEvaluation(HandledJob):
@@ -48,6 +54,7 @@ class LungEvaluation(HandledJob):
 
     Both lungs are scored as one. Where a tumour is drawn, its voxels are left out of every figure but `tumour_inside`.
     A scan that the segmenter refuses scores as an empty mask. Scans without labels are listed and not scored.
+    Where there are labels of the anatomy, that is scored too, and parts.csv has each lobe and segment.
 
     Args:
         lung_values: Those that mean lung in a label volume.
@@ -55,6 +62,7 @@ class LungEvaluation(HandledJob):
         worst_cases: How many to show as pictures.
         val_handlers: MONAI's or ignite's. A case's output holds its figures and `result` and, if it could be read,
             `image`, `pred` and `label`, with 1 for either lung.
+        analysis: Finds the anatomy. With None, only the lungs are scored.
     """
 
     def __init__(
@@ -67,7 +75,9 @@ class LungEvaluation(HandledJob):
         tolerance_mm: float = 2.0,
         worst_cases: int = 5,
         val_handlers: Sequence[Any] | None = None,
+        analysis: ChestAnalysis | None = None,
     ) -> None:
+        self.analysis = analysis
         self.scans, self.segmenter, self.output_dir = scans, segmenter, Path(output_dir)
         self.card, self.network, self.val_handlers = read_card(weights), segmenter.network, val_handlers
         self.lung_values, self.tolerance_mm, self.worst_cases = lung_values, tolerance_mm, worst_cases
@@ -76,10 +86,10 @@ class LungEvaluation(HandledJob):
         self.segmenter.take_new_weights()
 
     def run(self) -> Outcome:
-        labelled = [scan for scan in self.scans if scan.label_file]
+        labelled = [scan for scan in self.scans if scan.label_file or (scan.anatomy_files and self.analysis)]
         if not labelled:
             raise RefusedError(
-                "no scan has lung labels: add <scan>_lungs.nii.gz, a SEG or an RTSTRUCT, or set labels_dir"
+                "no scan has labels: add <scan>_lungs.nii.gz or the like, a SEG or an RTSTRUCT, or set labels_dir"
             )
         make_output_folder(self.output_dir)
         cases: list[_Case] = []
@@ -87,7 +97,7 @@ class LungEvaluation(HandledJob):
         def score(scan: LabelledScan) -> Output:
             case, volumes = self._score(scan)
             cases.append(case)
-            cases.sort(key=lambda case: case.row.get("dice", -1))
+            cases.sort(key=lambda case: case.row.get("dice", -1 if case.error else 2))
             for better in [case for case in cases if case.pictures][self.worst_cases :]:
                 better.pictures = {}
             bar.advance()
@@ -96,26 +106,34 @@ class LungEvaluation(HandledJob):
 
         with progress_bar("Scoring", len(labelled)) as bar:
             self.for_each(labelled, lambda scan: {"case": scan.study.case}, score)
-        unlabelled = [_Case(_identity(scan, "no labels")) for scan in self.scans if not scan.label_file]
+        unlabelled = [_Case(_identity(scan, "no labels")) for scan in self.scans if scan not in labelled]
         self._write(cases + unlabelled)
         return Outcome([_result(case) for case in cases])
 
     def _score(self, scan: LabelledScan) -> tuple[_Case, dict[str, Volume]]:
         try:
             ct = read_scan(scan.study)
-            reference = scan.read_reference(ct, self.lung_values)
-            if not (reference.lung if reference.tumour is None else reference.lung & ~reference.tumour).any():
+            reference = scan.read_reference(ct, self.lung_values) if scan.label_file else None
+            if reference and not (reference.lung & (reference.tumour is None or ~reference.tumour)).any():
                 raise InputError(scan.study.case, "its reference holds no lung")
+            maps = scan.read_anatomy(ct) if self.analysis else {}
         except HilumError as error:
             say(f"{scan.study.case}: failed: {error}")
             return _Case(_identity(scan, Status.FAILED, str(error)), error=error), {}
+        mask, found = np.zeros(ct.volume.array.shape, bool), None
         try:
             lungs = self.segmenter(ct.volume)
             lungs.save(scan.study.case)
             mask, case = lungs.labels.array > 0, _Case(_identity(scan, Status.DONE, " ".join(lungs.notes)))
+            if maps and self.analysis:
+                found = self.analysis(ct.volume, lungs.labels)
         except RefusedError as error:
             say(f"{scan.study.case}: refused: {error}")
-            mask, case = np.zeros_like(reference.lung), _Case(_identity(scan, Status.REFUSED, str(error)), error=error)
+            case = _Case(_identity(scan, Status.REFUSED, str(error)), error=error)
+        scores = score_anatomy(found, maps, mask)
+        case.row, case.parts = case.row | scores.figures, scores.parts
+        if reference is None:
+            return case, {}
         case.row |= asdict(score_mask(mask, reference.lung, ct.volume.geometry, self.tolerance_mm, reference.tumour))
         if reference.tumour is not None and reference.tumour.any():
             case.row["tumour_inside"] = float(mask[reference.tumour].mean())
@@ -127,10 +145,24 @@ class LungEvaluation(HandledJob):
         rows = [{key: _rounded(value) for key, value in case.row.items()} for case in cases]
         overall = {name: _statistics([row[name] for row in rows if row.get(name) is not None]) for name in FIGURES}
         overall = {name: figures for name, figures in overall.items() if figures}
-        facts = {"weights_sha256": self.card.sha256, "tolerance_mm": self.tolerance_mm, "overall": overall}
+        facts: dict[str, Any] = {
+            "weights_sha256": self.card.sha256,
+            "tolerance_mm": self.tolerance_mm,
+            "overall": overall,
+        }
+        parts = [
+            {"case": case.row["case"]} | {key: _rounded(value) for key, value in asdict(part).items()}
+            for case in cases
+            for part in case.parts
+        ]
+        facts["parts"] = {
+            name: _statistics([part["dice"] for part in own]) for name, own in groupby("part", parts).items()
+        }
         folder = CaseFolder(self.output_dir)
         with folder.writing() as draft:
-            write_csv(draft / "scores.csv", rows, [*IDENTITY, *FIGURES, "volume_ml", "reference_ml"])
+            write_csv(draft / "scores.csv", rows, list(dict.fromkeys([*IDENTITY, *LUNG_FIGURES, *VOLUMES, *overall])))
+            if parts:
+                write_csv(draft / "parts.csv", parts, ["case", *(one.name for one in fields(PartScores))])
             write_json(draft / "report.json", {**versions(FORMAT_VERSION), **facts, "cases": rows})
             write_page(
                 draft / "report.html",
@@ -144,17 +176,19 @@ class LungEvaluation(HandledJob):
             )
         for note in folder.notes:
             say(note)
-        dice = overall.get("dice")
-        say(
-            (f"Mean Dice {dice['mean']:.4f} over {dice['cases']} of {len(rows)} scans" if dice else "No scores")
-            + f" -> {self.output_dir / 'report.html'}"
-        )
+        means = [
+            f"{'Mean Dice' if name == 'dice' else name.removesuffix('_dice')} {found['mean']:.4f} over {found['cases']}"
+            for name, found in overall.items()
+            if name == "dice" or (name.endswith("_dice") and name in ANATOMY_FIGURES)
+        ]
+        scored = f"{', '.join(means)} of {len(rows)} scans" if means else "No scores"
+        say(f"{scored} -> {self.output_dir / 'report.html'}")
 
 
 def _identity(scan: LabelledScan, status: str, reason: str = "") -> dict[str, Any]:
     study = scan.study
     # The name of a label file may hold a patient's.
-    reference = ", ".join(scan.structures) or ("label map" if scan.label_file else "")
+    reference = ", ".join(scan.structures) or ("label map" if scan.label_file or scan.anatomy_files else "")
     values = (study.case, study.study_uid, study.series_uid, study.path, reference, str(status), reason)
     return dict(zip(IDENTITY, values, strict=True))
 
