@@ -127,6 +127,30 @@ def test_a_name_in_the_wrong_place_is_not_believed(chest, whole):
     assert dice(found.labels == 4, whole.labels == 4) > 0.7
 
 
+@pytest.mark.parametrize("names", [("right B9", "right B10"), ("right B6", "right B8"), ("left B1+2", "left B5")])
+def test_segments_follow_bronchi_that_the_user_swapped(chest, whole, names):
+    lobes, airways, vessels = chest
+    bronchi = [airways.spec[name] for name in names]
+    labels = airways.labels.copy()
+    for old, new in (bronchi, bronchi[::-1]):
+        labels[airways.labels == old.value] = new.value
+    lobe = load_labels("lobes")[bronchi[0].properties["lobe"]].value
+    found = find_segments(*only((lobes, replace(airways, labels=labels), vessels), lobe), given=[lobe])
+    first, second = (SPEC[one.properties["segment"]].value for one in bronchi)
+    assert dice(found.labels == first, whole.labels == second) > 0.8
+    assert dice(found.labels == second, whole.labels == first) > 0.8
+    assert {basis.evidence for basis in found.bases.values()} == {"bronchus"}
+
+
+def test_a_branch_that_the_user_gave_to_a_far_segment_takes_its_ground_along(chest, whole):
+    lobes, airways, vessels = only(chest, 3)
+    labels = np.where(airways.served("segment") == 8, airways.spec["right B6"].value, airways.labels)
+    found = find_segments(lobes, replace(airways, labels=labels), vessels, given=[3])
+    held = values_at(lobes.with_array(found.labels), airways.points_by("segment")[8])
+    assert (held == 6).mean() > 0.8
+    assert (found.labels[whole.labels == 6] == 6).mean() > 0.8
+
+
 @pytest.fixture
 def halves():
     """A cube of 80 mm, and planes that halve it at x = 39."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -27,7 +27,7 @@ STUMP_NODES = 12
 MIDDLE_LOBE = 2
 MAX_UNSERVED_SHARE = {1: 0.2, 2: 0.11, 3: 0.22, 4: 0.25, 5: 0.25}
 """Of a lung, if a lobe is to be absent: about half of what that lobe would hold."""
-BESIDE_COLLAPSE = 0.45
+BESIDE_COLLAPSE = 0.25
 """Of that, where an airless piece takes up some of the ground: it may be a mass in a lobe that holds air."""
 HILAR_BRONCHI = {1: "bronchus intermedius", 4: "left main bronchus"}
 ABSENT = "removed or wholly collapsed, as its bronchus ends blind and the other lobes fill the lung"
@@ -61,6 +61,12 @@ BORDERS = {
     ),
     LEFT: (Border("left oblique fissure", (0, -0.8, 0.6), (4,), 5, 0.47, min_gap=0.15),),
 }
+UPPER_LOBE_FIRST = (
+    Border("horizontal fissure", (0.05, 0.29, -0.95), (2, 3), 1, 0.38, bow=0.0019),
+    Border("right oblique fissure", (-0.05, -0.83, 0.66), (2,), 3, 0.72, bow=-0.0012),
+)
+"""The other way to cut a right lung, for a flat oblique fissure whose surface would stray on to the horizontal one."""
+OTHER_ORDER_COST = 60.0
 BORDERS_WITHOUT = {
     1: (Border("right oblique fissure", (0, -0.93, 0.37), (2,), 3, 0.72),),
     2: (Border("right oblique fissure", (0, -0.6, 0.8), (1,), 3, 0.53),),
@@ -78,7 +84,7 @@ class Lobes:
         missing: For each lobe that is left out, the reason.
         absent: Those of them that are gone, where the others fill the lung.
         collapsed: Lobes that are drawn, but airless behind a blocked bronchus.
-        confirmed: Lobes that the bronchi's names leave out, but whose fissures show.
+        confirmed: The lobes of a lung whose bronchi's names leave one out, though its fissures or dense tissue show.
     """
 
     labels: np.ndarray
@@ -89,7 +95,14 @@ class Lobes:
     confirmed: set[int] = field(default_factory=set)
 
 
-def find_lobes(ct: Volume, lungs: Volume, vessels: np.ndarray, fissures: FissurePoints, airways: NamedTree) -> Lobes:
+def find_lobes(
+    ct: Volume,
+    lungs: Volume,
+    vessels: np.ndarray,
+    fissures: FissurePoints,
+    airways: NamedTree,
+    present: Collection[int] = (),
+) -> Lobes:
     """Cuts the lungs into lobes.
 
     Args:
@@ -98,6 +111,7 @@ def find_lobes(ct: Volume, lungs: Volume, vessels: np.ndarray, fissures: Fissure
         vessels: Mask of all vessels, down to the faintest.
         fissures: Where fissures show.
         airways: With their names.
+        present: Lobes that may not be called absent or collapsed.
     """
     lobes = Lobes(np.zeros_like(lungs.array))
     for side, borders in BORDERS.items():
@@ -109,8 +123,8 @@ def find_lobes(ct: Volume, lungs: Volume, vessels: np.ndarray, fissures: Fissure
             continue
         own_fissures = fissures.subset(values_at(lungs, fissures.points) == side)
         lung = _Lung(mask, vessels[box], own_fissures, airways.points_by("lobe"))
-        clues, undivided = lung.clues, mask.array
-        if lost := lung.lost_lobe(borders, ct.crop(box), airways):
+        undivided = mask.array
+        if lost := lung.lost_lobe(borders, ct.crop(box), airways, present):
             lobe, airless = lost
             borders, undivided = BORDERS_WITHOUT[lobe], undivided & ~airless
             values.remove(lobe)
@@ -119,17 +133,20 @@ def find_lobes(ct: Volume, lungs: Volume, vessels: np.ndarray, fissures: Fissure
             if not airless.any():
                 lobes.missing[lobe] = ABSENT
         lobes.confirmed |= lung.confirmed
-        for border in borders:
-            try:
-                fit = lung.place(border, clues, whole=not lost)
-            except RefusedError as error:
-                lobes.missing |= dict.fromkeys(values, str(error))
-                break
+        cuts, refusal = lung.cut(borders, whole=not lost)
+        if side == RIGHT and not lost and (refusal or not _is_seen(cuts[-1][1])):
+            others, fault = lung.cut(UPPER_LOBE_FIRST, whole=True)
+            if others and _is_seen(others[0][1]) and _cost(others) + OTHER_ORDER_COST < _cost(cuts):
+                cuts, refusal = others, fault
+        for border, fit in cuts:
             lobes.fissures.append(Fissure(border.name, round(100 * fit.seen, 1)))
             heights = fit.surface.distances(lung.everywhere).astype(np.float32).reshape(lung.coarse.shape)
             above = resize_field(heights, undivided.shape) > 0
-            lobes.labels[box][undivided & ~above] = values.pop()
-            undivided, clues = undivided & above, clues.above(fit.surface)
+            lobes.labels[box][undivided & ~above] = border.below
+            undivided = undivided & above
+            values.remove(border.below)
+        if refusal:
+            lobes.missing |= dict.fromkeys(values, refusal)
         else:
             lobes.labels[box][undivided] = values[0]
     return lobes
@@ -149,7 +166,9 @@ class _Lung:
         avascularity = _avascularity(vessels, mask.array, self.coarse.shape)[self.inside]
         self.clues = Clues(self.everywhere[self.inside.ravel()], self.coarse.voxel_ml * 1000, avascularity, fissures)
 
-    def lost_lobe(self, borders: tuple[Border, ...], ct: Volume, airways: NamedTree) -> tuple[int, np.ndarray] | None:
+    def lost_lobe(
+        self, borders: tuple[Border, ...], ct: Volume, airways: NamedTree, present: Collection[int]
+    ) -> tuple[int, np.ndarray] | None:
         """The lobe that holds no air, if there is one, and a mask of what is left of it.
 
         Its bronchus is at most a stump, the other lobes' bronchi serve its ground, and the lung lacks a fissure.
@@ -159,6 +178,7 @@ class _Lung:
         trunk = airways.skeleton.points[airways.labels == airways.spec[HILAR_BRONCHI[values[0]]].value]
         if (
             fewest > STUMP_NODES
+            or lobe in present
             or next_fewest < fewest + STUMP_NODES // 2
             or self.cut_off
             or not len(trunk)
@@ -170,12 +190,12 @@ class _Lung:
         airless = collapsed_lobe(lobe, coarse_ct, self.inside, hilum)
         others = self._bronchi(*(other for other in values if other != lobe))
         share = unserved_share(lobe, points_of(self.inside & ~airless, self.coarse), others, hilum)
-        if share > MAX_UNSERVED_SHARE[lobe] * (BESIDE_COLLAPSE if airless.any() else 1):
-            return None
-        if not airless.any() and self._has_all(borders, lobe):
-            self.confirmed.add(lobe)
-            return None
-        return lobe, resize_field(airless.astype(np.float32), self.mask.array.shape) > 0.3
+        is_served = share <= MAX_UNSERVED_SHARE[lobe] * (BESIDE_COLLAPSE if airless.any() else 1)
+        if is_served and not self._has_all(borders, lobe):
+            return lobe, resize_field(airless.astype(np.float32), self.mask.array.shape) > 0.3
+        if is_served or airless.any():
+            self.confirmed.update(values)
+        return None
 
     def _has_all(self, borders: tuple[Border, ...], lobe: int) -> bool:
         """Whether the borders of a whole lung show, although the bronchus of `lobe` was not found."""
@@ -190,6 +210,18 @@ class _Lung:
         if lobe == MIDDLE_LOBE:
             return fits[-1].avascularity >= MIN_AVASCULARITY
         return all(map(_is_seen, fits)) or (len(fits) == 1 and fits[0].avascularity >= CLEAR_AVASCULARITY)
+
+    def cut(self, borders: tuple[Border, ...], *, whole: bool) -> tuple[list[tuple[Border, Fit]], str | None]:
+        """Places the borders in turn, each in what lies above the last; and why the next has no place, if so."""
+        cuts, clues = [], self.clues
+        for border in borders:
+            try:
+                fit = self.place(border, clues, whole=whole)
+            except RefusedError as error:
+                return cuts, str(error)
+            cuts.append((border, fit))
+            clues = clues.above(fit.surface)
+        return cuts, None
 
     def place(self, border: Border, clues: Clues, *, whole: bool) -> Fit:
         """Fits a border, or raises RefusedError if the scan gives no grounds for one.
@@ -240,6 +272,10 @@ class _Lung:
 
 def _is_seen(fit: Fit) -> bool:
     return fit.seen >= MIN_SEEN_SHARE and fit.avascularity >= MIN_AVASCULARITY / 2
+
+
+def _cost(cuts: list[tuple[Border, Fit]]) -> float:
+    return sum(fit.cost for _, fit in cuts)
 
 
 def _is_small(clues: Clues) -> bool:

@@ -52,6 +52,7 @@ def find_segments(
     too_thick: str | None = None,
     collapsed: Collection[int] = (),
     usual: Planes | None = None,
+    given: Collection[int] = (),
 ) -> Segments:
     """Divides each lobe that is drawn.
 
@@ -62,26 +63,30 @@ def find_segments(
         too_thick: What is wrong with the slices, if anything.
         collapsed: Lobes that are drawn, but hold little air.
         usual: In place of the shipped usual anatomy.
+        given: Lobes whose bronchi the user named. Their segments follow those names, however unusual.
     """
     found = Segments(np.zeros_like(lobes.array), vessels)
     volumes_ml = label_volumes_ml(lobes.crop((slice(None, None, 2),) * 3))
     sound = {value for value, volume_ml in volumes_ml.items() if volume_ml >= MIN_LOBE_ML and value not in collapsed}
     found.coarse = dict.fromkeys(volumes_ml.keys() - sound, "it is too small or too airless to divide")
     for lobe in (lobe for lobe in load_labels("lobes") if lobe.value in sound):
-        evidence = Evidence.of(lobe, lobes, airways)
+        evidence = Evidence.of(lobe, lobes, airways, is_given=lobe.value in given)
         territories = evidence.territories
         unusual = _unusual(lobe, territories.lobe.array, sound)
         planes = usual or load_spec("anatomy/usual_segments")["planes"]
         scores, named = evidence.scores(found.vessels, planes, is_usual=not unusual)
         kinds, shares = evidence.kinds(scores, named), territories.shares(scores, territories.points)
         anchored = [value for value, kind in kinds.items() if kind == "bronchus"]
-        parts, faults = _finest_parts(lobe, shares, anchored, unusual, too_thick)
+        if evidence.is_given:
+            parts, faults = np.array(list(kinds), np.uint8) * (shares > 0), list[str]()
+        else:
+            parts, faults = _finest_parts(lobe, shares, anchored, unusual, too_thick)
         if faults:
             found.coarse[lobe.value] = "; ".join(faults)
         else:
             found.vessels = named
         if (drawn := parts > 0).any():
-            found.labels[evidence.box] += territories.draw(scores[drawn], parts[drawn])
+            found.labels[evidence.box] += territories.draw(scores[drawn], parts[drawn], whole=not evidence.is_given)
         for part in parts[drawn].tolist():
             found.bases[part] = Basis.of("bronchus" if part in anchored else "usual anatomy" if faults else kinds[part])
     return found
@@ -93,6 +98,7 @@ class Evidence:
 
     Attributes:
         bronchi: The nodes of `airways` for each segment whose bronchus was found, and runs into no other lobe.
+        is_given: Whether the user named them.
     """
 
     lobe: Label
@@ -100,9 +106,10 @@ class Evidence:
     territories: Territories
     airways: NamedTree
     bronchi: dict[int, np.ndarray]
+    is_given: bool = False
 
     @classmethod
-    def of(cls, lobe: Label, lobes: Volume, airways: NamedTree) -> Evidence:
+    def of(cls, lobe: Label, lobes: Volume, airways: NamedTree, *, is_given: bool = False) -> Evidence:
         box = bounding_box(lobes.array == lobe.value, 3)
         served, entered = airways.served("segment"), values_at(lobes, airways.skeleton.points)
         nodes = {one.value: np.flatnonzero(served == one.value) for one in segments_of(lobe)}
@@ -111,7 +118,8 @@ class Evidence:
             for value, own in nodes.items()
             if own.size and 2 * (entered[own] == lobe.value).sum() >= (entered[own] > 0).sum()
         }
-        return cls(lobe, box, Territories(lobes.crop(box).with_array(lobes.array[box] == lobe.value)), airways, bronchi)
+        territories = Territories(lobes.crop(box).with_array(lobes.array[box] == lobe.value))
+        return cls(lobe, box, territories, airways, bronchi, is_given and bool(bronchi))
 
     def courses(self, vessels: NamedTree) -> list[Course]:
         """Each tip is carried on to the lobe's surface, or a bronchus that was followed further would gain ground."""
@@ -133,13 +141,18 @@ class Evidence:
         """For `Territories.draw`; and the vessels, with names for the arteries that stand in for missing bronchi."""
         members, tree, territories = segments_of(self.lobe), vessels.skeleton, self.territories
         start, inside = np.array([usual[one.name] for one in members]).T, values_at(territories.lobe, tree.points)
-        planes = territories.fit(start, self.courses(vessels), 1 if is_usual else UNUSUAL_TRUST)
+        courses = self.courses(vessels)
+        start = territories.reordered(start, courses) if self.is_given else start
+        planes = territories.fit(start, courses, 1 if is_usual else UNUSUAL_TRUST)
         if is_usual and (missing := [one.value for one in members if one.value not in self.bronchi]):
             grounds = np.array([one.value for one in members])[(territories.terms(tree.points) @ planes).argmax(axis=1)]
             vessels = name_lone_arteries(vessels, self.airways, grounds * inside, missing)
-            planes = territories.fit(start, self.courses(vessels), 1)
+            planes = territories.fit(start, courses := self.courses(vessels), 1)
         veins = inside & (vessels.labels == VEIN) & (tree.reach > MIN_VEIN_MM)
-        return territories.scores(planes, self.courses(vessels), tree.points[veins]), vessels
+        scores = territories.scores(planes, courses, tree.points[veins])
+        if self.is_given:
+            scores = territories.holding(scores, courses)
+        return scores, vessels
 
     def kinds(self, scores: np.ndarray, vessels: NamedTree) -> dict[int, str]:
         """What each segment rests on: its bronchus, or else its artery, if it holds most of that."""

@@ -8,12 +8,12 @@ from hilum.chest.airways.naming import name_bronchi
 from hilum.chest.cues import bright_work, vessel_cues
 from hilum.chest.geometry.grid import values_at
 from hilum.chest.lobes.conventions import adopt_lobes
-from hilum.chest.lobes.division import MIN_SEEN_SHARE, find_lobes
+from hilum.chest.lobes.division import MIDDLE_LOBE, MIN_SEEN_SHARE, Lobes, find_lobes
 from hilum.chest.lobes.fissures import find_marked_sheets
 from hilum.chest.lobes.segments import find_segments
 from hilum.chest.survey import Survey
 from hilum.chest.vessels.naming import name_veins
-from hilum.core.anatomy import Basis, Fissure, Origin
+from hilum.core.anatomy import Basis, Origin
 from hilum.core.specs import load_labels
 from hilum.core.volume import resample
 
@@ -30,18 +30,10 @@ class LobeStage:
             lobes = adopt_lobes(resample(given, survey.grid.geometry), survey.lungs)
             origins = {label.value: "given" for label in load_labels("lobes")}
         else:
-            _, shapes, fissures = survey.shared(*bright_work(survey))
-            fissures += find_marked_sheets(survey.marks.fissure, survey.lungs)
-            _, faint = survey.shared(vessel_cues, shapes, survey.need("airways").working)
-            lobes = find_lobes(survey.ct, survey.lungs, faint, fissures, airways := survey.tree("airways"))
-            if lobes.confirmed:  # The fissures overrule a reading of the bronchi that lacks a lobe.
-                sides = values_at(survey.lungs, airways.skeleton.points)
-                names = name_bronchi(airways.skeleton, sides, present=lobes.confirmed, segmental=not survey.too_thick)
-                survey.add("airways", replace(airways, labels=names), survey.need("airways").reason)
-                lobes = find_lobes(survey.ct, survey.lungs, faint, fissures, survey.tree("airways"))
+            lobes = _found_lobes(survey)
         survey.fissures, survey.undetermined = lobes.fissures, dict(lobes.missing)
         survey.absent, survey.collapsed = lobes.absent, lobes.collapsed
-        survey.add("lobes", lobes.labels, _by_reason(lobes.missing), origins, _lobe_bases(lobes.fissures))
+        survey.add("lobes", lobes.labels, _by_reason(lobes.missing), origins, _lobe_bases(lobes))
 
 
 class SegmentStage:
@@ -49,7 +41,9 @@ class SegmentStage:
 
     def __call__(self, survey: Survey) -> None:
         trees = survey.tree("airways"), survey.tree("vessels")
-        found = find_segments(survey.labels("lobes"), *trees, survey.too_thick, survey.collapsed)
+        found = find_segments(
+            survey.labels("lobes"), *trees, survey.too_thick, survey.collapsed, given=_given_lobes(survey)
+        )
         survey.undetermined |= found.coarse
         survey.add("segments", found.labels, _by_reason(survey.undetermined), bases=found.bases)
         if "vessels" in survey.trees:  # A bare map keeps the names that it came with.
@@ -59,9 +53,33 @@ class SegmentStage:
             survey.add("vessels", named, vessels.reason, vessels.origins)
 
 
-def _lobe_bases(fissures: list[Fissure]) -> dict[int, Basis]:
-    """A lobe is seen if each fissure that borders it is."""
-    unseen = {fissure.name for fissure in fissures if fissure.seen_percent < 100 * MIN_SEEN_SHARE}
+def _found_lobes(survey: Survey) -> Lobes:
+    own, airways = survey.need("airways"), survey.tree("airways")
+    _, faint = survey.shared(vessel_cues, survey.shared(*bright_work(survey))[1], own.working)
+    clues = survey.ct, survey.lungs, faint, find_marked_sheets(survey.marks.fissure, survey.lungs)
+    # Thick slices can hide a small middle lobe's bronchus and its fissure alike.
+    present = {MIDDLE_LOBE} if survey.too_thick else set()
+    lobes = find_lobes(*clues, airways, present)
+    if not lobes.confirmed or own.origins:
+        return lobes
+    # The scan overrules a reading of the bronchi that lacks a lobe.
+    sides = values_at(survey.lungs, airways.skeleton.points)
+    names = name_bronchi(airways.skeleton, sides, present=lobes.confirmed, segmental=not survey.too_thick)
+    survey.add("airways", replace(airways, labels=names), own.reason)
+    return find_lobes(*clues, survey.tree("airways"), present | lobes.confirmed)
+
+
+def _given_lobes(survey: Survey) -> set[int]:
+    """Those in which the user named a segmental bronchus."""
+    airways = survey.need("airways")
+    named = [one for one in airways.spec if "segment" in one.properties and airways.origin_of(one.value) == "given"]
+    return {load_labels("lobes")[one.properties["lobe"]].value for one in named}
+
+
+def _lobe_bases(lobes: Lobes) -> dict[int, Basis]:
+    """A lobe is seen if each fissure that borders it is. Nothing says where exactly a collapsed one ends."""
+    unseen = {fissure.name for fissure in lobes.fissures if fissure.seen_percent < 100 * MIN_SEEN_SHARE}
+    unseen |= {name for lobe in lobes.collapsed for name in load_labels("lobes")[lobe].properties["fissures"]}
     return {
         lobe.value: Basis.of("bronchi and vessels" if unseen & set(lobe.properties["fissures"]) else "fissure")
         for lobe in load_labels("lobes")

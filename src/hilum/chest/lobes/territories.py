@@ -12,7 +12,7 @@ from typing import NamedTuple
 import cc3d
 import numpy as np
 from scipy import ndimage
-from scipy.optimize import minimize
+from scipy.optimize import linear_sum_assignment, minimize
 from scipy.spatial import KDTree
 from scipy.special import log_softmax, softmax
 
@@ -32,6 +32,9 @@ VEIN_REACH_MM = 5.0
 """A vein this near to a border is taken to run in it."""
 MIN_VEIN_DENSITY = 0.02
 """Centreline points in a cell, after blurring, at which veins draw a border half of the way."""
+PULLS = (0.0, 0.1, 0.4, 2.0)
+"""Scores a millimetre by which the nearest bronchus is favoured, ever more until each lies in its own segment."""
+MIN_HELD_SHARE = 0.95
 
 
 class Course(NamedTuple):
@@ -61,6 +64,14 @@ class Territories:
         spread_mm = np.sqrt(self.points.var(axis=0).mean()) + 1e-6
         return np.column_stack([np.ones(len(points)), (points - self.points.mean(axis=0)) / spread_mm])
 
+    def reordered(self, usual: np.ndarray, courses: Sequence[Course]) -> np.ndarray:
+        """Gives each segment the usual place that its bronchus heads for. One without a bronchus prefers its own."""
+        fits = np.eye(len(courses)) * 1e-3
+        for row, (bronchus, onward, _) in zip(fits, courses, strict=True):
+            if len(bronchus):
+                row += softmax(self.terms(np.vstack([bronchus, onward])) @ usual, axis=1).mean(axis=0)
+        return usual[:, linear_sum_assignment(fits, maximize=True)[1]]
+
     def fit(self, usual: np.ndarray, courses: Sequence[Course], trust: float) -> np.ndarray:
         """The (4, segments) planes that best reconcile the courses with the `usual` ones, which count `trust` times."""
         spread = self.terms(self.points[:: len(self.points) // SAMPLES + 1])
@@ -87,6 +98,19 @@ class Territories:
                 score += SLEEVE_SCORE * smooth(sleeve, 1.2)
         return scores + self._towards(veins, scores)
 
+    def holding(self, scores: np.ndarray, courses: Sequence[Course]) -> np.ndarray:
+        """The scores, drawn towards each point's nearest bronchus as far as it takes for every one to be held."""
+        lines = {index: np.vstack(course[:2]) for index, course in enumerate(courses) if len(course.bronchus)}
+        everywhere = points_of(np.ones(self.grid.shape, bool), self.grid)
+        gaps = np.array([KDTree(line).query(everywhere)[0] for line in lines.values()], np.float32)
+        farther = np.zeros_like(scores)
+        farther[list(lines)] = (gaps - gaps.min(axis=0)).reshape(-1, *self.grid.shape)
+        for pull in PULLS:
+            drawn = scores - pull * farther
+            if all(self.shares(drawn, line)[index] >= MIN_HELD_SHARE for index, line in lines.items()):
+                break
+        return drawn
+
     def _towards(self, veins: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """A smooth change of the scores that makes the best two equal at each vein near their border."""
         cells = np.ravel_multi_index(tuple(np.rint(self.grid.to_index(veins)).astype(int).T), self.grid.shape, "clip")
@@ -108,15 +132,16 @@ class Territories:
         owners = values_at(Volume(scores.argmax(axis=0), self.grid), points)
         return np.bincount(owners, minlength=len(scores)) / max(len(points), 1)
 
-    def draw(self, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Labels on the lobe's own grid, each in one piece. Segments that have the same value are joined."""
+    def draw(self, scores: np.ndarray, values: np.ndarray, *, whole: bool = True) -> np.ndarray:
+        """Labels on the lobe's own grid, each in one piece if `whole`. Segments that have the same value are joined."""
         shape = self.lobe.array.shape
         labels, best = np.zeros(shape, np.uint8), np.full(shape, -np.inf, np.float32)
         for score, value in zip(scores, values.tolist(), strict=True):
             fine = resize_field(score, shape)
             np.copyto(labels, value, where=fine > best)
             np.maximum(best, fine, out=best)
-        return _in_one_piece(labels * self.lobe.array)
+        labels *= self.lobe.array
+        return _in_one_piece(labels) if whole else labels
 
 
 def fit_planes(terms: np.ndarray, votes: np.ndarray, start: np.ndarray) -> np.ndarray:
