@@ -65,15 +65,15 @@ def score_anatomy(anatomy: Anatomy | None, references: Mapping[str, Volume], lun
         found, truth = (source.array if source else np.uint8(0)) * counted, reference.array * counted
         box = bounding_box(found | truth)
         found, truth = (reference.with_array(one).crop(box) for one in (found, truth))
-        spec, figures = load_labels(structure), {}
+        figures = {}
         if structure in ("airways", "vessels"):
-            figures = _tree_figures(found.array, truth.array, spec)
+            figures = _tree_figures(found.array, truth.array, load_labels(structure))
         elif structure == "opacities":
             excess = np.count_nonzero(found.array) - np.count_nonzero(truth.array)
             figures = {"dice": dice(found.array > 0, truth.array > 0)}
             figures |= {"error_percent": 100 * excess / np.count_nonzero(lungs)} if lungs.any() else {}
-            scores.parts += _part_scores(found, truth, spec, {}) if UNNAMED not in truth.array else []
-        elif parts := list(_part_scores(found, truth, spec, border_errors_mm(found, truth))):
+            scores.parts += _part_scores(found, truth, structure, {}) if UNNAMED not in truth.array else []
+        elif parts := list(_part_scores(found, truth, structure, border_errors_mm(found, truth))):
             borders = [one.border_mm for one in parts if one.border_mm is not None]
             figures = {"dice": float(np.mean([one.dice for one in parts]))}
             figures |= {"border_mm": float(np.mean(borders))} if borders else {}
@@ -114,16 +114,16 @@ def _confusion(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.bincount(found[either].astype(np.int32) * 256 + truth[either], minlength=256**2).reshape(256, 256)
 
 
-def _part_scores(found: Volume, truth: Volume, spec: LabelSet, borders: Mapping[int, float]) -> Iterator[PartScores]:
+def _part_scores(found: Volume, truth: Volume, structure: str, borders: Mapping[int, float]) -> Iterator[PartScores]:
     """The parts that are labelled, and those that were invented in their place."""
     counts, voxel_ml = _confusion(found.array, truth.array), truth.geometry.voxel_ml
-    for label in spec:
+    for label in load_labels(structure):
         given, drawn = counts[label.value].sum(), counts[:, label.value].sum()
         is_invented = 2 * counts[label.value, 0] < given and "members" not in label.properties
         if drawn or is_invented:
             overlap = dice_of_counts(counts[label.value, label.value], given + drawn)
             yield PartScores(
-                spec.name, label.name, overlap, borders.get(label.value), given * voxel_ml, drawn * voxel_ml
+                structure, label.name, overlap, borders.get(label.value), given * voxel_ml, drawn * voxel_ml
             )
 
 
