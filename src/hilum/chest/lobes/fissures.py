@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +78,6 @@ SEARCHES = ((60, 0.35, 30.0), (20, 0.3, 6.0), (10, 0.25, 2.0))
 """Ever narrower searches, each about the last one's surface: reach in mm, cost of a step, stiffness."""
 SNAP_BANDS_MM = (6, 4, 3)
 WELL_SEEN_SHARE = 0.35
-PARTLY_SEEN, CARRYING_STIFFNESS = (0.12, 0.6), 100.0
 TILT = 0.5
 TILT_COST = 60.0
 
@@ -128,11 +127,6 @@ def fit_border(clues: Clues, normal: np.ndarray, share_below: float, bow: float)
         for fit in sorted((_fit(clues, dome, LEASHES_MM[0]) for dome in domes), key=lambda fit: fit.cost):
             if fit.cost + TILT_COST < usual.cost and fit.avascularity > 0.8 * usual.avascularity:
                 yield fit
-    if not bow and PARTLY_SEEN[0] < usual.seen < PARTLY_SEEN[1]:
-        # A flat fissure runs on as its seen part does. Led back to its usual tilt, it would enter the lung again.
-        seen = _seen_cells(usual.surface, clues.fissures)
-        departure = start.drawn_to(usual.surface.heights - start.heights, seen * 1.0, CARRYING_STIFFNESS)
-        usual = _fit(clues, replace(start, heights=start.heights + departure.heights), LEASHES_MM[0] / 2)
     yield usual
     yield from (_fit(clues, start, leash_mm) for leash_mm in LEASHES_MM[1:])
 
@@ -153,7 +147,7 @@ def _fit(clues: Clues, start: HeightField, leash_mm: float) -> Fit:
         )
 
     on = np.abs(surface.distances(clues.lung)) < LAYER_MM
-    seen = _seen_cells(surface, clues.fissures).ravel()[surface.cells(clues.lung[on])]
+    seen = _fissure_near(surface, clues.fissures, LAYER_MM, 0.9)[0].ravel()[surface.cells(clues.lung[on])] >= 5
     avascularity = clues.avascularity[on & (clues.avascularity != 0)]
     cost = _costs(surface, clues, LAYER_MM * np.arange(-3, 4))[0][..., 3].sum()
     return Fit(
@@ -162,10 +156,6 @@ def _fit(clues: Clues, start: HeightField, leash_mm: float) -> Fit:
         float(avascularity.sum() / max(avascularity.size, 1)),
         float(cost),
     )
-
-
-def _seen_cells(surface: HeightField, fissures: FissurePoints) -> np.ndarray:
-    return _fissure_near(surface, fissures, LAYER_MM, 0.9)[0] >= 5
 
 
 def _agreement(surface: HeightField, fissures: FissurePoints) -> np.ndarray:
