@@ -3,7 +3,7 @@ import pytest
 
 from hilum.chest.lungs.coarse_grid import check_hounsfield, enlarge_labels, shrink_to_body, snap_to_pleura
 from hilum.chest.lungs.labelling import assign_sides, check_agreement, describe, describe_undecided, find_lungs
-from hilum.chest.lungs.rules import Corrections, label_lungs
+from hilum.chest.lungs.rules import Corrections, fill_contours, label_lungs
 from hilum.core.errors import RefusedError
 from hilum.core.scan import Coverage
 from hilum.core.volume import Geometry, Volume
@@ -162,3 +162,11 @@ def test_rules_leave_out_trachea_and_gas_and_take_in_a_corrected_mass():
     assert not labels[(trachea & (Z > 60)) | gas].any()
     assert (labels[mass] == 1).mean() > 0.9
     assert (labels[LEFT] == 2).mean() > 0.98
+
+
+def test_contours_gain_their_vessels_and_tumours_and_keep_their_border():
+    holes = (ellipsoid(-75, 0, 20, (18, 18, 18)) | (np.hypot(Y, Z - 20) < 4)) & (RIGHT | LEFT)
+    ct = scan((RIGHT | LEFT) & ~holes)
+    filled = fill_contours(ct.with_array((RIGHT | LEFT) & ~holes), ct, Corrections())
+    assert filled[holes].mean() > 0.95
+    assert np.count_nonzero(filled != (RIGHT | LEFT)) < 0.005 * RIGHT.sum()

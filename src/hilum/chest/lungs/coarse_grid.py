@@ -13,6 +13,8 @@ BODY_HU = -500
 BODY_MARGIN_MM = 10.0
 PLEURA_HU = -400
 """Halfway between lung and chest wall, so the edge of a blurred lung stays where it is."""
+BORDER_HU = (-350, -200)
+"""At the border, a darker voxel is lung and a denser one is wall. Clinicians draw it here, a little beyond halfway."""
 SNAP_MM = 0.8
 MAX_EXTENT_MM = (2500, 900, 900)
 MIN_EXTENT_MM = (10, 60, 60)
@@ -93,8 +95,8 @@ def snap_to_pleura(labels: Volume, ct: Volume) -> None:
     for plane, hounsfield in zip(labels.array[box], ct.array[box], strict=True):
         old = np.ascontiguousarray(plane)
         smooth = cv2.GaussianBlur(np.ascontiguousarray(hounsfield, np.float32), (3, 3), 0.6)
-        dark = (smooth < PLEURA_HU).view(np.uint8)
-        is_wall = cv2.dilate(dark, near, iterations=2) & (dark ^ 1) & (cv2.erode(old, near) == 0)
+        dark, dense = (smooth < BORDER_HU[0]).view(np.uint8), (smooth > BORDER_HU[1]).view(np.uint8)
+        is_wall = cv2.dilate(dark, near, iterations=2) & dense & (cv2.erode(old, near) == 0)
         plane[:] = cv2.copyTo(cv2.dilate(old, near), dark & (old == 0), old * (is_wall ^ 1))
 
 

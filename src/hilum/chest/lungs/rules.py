@@ -58,6 +58,22 @@ def label_lungs(ct: Volume, corrections: Corrections) -> Volume:
     return source.with_array(labels).oriented_like(ct.geometry)
 
 
+def fill_contours(drawn: Volume, ct: Volume, corrections: Corrections) -> np.ndarray:
+    """A drawn mask with the vessels and enclosed tumours that clinical contours leave out. Both are on one grid."""
+    source = drawn.canonical()
+    shape = source.geometry.respaced(GRID_MM).shape
+    coarse, found = resize(ct.canonical(), shape), resize(source, shape).array > 0.5
+    whole = found.copy()
+    for mass in corrections.masses:
+        whole |= _ellipsoid(coarse, mass)
+    sides = assign_sides(whole, coarse)
+    for value in SIDES.values():
+        whole |= _fill_holes(_close(sides == value, VESSEL_MM))
+    holes = _dilate(whole & ~found, 2 * GRID_MM) & whole
+    added = resize(coarse.with_array(holes), source.array.shape).array > 0.6
+    return source.with_array(source.array | added).oriented_like(ct.geometry).array
+
+
 def _aerated_lung(ct: Volume, corrections: Corrections) -> tuple[np.ndarray, np.ndarray]:
     """Air inside the body, shared out along the walls that part them: lung, and the wide airways with their walls."""
     tissue = ct.array > PLEURA_HU

@@ -47,6 +47,24 @@ def paint_lobar_consolidation(chest: Chest) -> None:
         _consolidate(chest, opacity)
 
 
+def paint_airless_lobe(chest: Chest) -> None:
+    """A whole lobe behind a blocked bronchus. Unlike fluid, it ends at a fissure, and is a little denser."""
+    sign = random.choice((-1, 1))
+    own = chest.lung_points[(chest.lung_points[:, 2] - chest.lung_points[:, 2].mean()) * sign > 0]
+    middle = own.mean(axis=0) + np.random.normal(0, 9, 3)
+    bend = chest.noise(70) * random.uniform(2, 9) + chest.offsets(middle)[2] ** 2 * random.gauss(0, 0.003)
+    before = chest.plane(middle, np.random.normal((0.65, -0.75, 0), (0.15, 0.12, 0.2))) + bend
+    above = chest.plane(middle + np.array([random.uniform(0, 40), 0, 0]), np.random.normal((1, 0, 0), 0.18)) + bend
+    lobes = -before, before, torch.minimum(before, above), torch.minimum(before, -above)
+    (inside,) = random.choices(lobes, (4, 3, 2, 1))
+    shrunk = random.uniform(0, 25) if chance(0.4) else 0
+    opacity = edge(inside - shrunk, random.uniform(1.5, 4)) * chest.one_side(sign)
+    if chance(0.3):
+        _consolidate(chest, opacity)
+    else:
+        chest.fill(opacity, chest.tissue(28, 70, mottle=8))
+
+
 def paint_dependent_consolidation(chest: Chest) -> None:
     """Collapse and pneumonia that lie against the back and the diaphragm, mostly on both sides."""
     normal = (random.uniform(-0.8, 0.1), 1, random.uniform(-0.25, 0.25))

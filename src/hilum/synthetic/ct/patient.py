@@ -19,6 +19,7 @@ PAINTERS = {
     "patches": in_lung.paint_patches,
     "dependent_consolidation": in_lung.paint_dependent_consolidation,
     "lobar_consolidation": in_lung.paint_lobar_consolidation,
+    "airless_lobe": in_lung.paint_airless_lobe,
     "mass": in_lung.paint_mass,
     "second_mass": in_lung.paint_mass,
     "pneumothorax": around_lung.paint_pneumothorax,

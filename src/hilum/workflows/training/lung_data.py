@@ -14,7 +14,7 @@ import torch
 import hilum
 from hilum.chest.lungs.coarse_grid import check_hounsfield, resize, shrink_to_body
 from hilum.chest.lungs.labelling import assign_sides
-from hilum.chest.lungs.rules import Corrections, label_lungs
+from hilum.chest.lungs.rules import Corrections, fill_contours, label_lungs
 from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.specs import load_spec, refuse_newer
 from hilum.core.text import counted
@@ -89,6 +89,7 @@ class LungTrainingData:
         rule_labels: Labels other unlabelled scans by rule too. Rules leave out disease at the lung's edge.
         validation_share: Of the patients with their own labels, to choose the best weights by; none below four.
         labels_dir, structures, exclude: See `find_labelled_scans`.
+        fill_holes: Adds to drawn lungs the vessels and enclosed tumours that clinical contours leave out.
         lung_values: Those that mean lung in a label volume.
 
     Attributes:
@@ -107,6 +108,7 @@ class LungTrainingData:
         rule_labels: bool = False,
         validation_share: float = 0.2,
         exclude: str | Path | None = None,
+        fill_holes: bool = True,
     ) -> None:
         if not 0 <= validation_share <= 0.5:
             raise UsageError(f"validation_share must be between 0 and 0.5, got {validation_share}")
@@ -115,6 +117,7 @@ class LungTrainingData:
         if dataset_dir is None:
             return
         self.cache_dir, self.spacing_mm, self.lung_values = Path(cache_dir), spacing_mm, lung_values
+        self.fill_holes = fill_holes
         paths = sorted(Path(dataset_dir).glob(f"*{SUFFIX}"))
         if not paths:
             found = find_labelled_scans(dataset_dir, labels_dir, structures, exclude)
@@ -153,9 +156,10 @@ class LungTrainingData:
         return paths
 
     def _prepare(self, scan: LabelledScan, corrections: Corrections, patient: str) -> Path:
-        files = [hashlib.sha256(path.read_bytes()).digest() for path in (scan.label_file, scan.tumour_file) if path]
+        drawn = filter(None, (scan.label_file, scan.tumour_file, *scan.anatomy_files))
+        files = [hashlib.sha256(path.read_bytes()).digest() for path in drawn]
         recipe = (scan.study.fingerprint, files, scan.structures, self.lung_values, corrections, self.spacing_mm)
-        digest = hashlib.sha256(repr((hilum.__version__, recipe, patient)).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(repr((hilum.__version__, recipe, self.fill_holes, patient)).encode()).hexdigest()[:8]
         path = self.cache_dir / f"{scan.study.case}-{digest}{SUFFIX}"
         if not path.exists():
             ct = read_scan(scan.study)
@@ -164,6 +168,8 @@ class LungTrainingData:
                 lung = _with_tumour(scan.read_reference(ct, self.lung_values))
                 if not lung.any() or np.percentile(ct.volume.array[lung], 25) > MAX_LABEL_HU:
                     raise InputError(scan.label_file.name, "its labels do not lie on the lungs")
+                if self.fill_holes:
+                    lung = fill_contours(ct.volume.with_array(lung), ct.volume, corrections)
             else:
                 lung = label_lungs(ct.volume, corrections).array > 0
             prepared = PreparedScan.from_volume(ct.volume, lung, self.spacing_mm, by_rule=not scan.label_file)
