@@ -49,7 +49,7 @@ def write_lung_page(
         group = surfaces[name] if name in surfaces else extract_surfaces(labels, maps[name].spec)
         structures += [_structure(maps[name], one.label) | pack_surface(one, origin) for one in group]
     cubes = [(one.centre, one.diameter_mm / 2 + _BEYOND_A_NODULE_MM) for one in findings.nodules]
-    cubes += [(one.centre, one.diameter_mm / 2 + _BEYOND_A_CANDIDATE_MM) for one in getattr(findings, "candidates", ())]
+    cubes += [(one.centre, one.diameter_mm / 2 + _BEYOND_A_CANDIDATE_MM) for one in findings.candidates]
     trees = {"airways": anatomy.airway_tree, "vessels": anatomy.vessel_tree} if anatomy else {}
     trees = {name: tree for name, tree in trees.items() if tree and name in maps}
     scene = {
@@ -65,7 +65,7 @@ def write_lung_page(
         "origin": origin.tolist(),
         "stepsPerMm": STEPS_PER_MM,
         "structures": structures,
-        "trees": {name: pack_tree(tree, origin) for name, tree in trees.items()},
+        "trees": {name: pack_tree(tree, volumes[name], origin) for name, tree in trees.items()},
         "labels": {name: list(map(_label, maps[name].spec)) for name in trees},
         "parts": (parts := _parts_by_lobe(findings)),
         "pieces": [_piece(names, resect(findings, trees.get("airways", ()), names)) for names in _ways_to_tick(parts)],
@@ -87,14 +87,18 @@ def write_lung_page(
 
 
 def _label(label: Label) -> dict[str, Any]:
-    return label.properties | {"name": label.name, "title": label.title, "colour": label.hex_colour}
+    return label.properties | {
+        "value": label.value,
+        "name": label.name,
+        "title": label.title,
+        "colour": label.hex_colour,
+    }
 
 
 def _structure(found: LabelMap, label: Label) -> dict[str, Any]:
     style = found.spec.structure
     return _label(label) | {
         "layer": found.spec.name,
-        "value": label.value,
         "known": found.basis_of(label.value).known,
         "group": style.kinds.get(label.properties.get("kind", ""), style.title),
         "ownOpacity": style.opacity,

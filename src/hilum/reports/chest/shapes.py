@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from hilum.core.anatomy import Anatomy, Branch, LabelMap, Nodule
 from hilum.core.specs import LabelSet, Structure, load_labels
-from hilum.core.volume import Surface, bounding_box, resample
+from hilum.core.volume import Surface, Volume, bounding_box, resample
 from hilum.reports.chest.voxels import around, packed
 
 STEPS_PER_MM = 16
@@ -24,15 +24,28 @@ def pack_surface(surface: Surface, origin: np.ndarray) -> dict[str, str]:
     return {"vertices": _in_steps(surface.vertices - origin), "faces": packed(faces.T.astype("<i4"))}
 
 
-def pack_tree(tree: Sequence[Branch], origin: np.ndarray) -> dict[str, Any]:
-    """Every other point of each branch, with its radius. A fork counts to the parent."""
-    rows = [np.column_stack([one.points - origin, one.radii_mm]) for one in tree]
-    rows = [row[min(1, len(row) - 1) :: 2] for row in rows]
+def pack_tree(tree: Sequence[Branch], labels: Volume, origin: np.ndarray) -> dict[str, Any]:
+    """Stretches that end at a fork or where the label changes, as every other point back from that end."""
+    points = np.vstack([np.column_stack([one.points, one.radii_mm]) for one in tree])
+    indices = labels.geometry.to_index(points[:, :3]).round().astype(int)
+    found = labels.array[tuple(indices.clip(0, np.array(labels.array.shape) - 1).T)].tolist()
+    stretches: list[range] = []
+    parents: list[int | None] = []
+    last_of, end = [], 0
+    for branch in tree:
+        parent = None if branch.parent is None else last_of[branch.parent]
+        start, end = end + (parent is not None), end + len(branch.points)  # A fork counts to the parent.
+        for at in range(start, end):
+            if at == end - 1 or found[at] != found[at + 1]:
+                stretches.append(range(at, start - 1, -2)[::-1])
+                parents.append(parent)
+                start, parent = at + 1, len(parents) - 1
+        last_of.append(parent)
     return {
-        "parents": [one.parent for one in tree],
-        "names": [one.name for one in tree],
-        "counts": [len(row) for row in rows],
-        "points": _in_steps(np.vstack([np.empty((0, 4)), *rows])),
+        "parents": parents,
+        "values": [found[own[-1]] for own in stretches],
+        "counts": list(map(len, stretches)),
+        "points": _in_steps(points[[at for own in stretches for at in own]] - (*origin, 0)),
     }
 
 

@@ -18,7 +18,6 @@ for (const [index, row] of document.querySelectorAll(".candidate").entries()) {
     announce("close-up", 4);
     announce("reveal");
   };
-  if (!accept) continue;
   accept.onchange = () => (accept.checked ? addCorrection("nodules", { point: centre, diameter_mm: diameter }) : removeCorrection("nodules", entry()));
   const refresh = () => (accept.checked = Boolean(entry()));
   on("corrections", refresh);

@@ -15,6 +15,7 @@ const plans = anatomy.nodules.map((nodule) => {
 });
 export let plan = plans[0] ?? { nodule: null, choices: from("Asked", anatomy.resections) };
 const boxes = new Map(Object.values(scene.parts).flat().map((part) => [part, element("input", { type: "checkbox", ariaLabel: `Take ${part}` })]));
+const sideOf = (part) => byName.get(Object.keys(scene.parts).find((lobe) => scene.parts[lobe].includes(part))).laterality;
 const lobeRows = new Map();
 const wedge = byId("wedge");
 
@@ -38,7 +39,7 @@ function choose(choice, move = false) {
 
 // One resection stays within one lung: that of the last tick.
 function tick(side) {
-  const parts = [...boxes].filter(([part, box]) => box.checked && byName.get(part).laterality === side).map(([part]) => part);
+  const parts = [...boxes].filter(([part, box]) => box.checked && sideOf(part) === side).map(([part]) => part);
   const ticked = parts.length || wedge.checked ? from("Ticked", [resectionOf(parts, plan.nodule, wedge.checked)]) : [];
   plan.choices = [...plan.choices.filter((choice) => choice.source !== "Ticked"), ...ticked];
   choose(ticked[0] ?? plan.choices[0]);
@@ -62,7 +63,8 @@ for (const [lobe, parts] of Object.entries(scene.parts)) {
   const chips = parts.map((part) => {
     boxes.get(part).onchange = () => tick(laterality);
     const text = part === lobe ? "whole: not divided" : part.replace(/^(left|right) | segments$/g, "");
-    return element("label", { className: `chip ${byName.get(part).known}`, title: byName.get(part).known }, boxes.get(part), text);
+    const { known } = [...anatomy.lobes, ...anatomy.segments, ...anatomy.segment_groups].find((one) => one.name === part);
+    return element("label", { className: `chip ${known}`, title: known }, boxes.get(part), text);
   });
   const takeLobe = () => {
     const isTaken = parts.every((part) => boxes.get(part).checked);

@@ -34,7 +34,7 @@ function firstSheet(model) {
   const legend = state.legend.map((entry) => element("span", {}, swatch(entry), entry.text));
   const first = (choice) => [choice.resection.procedure, element("small", {}, ` ${choice.source.toLowerCase()}`)];
   return [
-    copiesOf("#cautions"),
+    copiesOf("#cautions, #variants"),
     element("div", { className: "pair" }, copiesOf("#plan [data-card]:not([hidden]), #no-nodule"), chosen && description(chosen.resection, nodule)),
     element("div", { className: "pair" }, views),
     element("p", { className: "legend" }, legend.length ? legend : [...byId("key").content.cloneNode(true).children]),
