@@ -31,9 +31,10 @@ WATCH_SHEETS = """addEventListener("beforeprint", () => {
 # How much of a tiny patch at the cursor stands out from the rest in colour.
 PATTERNED_SHARE = """async () => {
   const [{ PLANES, frameAround, paint }, { state }] = [await import("planes/painting"), await import("core/state")];
-  const patch = paint(frameAround(PLANES[0], state.cursor, 0.5, 44), state).getContext("2d").getImageData(2, 2, 40, 40);
+  const picture = paint(frameAround(PLANES[0], state.cursor, 0.05, 44), { ...state, window: "mediastinum" });
+  const patch = picture.getContext("2d").getImageData(2, 2, 40, 40);
   const blues = patch.data.filter((value, at) => at % 4 === 2).sort();
-  return blues.filter((value) => Math.abs(value - blues[800]) > 25).length / blues.length;
+  return blues.filter((value) => Math.abs(value - blues[800]) > 10).length / blues.length;
 }"""
 
 
@@ -304,7 +305,8 @@ def test_corrections_and_ticked_resections_come_back_from_a_rerun(page, case, de
     assert [name_at(case, one["structure"], one["point"]) for one in entries] == ["left B9", "left B10", "left A3"]
     assert [name_at(again, one["structure"], one["point"]) for one in entries[:2]] == ["left B10", "left B9"]
     assert load_labels("vessels")[name_at(again, "vessels", entries[2]["point"])].properties["kind"] == "vein"
-    assert name_at(again, "nodules", marked) == "nodule 2"
+    applied = json.loads((again / "report.json").read_text())["corrections"]
+    assert applied["nodules"][1] == {"point": marked.tolist(), "diameter_mm": 8}
 
     page.goto((again / "report.html").as_uri())
     page.wait_for_selector("body[data-ready]")

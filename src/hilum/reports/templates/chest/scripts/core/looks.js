@@ -3,7 +3,7 @@ import { inLayer, isRegion, scene, structures } from "core/scene";
 import { change, state } from "core/state";
 
 export const LIT = "#39ff88";
-const UNDIVIDED = "#9aa5b1";
+const UNDIVIDED = "#c3ccd6";
 const divided = new Set(inLayer("segments").map((segment) => segment.lobe));
 
 // Among segments, a lobe without any stands in for them.

@@ -19,6 +19,12 @@ export function line(context, colour, width, ...places) {
   context.stroke();
 }
 
+export function ring(context, colour, width, place, radius) {
+  context.beginPath();
+  context.arc(...place, radius, 0, 2 * Math.PI);
+  Object.assign(context, { strokeStyle: colour, lineWidth: width }).stroke();
+}
+
 // Such as "L", or "LP" for a direction between the left and the back.
 export function sideTowards(direction) {
   const axes = [0, 1, 2].filter((axis) => Math.abs(direction[axis]) > 0.45);

@@ -12,6 +12,7 @@ export const state = {
   zoom: 1,
   measuring: false,
   // "looks": also each structure's own `visible`, `opacity`, `dimmed` and `planColour`.
+  teaching: false,
   regionLayer: null,
   selected: null,
   lit: [],
@@ -21,7 +22,8 @@ export const state = {
   legend: [],
   // Stretches of centreline to draw over the model, each with its `colour`.
   traced: [],
-  teaching: false,
+  // "pins": candidates and marked nodules, each with its `text`, `point`, `colour` and `radiusMm`.
+  pins: [],
 };
 
 const events = new EventTarget();

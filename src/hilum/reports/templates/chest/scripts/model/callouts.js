@@ -1,5 +1,5 @@
 // Names beside the model, each with a line to its place. They stand in two columns, so that none covers another.
-import { letter, line } from "core/marks";
+import { letter, line, ring } from "core/marks";
 import { clamp } from "core/scene";
 import { project } from "model/camera";
 
@@ -21,10 +21,7 @@ export function drawCallouts(context, callouts, size, { ink, halo }) {
       line(context, `${ink}b0`, 1, [side ? width - reach : reach, y], place);
       for (const [stroke, lineWidth] of [[halo, 5], [colour ?? ink, 2.5]]) {
         if (end) line(context, stroke, lineWidth, place, project(end, size));
-        if (!colour) continue;
-        context.beginPath();
-        context.arc(...place, 6, 0, 2 * Math.PI);
-        Object.assign(context, { strokeStyle: stroke, lineWidth }).stroke();
+        if (colour) ring(context, stroke, lineWidth, place, 6);
       }
     }
   }

@@ -30,7 +30,7 @@ function render(pixels, sharpness, onPaper = false) {
 function annotate(context, pixels, inks) {
   const { right, down } = aim(pixels);
   drawSides(context, pixels, right, down, inks);
-  drawCallouts(context, state.callouts, pixels, inks);
+  drawCallouts(context, [...state.callouts, ...state.pins], pixels, inks);
 }
 
 const relabel = oncePerFrame(() => {
@@ -96,7 +96,7 @@ const sides = Object.entries(LOOKING_FROM).map(([name, [turn, tilt]]) => button(
 byId("cameras").prepend(...sides, button("Fit", thenRedraw(() => fitSubject(size()))));
 
 on("looks", thenRedraw(() => { isStale = true; showLegend(); }));
-on("cursor", relabel);
+on("cursor pins", relabel);
 on("look-from", thenRedraw((turn) => {
   Object.assign(pose, { turn, tilt: 0 });
   fitSubject(size());

@@ -1,25 +1,43 @@
-// Pictures of the nodules that were found, and the tick that accepts one.
+// The nodules that were found: their pictures, the tick that accepts one, and their pins, with those of marked nodules.
+import { byId } from "core/dom";
+import { ON_SCREEN } from "core/marks";
 import { anatomy, distance } from "core/scene";
-import { announce, on, pick } from "core/state";
-import { addCorrection, corrections, removeCorrection } from "panels/corrections";
+import { announce, change, on, pick, state } from "core/state";
+import { addCorrection, applied, corrections, removeCorrection } from "panels/corrections";
+import { openTab } from "panels/tabs";
 import { PLANES, frameAround, paint } from "planes/painting";
 
 const PIXELS = 128;
 const SAME_PLACE_MM = 0.5;
+const entryAt = (centre) => corrections.nodules.find((nodule) => distance(nodule.point, centre) < SAME_PLACE_MM);
+const pinOf = (text, point, diameter) => ({ text, point, radiusMm: (diameter ?? 6) / 2, colour: ON_SCREEN.accent });
 
-for (const [index, row] of document.querySelectorAll(".candidate").entries()) {
+// Beside a plan, candidates show only while their list is open.
+function showPins() {
+  const found = anatomy.nodules.length && byId("candidates").hidden ? [] : anatomy.candidates;
+  const marked = corrections.nodules.filter((one) => !applied.has(one) && !found.some(({ centre }) => entryAt(centre) === one));
+  const pins = [
+    ...found.map((one, index) => pinOf(`candidate ${index + 1}`, one.centre, one.diameter_mm)),
+    ...marked.map((one) => pinOf("to be planned", one.point, one.diameter_mm)),
+  ];
+  change("pins", { pins: state.teaching ? [] : pins });
+}
+
+for (const [index, row] of byId("candidates").querySelectorAll(".candidate").entries()) {
   const { centre, diameter_mm: diameter } = anatomy.candidates[index];
-  const accept = row.querySelector("input");
-  const entry = () => corrections.nodules.find((nodule) => distance(nodule.point, centre) < SAME_PLACE_MM);
-  const pictures = PLANES.slice(0, 2).map((plane) => paint(frameAround(plane, centre, diameter + 24, PIXELS), { window: "lung" }));
-  row.querySelector(".pictures").append(...pictures);
-  row.querySelector(".pictures").onclick = () => {
+  const [pictures, accept] = row.querySelectorAll(".pictures, input");
+  pictures.append(...PLANES.slice(0, 2).map((plane) => paint(frameAround(plane, centre, diameter + 24, PIXELS), { window: "lung" })));
+  pictures.onclick = () => {
     pick(centre);
     announce("close-up", 4);
     announce("reveal");
   };
-  accept.onchange = () => (accept.checked ? addCorrection("nodules", { point: centre, diameter_mm: diameter }) : removeCorrection("nodules", entry()));
-  const refresh = () => (accept.checked = Boolean(entry()));
+  accept.onchange = () => (accept.checked ? addCorrection("nodules", { point: centre, diameter_mm: diameter }) : removeCorrection("nodules", entryAt(centre)));
+  const refresh = () => (accept.checked = Boolean(entryAt(centre)));
   on("corrections", refresh);
   refresh();
 }
+
+byId("see-candidates")?.addEventListener("click", () => openTab("candidates"));
+on("tab corrections", showPins);
+showPins();

@@ -49,9 +49,9 @@ function* warnings(resection, nodule) {
     if (others.length) yield `Dividing ${name} also takes it from ${others.join(" and ")}, which ${others.length > 1 ? "stay" : "stays"}.`;
   }
   const single = [...anatomy.segments, ...anatomy.segment_groups].filter((one) => takenWhole(resection).includes(one.name));
-  for (const kind of Object.keys(KINDS)) {
-    const lacking = single.filter((one) => one[kind] === "not determined").map((one) => one.name);
-    if (lacking.length) yield `The ${kind} of ${lacking.join(" and ")} was not found, and is not listed.`;
+  for (const segment of single) {
+    const lacking = Object.keys(KINDS).filter((kind) => segment[kind] === "not determined");
+    if (lacking.length) yield `Not found, so not listed, for ${segment.name}: ${lacking.join(", ")}.`;
   }
   if (resection.estimated.length) yield `Estimated borders: ${resection.estimated.join(", ")}.`;
 }
@@ -69,9 +69,10 @@ export function description(resection, nodule) {
     ["Removed", [roughMl(resection.removed_ml)]],
     ["Left", [`${roughMl(resection.remaining_ml)} (${percent(resection.remaining_percent)}), ${roughMl(resection.functioning_ml)} functioning`]],
   ];
+  const cautions = [...warnings(resection, nodule)].map((warning) => element("p", {}, warning));
   return linkNames(element("div", { className: "resection" },
     element("h3", {}, resection.procedure),
     element("dl", {}, rows.flatMap(([term, content]) => [element("dt", {}, term), element("dd", {}, content)])),
-    [...warnings(resection, nodule)].map((warning) => element("p", { className: "notice" }, warning)),
+    cautions.length > 0 && element("div", { className: "notice" }, cautions),
   ));
 }

@@ -1,8 +1,9 @@
 // The plan's view: the nodule, its margin, what is taken and what is divided, in a lung that is otherwise dim.
 import { lookOf, showEverything, titleOf } from "core/looks";
 import { byName, isRegion, scene, structures } from "core/scene";
-import { announce, change } from "core/state";
+import { announce, change, moveCursor } from "core/state";
 import { ballAround } from "model/meshes";
+import { middleOf } from "panels/names";
 import { marginMm } from "panels/resection";
 import { takenWhole } from "panels/ticking";
 
@@ -52,4 +53,5 @@ export function spotlight(nodule, resection = NOTHING, move = false) {
   const subject = own.length || taken.length ? [...own, ...taken] : [lung];
   change("looks", { subject, callouts, legend });
   if (move) announce("look-from", turnTowards(subject, lung));
+  if (!nodule) moveCursor(middleOf(subject[0]));
 }

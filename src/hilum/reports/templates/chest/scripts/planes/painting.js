@@ -83,7 +83,7 @@ function heaviest(labels, shares) {
 // Shells get a faint tint, and a nodule none, so that the CT can be read through them.
 function tintOf(structure) {
   if (structure.marginOf || structure.layer === "nodules") return 0;
-  return isRegion(structure) ? 0.1 : 0.45;
+  return isRegion(structure) ? 0.1 : 0.45 * structure.ownOpacity;
 }
 
 function overlay(pixels, frame, layer) {

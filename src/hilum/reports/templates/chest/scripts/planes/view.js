@@ -2,7 +2,7 @@
 import { button, byId, element, figure, freshContext, press } from "core/dom";
 import { arrows, listen } from "core/gestures";
 import { isShown } from "core/looks";
-import { ON_SCREEN, drawCursor, drawSides, letter, line } from "core/marks";
+import { ON_SCREEN, drawCursor, drawSides, letter, line, ring } from "core/marks";
 import { clamp, distance, isRegion, scene } from "core/scene";
 import { change, moveCursor, on, oncePerFrame, pick, state } from "core/state";
 import { sliceStep, structuresAt } from "core/voxels";
@@ -29,6 +29,9 @@ function draw(view) {
   const context = freshContext(view.canvas);
   context.drawImage(view.painted.picture, 0, 0);
   drawSides(context, frame.size, frame.right, frame.down);
+  for (const { point, radiusMm, colour } of state.overlays ? state.pins : []) {
+    if (Math.abs(point[frame.across] - state.cursor[frame.across]) < radiusMm) ring(context, colour, 1.5, placeOf(frame, point), (radiusMm + 4) / frame.pixelMm);
+  }
   drawCursor(context, placeOf(frame, state.cursor));
   if (view.ruler?.[0][frame.across] === state.cursor[frame.across]) {
     const [start, end] = view.ruler.map((point) => placeOf(frame, point));
@@ -112,6 +115,7 @@ on("cursor", () => {
   }
   redraw();
 });
+on("pins", redraw);
 on("close-up", (zoom) => {
   for (const view of views) view.centre = state.cursor;
   change("planes", { zoom });
