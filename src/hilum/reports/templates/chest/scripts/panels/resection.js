@@ -13,6 +13,7 @@ const ratio = (value) => figure(value && Math.floor(10 * value + 1e-6) / 10, 1);
 // FEV1 and DLCO keep the unit that they were given in.
 const predicted = (value) => figure(value, value < 10 ? 2 : 0);
 const joined = (nodes, separator) => nodes.flatMap((node, index) => (index ? [separator, node] : [node]));
+const byNameAndSize = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true }) || b.diameter_mm - a.diameter_mm;
 const isShort = (resection, nodule) => resection.margin_achieved_mm !== null && resection.margin_achieved_mm < nodule.margin_mm;
 
 // Each of `choices` has a `source`, such as "Proposed", and a `resection`. `first(choice)` begins its row.
@@ -58,7 +59,7 @@ function* warnings(resection, nodule) {
 
 export function description(resection, nodule) {
   const toDivide = Object.entries(KINDS).map(([kind, title]) => {
-    const links = resection.divisions.filter((one) => one.kind === kind).map(({ name, point, diameter_mm: mm }) => {
+    const links = resection.divisions.filter((one) => one.kind === kind).sort(byNameAndSize).map(({ name, point, diameter_mm: mm }) => {
       return element("span", {}, linkTo(name, name, point), element("small", {}, `\u00a0${figure(mm)}\u00a0mm`));
     });
     return [title, links.length ? joined(links, ", ") : ["none found"]];
