@@ -7,7 +7,7 @@ import numpy as np
 from hilum.chest.geometry.filters import dilate, erode, smooth
 from hilum.chest.lobes.fissures import FissurePoints, find_bright_sheets
 from hilum.chest.survey import Survey
-from hilum.chest.vessels.tracing import BrightShapes, find_bright_shapes, vessel_masks
+from hilum.chest.vessels.shapes import BrightShapes, find_bright_shapes, vessel_masks
 from hilum.core.volume import Volume
 
 MAX_PARENCHYMA_HU = -600

@@ -123,3 +123,17 @@ class Curvature:
         product = np.einsum("ijn,jkn->ikn", matrix - middle * identity, matrix - smallest * identity)
         vectors = product[:, np.einsum("iin->in", product).argmax(axis=0), np.arange(len(middle))].T
         return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)
+
+
+def depths(mask: np.ndarray, limit: int = 15) -> np.ndarray:
+    """How far each voxel lies from the nearest one outside the mask, up to `limit`, which is 15 at most."""
+    squares = np.empty(mask.shape, np.uint8)
+    for plane, square in zip(mask.view(np.uint8), squares, strict=True):
+        square[:] = np.minimum(cv2.distanceTransform(plane, cv2.DIST_L2, cv2.DIST_MASK_5), limit) ** 2 + 0.5
+    flat = squares.reshape(len(mask), -1)
+    least = flat.copy()
+    for step in range(1, min(limit, len(mask))):
+        further = cv2.add(flat, np.full(1, step**2, float))
+        np.minimum(least[step:], further[:-step], out=least[step:])
+        np.minimum(least[:-step], further[step:], out=least[:-step])
+    return cv2.LUT(least, np.sqrt(np.arange(256, dtype=np.float32))).reshape(mask.shape)

@@ -44,6 +44,14 @@ class Forest:
         """Each node's parent, and a root itself."""
         return np.where(self.parents < 0, np.arange(len(self)), self.parents)
 
+    def __add__(self, other: Forest) -> Forest:
+        return Forest(np.concatenate([self.parents, np.where(other.parents < 0, -1, other.parents + len(self))]))
+
+    def subset(self, kept: np.ndarray) -> Forest:
+        """Of the kept nodes alone; one that loses its parent becomes a root."""
+        joined = (self.parents >= 0) & kept[self.upstream]
+        return Forest(np.where(joined, (np.cumsum(kept) - 1)[self.upstream], -1)[kept])
+
     def gather(self, values: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
         """`values` combined over each node's subtree."""
         gathered = values.copy()

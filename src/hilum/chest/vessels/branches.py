@@ -1,17 +1,19 @@
 """What a surgeon asks of the vessels, from their named tree alone: it may be Hilum's, or one that a user corrected."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
+from hilum.chest.vessels.variants import find_variants
 from hilum.core.specs import Label, load_labels
 from hilum.core.vessels import VesselBranch
 from hilum.core.volume import Volume
 
 MIN_BRANCH_MM = 8.0
-STUMP_NODES = 5
+STUMP_NODES = 7
 
 
 class VesselFacts(NamedTuple):
@@ -23,8 +25,9 @@ class VesselFacts(NamedTuple):
 
 
 def vessel_facts(vessels: NamedTree, airways: NamedTree) -> VesselFacts:
-    branches = tuple(named_branches(vessels).values())
-    return VesselFacts(branches, (), _stops(branches))
+    found = named_branches(vessels)
+    branches = tuple(found.values())
+    return VesselFacts(branches, tuple(dict.fromkeys(find_variants(vessels, airways, found))), tuple(_stops(branches)))
 
 
 def trace_vessel_map(labels: Volume) -> NamedTree:
@@ -115,11 +118,11 @@ def _stump(tree: Skeleton, node: int) -> tuple[tuple[float, float, float], float
     return (x, y, z), round(2 * float(np.median(tree.radii[nodes])), 1)
 
 
-def _stops(branches: tuple[VesselBranch, ...]) -> tuple[str, ...]:
-    """A sentence for each tree that was not followed to the heart."""
-    loose = [one for one in branches if one.parent is None and not one.central]
-    return tuple(
-        f"Not followed to {goal}: {', '.join(dict.fromkeys(names))}."
-        for kind, goal in (("artery", "a main pulmonary artery"), ("vein", "the left atrium"))
-        if (names := [one.name for one in loose if one.kind == kind])
-    )
+def _stops(branches: tuple[VesselBranch, ...]) -> Iterator[str]:
+    """A sentence for each kind of tree that was not followed to the heart."""
+    roots = [one for one in branches if one.parent is None and one.segments]
+    if names := [one.name for one in roots if one.kind == "artery" and one.central and one.name != "pulmonary trunk"]:
+        yield f"Not followed to the pulmonary trunk: the {' and the '.join(dict.fromkeys(names))}."
+    for kind in ("artery", "vein"):
+        if names := [one.name for one in roots if one.kind == kind and not one.central]:
+            yield f"Not followed to a great {kind}: {', '.join(dict.fromkeys(names))}."

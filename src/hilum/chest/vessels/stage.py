@@ -2,15 +2,25 @@
 
 from typing import Any
 
-from hilum.chest.airways.tracing import wall_height
+import numpy as np
+
 from hilum.chest.cues import bright_work, quiet_ct, vessel_cues
+from hilum.chest.geometry.filters import dilate, smooth, without_specks
+from hilum.chest.geometry.skeleton import NamedTree, Skeleton
+from hilum.chest.network import Marks
 from hilum.chest.survey import Survey
-from hilum.chest.vessels.naming import find_vessels, keep_guided
+from hilum.chest.vessels.great_vessels import find_hilum
+from hilum.chest.vessels.joining import join_vessels
+from hilum.chest.vessels.kinds import arterial_contrast, arterial_odds
+from hilum.chest.vessels.naming import keep_guided, name_arteries
+from hilum.chest.vessels.shapes import BLOOD_HU
+from hilum.chest.vessels.tracing import Blood, trace_vessels
+from hilum.core.specs import load_labels
 from hilum.core.volume import Volume
 
 
 class VesselStage:
-    """Traces the vessels, and tells arteries from veins. Needs the airways and the lobes."""
+    """Traces the vessels from the heart outwards, and tells arteries from veins. Needs the airways and the lobes."""
 
     def look_ahead(self, survey: Survey) -> None:
         if "airways" in survey.maps and not survey.too_thick:
@@ -24,11 +34,20 @@ class VesselStage:
         survey.add("vessels", vessels, reason if len(vessels.labels) else "no vessels stand out from the lungs")
 
     def _tracing(self, survey: Survey) -> tuple[Any, ...]:
-        blurred, shapes, _ = survey.shared(*bright_work(survey))
+        _, shapes, _ = survey.shared(*bright_work(survey))
         clear, _ = survey.shared(vessel_cues, shapes, survey.need("airways").working)
-        walls = survey.shared(_walls, quiet_ct(survey))
-        return find_vessels, clear, blurred, survey.lungs, survey.tree("airways"), walls
+        return find_vessels, quiet_ct(survey), survey.lungs, clear, survey.marks, survey.tree("airways")
 
 
-def _walls(ct: Volume) -> Volume:
-    return ct.with_array(wall_height(ct.array, 4))
+def find_vessels(ct: Volume, lungs: Volume, clear: np.ndarray, marks: Marks, airways: NamedTree) -> NamedTree:
+    tubes = without_specks(clear & dilate(marks.vessel > 100, 1), 30)
+    if not tubes.any():
+        return NamedTree(Skeleton.empty(ct.geometry), np.zeros(0, np.uint8), load_labels("vessels"))
+    hilum = find_hilum(ct, airways, tubes)
+    ways = (marks.vessel > 60) & (lungs.array > 0)
+    blood = Blood.of(tubes, ways, ct.with_array(smooth(np.minimum(ct.array, BLOOD_HU), 1.0)), hilum)
+    traced = trace_vessels(blood)
+    contrast = arterial_contrast(traced.skeleton, ct, *((hilum.arterial_hu, hilum.venous_hu) if hilum else (0, 0)))
+    odds = arterial_odds(traced, airways.skeleton, ct.with_array(marks.airway), contrast)
+    vessels = join_vessels(blood, np.append(np.where(odds > 0, 1, -1), 0)[traced.skeleton.owners], hilum)
+    return name_arteries(vessels, airways)
