@@ -7,16 +7,18 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from hilum.core.scan import SIDES
 from hilum.core.specs import load_labels, load_spec
 from hilum.reports.lung_tables import FIGURES, lobe_column
-from hilum.reports.review.doubts import Doubt, number, outliers
+from hilum.reports.review.doubts import DOUBTFUL, Doubt, number, outliers
 from hilum.reports.summary import Row
 
-_LOBES = [lobe.name for lobe in load_labels("lobes")]
-_WRONG, _MINOR = 8.0, 1.5
-"""The weights of what makes a figure wrong for certain, and of what is common in sound results."""
+_LOBES = {side: [lobe.name for lobe in load_labels("lobes") if lobe.properties["laterality"] == side] for side in SIDES}
+_WRONG, _UNSURE, _MINOR = 10.0, 5.0, 1.5
+"""The weights of what makes a figure wrong for certain, of what may, and of what is common in sound results."""
 _WORTH_SAYING = 2.5
-_USUAL_NOISE_HU, _USUAL_DISAGREEMENT = 15, 0.007
+_USUAL_NOISE_HU, _NOISE_SD_HU, _USUAL_DISAGREEMENT = 15, 5, 0.007
+_AIRLESS_HU = -300
 
 
 def lung_doubts(rows: Sequence[Row]) -> list[list[Doubt]]:
@@ -26,7 +28,7 @@ def lung_doubts(rows: Sequence[Row]) -> list[list[Doubt]]:
     return [
         [*_missing(row), *_minor(row), *unusual]
         + [doubt for doubt in (*_shapes(row), *_quality(row)) if doubt.weight >= _WORTH_SAYING]
-        + [Doubt(5, "Another case has the same lungs: is the scan here twice?")] * (scans[_likeness(row)] > 1)
+        + [Doubt(_UNSURE, "Another case has the same lungs: is the scan here twice?")] * (scans[_likeness(row)] > 1)
         for row, unusual in zip(rows, far_out, strict=True)
     ]
 
@@ -38,10 +40,16 @@ def _likeness(row: Row) -> tuple[object, ...]:
 def _missing(row: Row) -> Iterator[Doubt]:
     if row.get("coverage") == "partial":
         yield Doubt(_WRONG, "The scan cuts off part of the lungs")
-    if sides := [side for side in ("right", "left") if not row.get(f"{side}_lung_ml")]:
+    if sides := [side for side in SIDES if not row.get(f"{side}_lung_ml")]:
         yield Doubt(_WRONG, f"No {sides[0]} lung was found")
-    elif row.get("segments_found") and (lobes := [lobe for lobe in _LOBES if not row.get(lobe_column(lobe, "ml"))]):
-        yield Doubt(_WRONG, f"No {' or '.join(lobes)} is given" if len(lobes) < len(_LOBES) else "No lobes are given")
+    for side, lobes in _LOBES.items():
+        lacking = [lobe for lobe in lobes if not row.get(lobe_column(lobe, "ml"))]
+        if lacking and row.get("segments_found") and side not in sides:
+            # An undivided lung leaves cells empty, while a lobe that is lost puts its volume elsewhere or nowhere.
+            undivided = Doubt(_UNSURE, f"The {side} lung is not divided into lobes")
+            yield undivided if lacking == lobes else Doubt(_WRONG, f"No {' or '.join(lacking)} was found")
+        if airless := [lobe for lobe in lobes if number(row, lobe_column(lobe, "mean_hu")) > _AIRLESS_HU]:
+            yield Doubt(_UNSURE, f"Little air is in the {' and '.join(airless)}, so its borders are hard to see")
 
 
 def _shapes(row: Row) -> list[Doubt]:
@@ -53,18 +61,20 @@ def _shapes(row: Row) -> list[Doubt]:
             share = part_ml / total_ml
             deviations = abs(math.log(share / one["median"])) / one["log_sd"]
             reason = f"The {name} is {share:.0%} of the lungs; {one['median']:.0%} is usual"
-            doubts.append(Doubt(min(deviations, _WRONG), reason))
+            # Lobes vary with longer tails than a normal distribution's.
+            doubts.append(Doubt(min(deviations, (deviations + DOUBTFUL) / 2, _WRONG), reason))
     return sorted(doubts)[-1:]
 
 
 def _quality(row: Row) -> Iterator[Doubt]:
     if (noise_hu := number(row, "noise_hu")) > 0:
-        yield Doubt(
-            min(3.5 * math.log2(noise_hu / _USUAL_NOISE_HU), _WRONG), f"Noisy: {noise_hu:.0f} HU in the trachea"
-        )
+        weight = (noise_hu - _USUAL_NOISE_HU) / _NOISE_SD_HU
+        yield Doubt(min(weight, _WRONG), f"Noisy: {noise_hu:.0f} HU in the trachea")
     if (agreement := number(row, "axis_agreement")) < 1:
-        weight = min(2 * math.log2((1 - agreement) / _USUAL_DISAGREEMENT), _WRONG)
-        yield Doubt(weight, f"The lungs' outline is uncertain: its three views agree to {agreement:.3f}")
+        weight = (1 - agreement) / _USUAL_DISAGREEMENT
+        yield Doubt(min(weight, _WRONG), f"The lungs' outline is uncertain: its three views agree to {agreement:.3f}")
+    if "by eye" in (row.get("reason") or ""):
+        yield Doubt(DOUBTFUL, "A note asks for a check by eye")
 
 
 def _minor(row: Row) -> Iterator[Doubt]:
