@@ -1,11 +1,10 @@
-"""What several stages look at: a quiet copy of the CT, and its bright tubes and sheets."""
+"""What several stages look at: a quiet copy of the CT, and its bright tubes."""
 
 from typing import Any
 
 import numpy as np
 
-from hilum.chest.geometry.filters import dilate, erode, smooth
-from hilum.chest.lobes.fissures import FissurePoints, find_bright_sheets
+from hilum.chest.geometry.filters import smooth
 from hilum.chest.survey import Survey
 from hilum.chest.vessels.shapes import BrightShapes, find_bright_shapes, vessel_masks
 from hilum.core.volume import Volume
@@ -31,15 +30,12 @@ def _denoised(ct: Volume, lungs: Volume) -> Volume:
 
 
 def bright_work(survey: Survey) -> tuple[Any, ...]:
-    nodules = survey.maps.get("nodules")
-    return _bright_structures, quiet_ct(survey), survey.lungs, nodules and nodules.working
+    return _bright_structures, quiet_ct(survey), survey.lungs
 
 
-def _bright_structures(ct: Volume, lungs: Volume, nodules: Volume | None) -> tuple[Volume, BrightShapes, FissurePoints]:
-    searched = (lungs.array > 0) & ~dilate(nodules.array > 0, 1) if nodules else lungs.array > 0
+def _bright_structures(ct: Volume, lungs: Volume) -> tuple[Volume, BrightShapes]:
     blurred = ct.with_array(smooth(ct.array.astype(np.float32), 1.0))
-    shapes = find_bright_shapes(ct.array, blurred.array, searched)
-    return blurred, shapes, find_bright_sheets(blurred, erode(searched, 3) & ~dilate(shapes.faint | shapes.dense, 1))
+    return blurred, find_bright_shapes(ct.array, blurred.array, lungs.array > 0)
 
 
 def vessel_cues(shapes: BrightShapes, airways: Volume | None) -> tuple[np.ndarray, np.ndarray]:

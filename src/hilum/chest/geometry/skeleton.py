@@ -36,13 +36,14 @@ class VoxelGraph:
     @classmethod
     def of(cls, mask: np.ndarray, geometry: Geometry) -> VoxelGraph:
         voxels = np.flatnonzero(mask)
-        # A spare plane, row and column keep neighbours from wrapping round the edges.
-        depth, height, width = np.add(mask.shape, 2)
-        strides = np.array([height * width, width, 1])
-        padded = strides @ (np.array(np.unravel_index(voxels, mask.shape)) + 1)
-        numbers = np.zeros(depth * height * width, np.int32)
-        numbers[padded] = np.arange(1, len(voxels) + 1)
-        neighbours = numbers[padded[:, None] + STEPS @ strides]
+        # Only the rows that hold a voxel are numbered, after an empty one that stands for all the others.
+        planes, rows, columns = np.array(np.unravel_index(voxels, mask.shape), np.int32) + 1
+        starts = np.zeros(np.add(mask.shape[:2], 2), np.int32)
+        used = mask.any(axis=2)
+        starts[1:-1, 1:-1][used] = np.arange(1, used.sum() + 1) * (mask.shape[2] + 2)
+        numbers = np.zeros(starts.max() + mask.shape[2] + 2, np.int32)
+        numbers[starts[planes, rows] + columns] = np.arange(1, len(voxels) + 1)
+        neighbours = np.stack([numbers[starts[planes + z, rows + y] + columns + x] for z, y, x in STEPS.tolist()], 1)
         first, step = np.nonzero(neighbours)
         lengths = np.linalg.norm(STEPS * geometry.spacing, axis=1)
         return cls(geometry, voxels, first.astype(np.int32), neighbours[first, step] - 1, lengths[step])
@@ -210,6 +211,10 @@ class NamedTree:
     def paint(self) -> np.ndarray:
         """The labels on the working grid."""
         return self.skeleton.graph.paint(self.labels[self.skeleton.owners])
+
+    def are(self, kind: str) -> np.ndarray:
+        """Which nodes have a label of that kind."""
+        return np.isin(self.labels, [label.value for label in self.spec if label.properties.get("kind") == kind])
 
     def served(self, part: str) -> np.ndarray:
         """For each node, the value of the "lobe" or "segment" that it serves, or 0."""

@@ -32,7 +32,7 @@ class Hilum:
     Attributes:
         vessels: The trunk, the main and interlobar arteries and the four veins, as far as they are seen.
         atrium: The left atrium, which gets no label.
-        blood: What may be a pulmonary vessel.
+        blood: What may be a pulmonary vessel; `near` is where the lungs' vessels may run on their way in.
         depth: How far each voxel lies inside blood, in mm.
         mouths: The four veins where they usually lie, to name any other vein that reaches the atrium.
     """
@@ -41,6 +41,7 @@ class Hilum:
     vessels: Chain
     atrium: np.ndarray
     blood: np.ndarray
+    near: np.ndarray
     depth: Volume
     mouths: Chain
     arterial_hu: float
@@ -84,20 +85,14 @@ def find_hilum(ct: Volume, airways: NamedTree, tubes: np.ndarray) -> Hilum | Non
     others |= _around((depth > WIDEST_MM) & (off_vessel > 0) & ~atrium, WIDEST_MM + 1)
     bronchi = airways.skeleton.points[(airways.served("lobe") > 0) & (airways.skeleton.radii > 1.5)]
     near = _near(ct, bronchi, BY_BRONCHUS_MM) | _near(ct, veins.points[~body], BY_VEIN_MM) | (to_tubes < BY_TUBE_MM)
+    near |= (off_vessel < 4) & (to_tubes < 15)
     tissue = np.minimum(ct.array, 0)
     exposed = tissue - largest_near(smallest_near(tissue, 4), 4) > EXPOSED_HU
     blood = exposed | dilate((depth > 1.2) | (soft.array > max(min(levels) / 2 - 10, 15)) & (valleys < 40), 1)
     blood |= dilate(blood & (depth > 0), 2) & dilate(~dense, 1)
     blood &= ~others & (near | (off_vessel < 4)) & ~dilate(airways.paint()[box] > 0, 1)
-    return Hilum(
-        box,
-        vessels,
-        atrium,
-        (blood | (off_vessel < 0.5)) & dense & ~atrium,
-        ct.with_array(depth),
-        veins.subset(~body),
-        *levels,
-    )
+    blood = (blood | (off_vessel < 0.5)) & dense & ~atrium
+    return Hilum(box, vessels, atrium, blood, near, ct.with_array(depth), veins.subset(~body), *levels)
 
 
 def _landmark_moves(airways: NamedTree) -> dict[tuple[float, ...], np.ndarray]:

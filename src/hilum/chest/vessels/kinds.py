@@ -6,31 +6,58 @@ from scipy.spatial import KDTree
 
 from hilum.chest.geometry.forest import Forest
 from hilum.chest.geometry.grid import values_at
-from hilum.chest.geometry.skeleton import Skeleton, spokes
+from hilum.chest.geometry.skeleton import NamedTree, Skeleton, spokes
 from hilum.chest.vessels.tracing import VesselTree
 from hilum.core.vectors import unit
 from hilum.core.volume import Volume
 
 ANCHOR_WEIGHT, BRONCHUS_WEIGHT, LUMEN_WEIGHT, CONTRAST_WEIGHT = 1000.0, 1.2, 2.5, 15.0
 MIN_CONTRAST_HU = 70
+BALANCE_WEIGHT, USUAL_SURPLUS, MAX_TURNS = 0.5, 0.25, 12
 MAX_BRONCHUS_RADIUS_MM = 5.0
 CHANGE_COST = 50.0
 """What a change of kind costs along a straight, even vessel 3 mm wide."""
 
 
-def arterial_odds(vessels: VesselTree, bronchi: Skeleton, lumens: Volume, contrast: np.ndarray) -> np.ndarray:
-    """For each node, log odds: positive for an artery, negative for a vein. `lumens` are the network's airway marks."""
+def find_kinds(vessels: VesselTree, airways: NamedTree, lumens: Volume, contrast: np.ndarray) -> np.ndarray:
+    """For each node, 1 for an artery and -1 for a vein. `lumens` are the network's airway marks."""
     tree, calibres, anchors = vessels
-    directions = tree.directions(3)
+    bronchi, directions = airways.skeleton, tree.directions(3)
     beside_bronchus = _beside_bronchus(vessels, KDTree(tree.points), directions, bronchi)
     beside_lumen = _beside_lumen(vessels, directions, lumens)
     # Both clues are stronger in some regions than in others, so each counts only against its surroundings.
     expected, weights = np.clip((calibres - 0.25) / 0.3, 0, 1), np.minimum(calibres / 0.3, 1)
     evidence = BRONCHUS_WEIGHT * _centred(beside_bronchus, expected, tree.points)
     evidence += LUMEN_WEIGHT * _centred(beside_lumen * weights, weights, tree.points)
-    return _beliefs(
-        tree.forest, evidence + CONTRAST_WEIGHT * contrast + ANCHOR_WEIGHT * anchors, _change_costs(vessels)
-    )
+    evidence += CONTRAST_WEIGHT * contrast + ANCHOR_WEIGHT * anchors
+    named = airways.served("lobe") > 0
+    regions = np.zeros(len(calibres), int)
+    if named.any():
+        nearest = KDTree(bronchi.points[named]).query(tree.points, eps=1)[1]
+        regions = np.unique(airways.labels[named], return_inverse=True)[1][nearest]
+    return _balanced(tree.forest, evidence, _change_costs(vessels), regions)
+
+
+def _balanced(tree: Forest, evidence: np.ndarray, change_costs: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """Every region holds both kinds. Where one has taken nearly all, turns the branches that resist it least."""
+    sizes, evidence = np.bincount(regions, minlength=1), evidence.copy()
+
+    def penalty(surplus: np.ndarray) -> np.ndarray:
+        return BALANCE_WEIGHT * np.maximum(np.abs(surplus) - USUAL_SURPLUS * sizes, 0) ** 2 @ (1 / np.maximum(sizes, 1))
+
+    for _ in range(MAX_TURNS):
+        beyond, kinds = _beliefs(tree, evidence, change_costs)
+        is_joined = (kinds == kinds[tree.upstream]) & (tree.parents >= 0)
+        counts = np.zeros((len(kinds), len(sizes)), np.float32)
+        counts[np.arange(len(kinds)), regions] = kinds
+        surplus, counts = counts.sum(axis=0), Forest(np.where(is_joined, tree.parents, -1)).gather(counts)
+        costs = beyond * kinds + change_costs * np.where(is_joined, 1, -1) * (tree.parents >= 0)
+        gains = penalty(surplus) - penalty(surplus - 2 * counts) - costs
+        if gains[node := gains.argmax()] < 1:
+            break
+        evidence[tree.upstream[node]] += ANCHOR_WEIGHT * kinds[tree.upstream[node]] * is_joined[node]
+        evidence[node] -= ANCHOR_WEIGHT * kinds[node]
+    return kinds
 
 
 def arterial_contrast(tree: Skeleton, ct: Volume, arterial_hu: float, venous_hu: float) -> np.ndarray:
@@ -97,12 +124,10 @@ def _change_costs(vessels: VesselTree) -> np.ndarray:
     return CHANGE_COST * necks**3 * np.minimum(calibres / 0.5, 2) * straight
 
 
-def _beliefs(tree: Forest, evidence: np.ndarray, change_costs: np.ndarray) -> np.ndarray:
-    """Max-product belief propagation, which is exact on a tree."""
-    beliefs = evidence.copy()
+def _beliefs(tree: Forest, evidence: np.ndarray, change_costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log odds of each node by all that lies beyond it, and the best kinds: max-product, which is exact on a tree."""
+    beyond = evidence.copy()
     for level in reversed(tree.levels):
-        np.add.at(beliefs, tree.parents[level], beliefs[level].clip(-change_costs[level], change_costs[level]))
-    for level in tree.levels:
-        limits = -change_costs[level], change_costs[level]
-        beliefs[level] += (beliefs[tree.parents[level]] - beliefs[level].clip(*limits)).clip(*limits)
-    return beliefs
+        np.add.at(beyond, tree.parents[level], beyond[level].clip(-change_costs[level], change_costs[level]))
+    decided = (np.abs(beyond) > change_costs) | (tree.parents < 0)
+    return beyond, tree.inherit(np.where(beyond > 0, 1, -1) * decided)

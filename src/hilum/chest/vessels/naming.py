@@ -14,6 +14,7 @@ from hilum.core.specs import load_labels
 from hilum.core.vectors import unit
 from hilum.core.volume import Volume
 
+MIN_KIND_SHARE = 0.15
 MAX_TO_BRONCHUS_MM = 7.0
 MIN_SEGMENT_SHARE = 0.75
 """A vessel is one segment's own from where this share of what lies beyond belongs to that segment."""
@@ -44,23 +45,28 @@ def name_lone_arteries(vessels: NamedTree, airways: NamedTree, grounds: np.ndarr
     `grounds` gives the segment that each node seems to lie in, or 0.
     """
     tree = vessels.skeleton
-    arteries = np.isin(vessels.labels, [one.value for one in vessels.spec if one.properties["kind"] == "artery"])
-    lone = arteries & ~tree.forest.gather(arteries & (_bronchi_beside(tree, airways) > 0), np.logical_or)
+    arteries = vessels.are("artery")
+    lone = (vessels.labels == ARTERY) & ~tree.forest.gather(
+        arteries & (_bronchi_beside(tree, airways) > 0), np.logical_or
+    )
     named = _name(replace(vessels, labels=np.where(lone, ARTERY, UNDETERMINED)), ARTERY, grounds, MIN_SUPPLIED_MM)
     return _adopt(vessels, named, wanted)
 
 
 def keep_guided(vessels: NamedTree, airways: NamedTree, lobes: Volume) -> tuple[NamedTree, str | None]:
-    """Leaves the vessels of a lobe undetermined, and says so, if none of its bronchi was found.
+    """Leaves a lobe's vessels undetermined, and says so, if its bronchi were not found or nearly all are of one kind.
 
     Arteries and veins touch too often for their connections alone to tell them apart.
     """
-    seen = airways.points_by("lobe")
-    places = values_at(lobes, vessels.skeleton.points)
-    others = [lobe for lobe in load_labels("lobes") if lobe.value not in seen and lobe.value in places]
+    seen, places = airways.points_by("lobe"), values_at(lobes, vessels.skeleton.points)
+    arteries, veins = (np.bincount(places, vessels.are(kind), 256) for kind in ("artery", "vein"))
+    uneven = np.minimum(arteries, veins) < MIN_KIND_SHARE * (arteries + veins)
+    others = [
+        lobe for lobe in load_labels("lobes") if lobe.value in places and (lobe.value not in seen or uneven[lobe.value])
+    ]
     lost = np.isin(places, [lobe.value for lobe in others]) | (not seen)
     names = ", ".join(lobe.name for lobe in others) or "both lungs"
-    reason = f"{names}: too few bronchi were found to tell arteries from veins" if lost.any() else None
+    reason = f"{names}: arteries and veins could not be told apart" if lost.any() else None
     return replace(vessels, labels=np.where(lost, UNDETERMINED, vessels.labels).astype(np.uint8)), reason
 
 
@@ -114,10 +120,10 @@ def _adopt(vessels: NamedTree, named: NamedTree, segments: list[int]) -> NamedTr
     return replace(vessels, labels=labels.astype(np.uint8))
 
 
-def vessel_volumes(vessels: NamedTree, lungs: Volume | None = None) -> dict[str, float]:
+def vessel_volumes(vessels: NamedTree, lungs: Volume) -> dict[str, float]:
     """Millilitres of each kind inside the lungs."""
     tree = vessels.skeleton
-    inside = lungs.array.ravel()[tree.graph.voxels] > 0 if lungs else slice(None)
+    inside = lungs.array.ravel()[tree.graph.voxels] > 0
     voxels = np.bincount(vessels.labels[tree.owners[inside]], minlength=256)
     counts = Counter[str]()
     for label in vessels.spec:

@@ -11,7 +11,7 @@ from hilum.chest.network import Marks
 from hilum.chest.survey import Survey
 from hilum.chest.vessels.great_vessels import find_hilum
 from hilum.chest.vessels.joining import join_vessels
-from hilum.chest.vessels.kinds import arterial_contrast, arterial_odds
+from hilum.chest.vessels.kinds import arterial_contrast, find_kinds
 from hilum.chest.vessels.naming import keep_guided, name_arteries
 from hilum.chest.vessels.shapes import BLOOD_HU
 from hilum.chest.vessels.tracing import Blood, trace_vessels
@@ -34,7 +34,7 @@ class VesselStage:
         survey.add("vessels", vessels, reason if len(vessels.labels) else "no vessels stand out from the lungs")
 
     def _tracing(self, survey: Survey) -> tuple[Any, ...]:
-        _, shapes, _ = survey.shared(*bright_work(survey))
+        _, shapes = survey.shared(*bright_work(survey))
         clear, _ = survey.shared(vessel_cues, shapes, survey.need("airways").working)
         return find_vessels, quiet_ct(survey), survey.lungs, clear, survey.marks, survey.tree("airways")
 
@@ -48,6 +48,6 @@ def find_vessels(ct: Volume, lungs: Volume, clear: np.ndarray, marks: Marks, air
     blood = Blood.of(tubes, ways, ct.with_array(smooth(np.minimum(ct.array, BLOOD_HU), 1.0)), hilum)
     traced = trace_vessels(blood)
     contrast = arterial_contrast(traced.skeleton, ct, *((hilum.arterial_hu, hilum.venous_hu) if hilum else (0, 0)))
-    odds = arterial_odds(traced, airways.skeleton, ct.with_array(marks.airway), contrast)
-    vessels = join_vessels(blood, np.append(np.where(odds > 0, 1, -1), 0)[traced.skeleton.owners], hilum)
+    kinds = find_kinds(traced, airways, ct.with_array(marks.airway), contrast)
+    vessels = join_vessels(blood, np.append(kinds, 0)[traced.skeleton.owners], hilum)
     return name_arteries(vessels, airways)

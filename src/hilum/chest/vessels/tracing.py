@@ -70,6 +70,9 @@ class Blood:
         if hilum:
             mask[box] &= ~hilum.atrium | dilate(mask[box] & ~hilum.atrium, 1)
         graph = VoxelGraph.of(mask, blurred.geometry)
+        if hilum:  # No way leads through the middle of the mediastinum, so its voxels need no neighbours.
+            mask[box] &= hilum.near
+            graph = graph.split_by(np.where(mask.ravel()[graph.voxels], -1, graph.voxels))
         bulk, sources, depth, in_tube, brightness = (
             array.ravel()[graph.voxels] for array in (bulk, sources, depth, tubes, blurred.array)
         )
@@ -85,7 +88,7 @@ class Blood:
 
     def roots(self, sources: np.ndarray) -> np.ndarray:
         """The `sources`, and for each piece without one a wide voxel near the middle of the chest."""
-        loose = np.flatnonzero(~np.isin(self.pieces, self.pieces[sources]))
+        loose = np.flatnonzero(self.in_tube & ~np.isin(self.pieces, self.pieces[sources]))
         off_centre = np.linalg.norm(self.graph.points[loose] - self.graph.geometry.corners.mean(axis=0), axis=1)
         loose = loose[np.argsort(off_centre - 30 * self.calibres[loose])]
         return np.concatenate([np.flatnonzero(sources), loose[np.unique(self.pieces[loose], return_index=True)[1]]])
