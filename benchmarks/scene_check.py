@@ -1,11 +1,10 @@
-"""What the scene check withholds: each video bundle on scenes that it learnt and on others, with and without it.
+"""What the scene check withholds: each video bundle on scenes that it learnt and on others.
 
 All real frames are from test splits and from sets that nothing was trained on. Each video or operation is run as a
-folder of stills. In the second table, a pose, a curve and a needle's tip are counted apart, in brackets.
+folder of stills.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import cv2
 import numpy as np
@@ -28,7 +27,6 @@ NEVER_LEARNT = {
     "instruments": ["instruments/images"],
     "robot": ["robot/clip2.avi", "robot/clip4.avi"],
 }
-FRAMES_FOR_FINDINGS = 20
 FPS = 25
 
 Video = list[Frame]
@@ -61,22 +59,21 @@ def withheld(job: VideoJob, videos: list[Video]) -> str:
     return f"{sum(marks)} of {len(marks)}"
 
 
-def findings(job: VideoJob, videos: list[Video]) -> str:
-    """Of some frames from all through the videos, how many have findings: without the check, and with it."""
-    marked = [frame for video in videos for frame in SceneWatch(job.scene).mark(video)]
-    chosen = [marked[place] for place in np.linspace(0, len(marked) - 1, FRAMES_FOR_FINDINGS).astype(int)]
-    results = [next(job.task.process(iter([Frame.from_image(frame.image)]))) for frame in chosen]
-    found = np.array([(bool(result.objects), has_guidance(result.record)) for result in results])
-    passed = found[[not frame.unfamiliar for frame in chosen]]
-    return ", ".join("{} ({})".format(*each.sum(0)) for each in (found, passed))
+def findings_after_a_cut(job: VideoJob, own: Video, other: Video) -> str:
+    """Ten seconds of a steady view of its own scene, and then the other."""
+    images = [own[0].image] * (10 * FPS) + [frame.image for frame in other[: 2 * FPS]]
+    marked = list(SceneWatch(job.scene).mark(Frame.from_image(image, at, at / FPS) for at, image in enumerate(images)))
+    return str(sum(not frame.unfamiliar for frame in marked[10 * FPS :]))
 
 
-def has_guidance(record: dict[str, Any]) -> bool:
-    return bool(record.get("pose") or record.get("curve") or record.get("state", {}).get("tip"))
-
-
-def changed(videos: list[Video], change: Callable[[np.ndarray], np.ndarray]) -> list[Video]:
-    return [[Frame.from_image(change(frame.image), time_s=frame.time_s) for frame in video] for video in videos]
+def changed(videos: list[Video], change: Callable[[np.ndarray], np.ndarray], every: int) -> list[Video]:
+    return [
+        [
+            Frame.from_image(change(frame.image), time_s=frame.time_s) if at % every == every - 1 else frame
+            for at, frame in enumerate(video)
+        ]
+        for video in videos
+    ]
 
 
 def main() -> None:
@@ -87,17 +84,11 @@ def main() -> None:
         task: load_job(task, overrides={"dataset_dir": DATA / "video/robot", "output_dir": "."}) for task in OWN_SETS
     }
     rows = [[name, *(withheld(job, videos) for job in jobs.values())] for name, videos in scenes.items()]
-    for change in (recoloured, blinded):
-        cells = (withheld(job, changed(scenes[OWN_SETS[task]], change)) for task, job in jobs.items())
-        rows.append([f"its own, {change.__name__}", *cells])
-    print_table(["Frames withheld", *jobs], rows)
-    print_table(
-        [f"Of {FRAMES_FOR_FINDINGS} frames, those with objects: unchecked, checked", *jobs],
-        (
-            [name, *("" if OWN_SETS[task] == name else findings(job, scenes[name]) for task, job in jobs.items())]
-            for name in (*OWN_SETS.values(), "instruments", "robot")
-        ),
-    )
+    for name, change, every in (("recoloured", recoloured, 1), ("one frame in five blinded", blinded, 5)):
+        cells = (withheld(job, changed(scenes[OWN_SETS[task]], change, every)) for task, job in jobs.items())
+        rows.append([f"its own, {name}", *cells])
+    cuts = (findings_after_a_cut(job, scenes[OWN_SETS[task]][0], scenes["robot"][0]) for task, job in jobs.items())
+    print_table(["Frames withheld", *jobs], [*rows, ["frames passed after a cut to robotic surgery", *cuts]])
 
 
 if __name__ == "__main__":

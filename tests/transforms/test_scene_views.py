@@ -9,10 +9,10 @@ def test_each_view_of_one_picture_differs_and_a_seed_repeats_them():
 
     def views():
         torch.manual_seed(0)
-        return varied_views(pictures, 32, np.random.default_rng(0))
+        return varied_views(pictures, (48, 32), np.random.default_rng(0))
 
     first = views()
-    assert first.shape == (64, 3, 32, 32)
+    assert first.shape == (64, 3, 32, 48)
     assert 0 <= first.min() < first.max() <= 1
     assert len(first.unique(dim=0)) == 64
     assert torch.equal(first, views())

@@ -11,7 +11,7 @@ from torch import nn
 from hilum.core.errors import RefusedError, UsageError
 from hilum.evaluators.validator import ENGINE_LOGGER, Validator
 from hilum.runtime.compute import Compute
-from hilum.runtime.weights import add_validation, load_weights, read_card, save_weights
+from hilum.runtime.weights import load_weights, read_card, save_weights
 from hilum.workflows.bundle.recipe import Recipe, load_recipe
 from hilum.workflows.training import identity
 from hilum.workflows.training.trainer import SupervisedObjective, Trainer
@@ -182,18 +182,6 @@ def test_a_run_is_the_same_after_a_release_rewires_its_config(bundles_dir, tmp_p
     assert hashes(configs.parent) != before  # The same changes, made by a user.
     monkeypatch.setattr(identity, "shipped_folder", lambda _: tmp_path)
     assert hashes(configs.parent) == before
-
-
-def test_weights_of_the_first_format_keep_their_card_when_rewritten(bundles_dir, tmp_path):
-    old = read_card(source := bundles_dir / "catheter_overlay/models/model.pt")
-    add_validation(source, tmp_path / "model.pt", {"held_out": []})
-    new, state = read_card(tmp_path / "model.pt"), torch.load(tmp_path / "model.pt", weights_only=True)
-    assert (new.settings["labels"], new.terms, new.scene.keys()) == (
-        old.settings["labels"],
-        old.terms,
-        old.scene.keys(),
-    )
-    assert (list(state), list(vars(state))) == (list(torch.load(source)), ["hilum_card"])
 
 
 def test_fine_tuning_says_when_it_has_made_things_worse(tmp_path, capsys):

@@ -100,7 +100,8 @@ class BoxFinder:
         self._names = {value: name for name, value in labels.items()}
 
     def in_frames(self, frames: Iterable[Frame], live: bool = False) -> Iterator[tuple[Frame, Finds]]:
-        return self.model.stream(frames, live, then=self._frame_finds)
+        stream = self.model.stream(frames, live, self._frame_finds, skip_unfamiliar=True)
+        return ((frame, finds or Finds([])) for frame, finds in stream)
 
     def in_chart(self, image: np.ndarray) -> list[Detection]:
         """The sure patterns on a force chart; of those that claim one stretch of time, the surest."""

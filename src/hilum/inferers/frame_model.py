@@ -48,11 +48,23 @@ class FrameModel:
             cast_kernels(self.network, self.compute)
 
     def stream(
-        self, frames: Iterable[Frame], live: bool = False, then: Callable[[Frame, Item], Any] | None = None
+        self,
+        frames: Iterable[Frame],
+        live: bool = False,
+        then: Callable[[Frame, Item], Any] | None = None,
+        skip_unfamiliar: bool = False,
     ) -> Iterator[tuple[Frame, Any]]:
-        """Each frame with its `pred`, or with what the stateless `then` makes of it and its postprocessed item."""
+        """Each frame with its `pred`, or with what the stateless `then` makes of it and its postprocessed item.
+
+        With `skip_unfamiliar`, such a frame never reaches the network, and comes with None.
+        """
 
         def work(batch: list[Frame]) -> list[tuple[Frame, Any]]:
+            wanted = [frame for frame in batch if not (skip_unfamiliar and frame.unfamiliar)]
+            found = dict(infer(wanted)) if wanted else {}
+            return [(frame, found.get(frame)) for frame in batch]
+
+        def infer(batch: list[Frame]) -> list[tuple[Frame, Any]]:
             items = [self.steps.preprocess(frame) for frame in batch]
             with self.compute.inference():
                 outputs = self.inferer(self.batch(items), self.network)

@@ -47,7 +47,7 @@ class Segmented(NamedTuple):
     """One frame of a stream.
 
     Attributes:
-        output: Its postprocessed `pred`, or what `then` made of that.
+        output: Its postprocessed `pred`, or what `then` made of that. None for an unfamiliar frame.
         is_cut: Whether it opens a new scene.
     """
 
@@ -91,14 +91,19 @@ class ClipModel:
         encode, decode = _halves(network, network if streams else lambda clips: model.inferer(clips, network), streams)
 
         def start(frame: Frame) -> _Encoded:
+            if frame.unfamiliar:
+                return _Encoded(frame, {}, None, Glance.at(frame))
             item = model.steps.preprocess(frame)
             with model.compute.inference():
                 return _Encoded(frame, item, encode(model.batch([item])), Glance.at(frame))
 
         def finish(window: tuple[_Encoded, tuple[_Encoded, _Encoded]]) -> Segmented:
             current, neighbours = window
+            if current.frame.unfamiliar:
+                return Segmented(current.frame, None, current.is_cut)
+            others = [(current if other.frame.unfamiliar else other).features for other in neighbours]
             with model.compute.inference():
-                logits = decode(current.features, [neighbour.features for neighbour in neighbours])
+                logits = decode(current.features, others)
             pred = model.finish(current.frame, current.item, logits)["pred"]
             return Segmented(current.frame, then(current.frame, pred) if then else pred, current.is_cut)
 

@@ -43,7 +43,7 @@ class TriAxisInferer(Inferer):
             pairs = zip(inputs.as_tensor(), (canonical_turn(affine, space) for affine in affines), strict=True)
             votes, agreements = zip(*(self._vote(image, network, *turn) for image, turn in pairs), strict=True)
             result = MetaTensor(torch.stack(votes)).copy_meta_from(inputs)
-        result.meta["agreement"] = default_collate(agreements)  # So that MONAI can take the batch apart.
+        result.meta["agreement"] = default_collate(list(agreements))  # So that MONAI can take the batch apart.
         return result
 
     def _vote(

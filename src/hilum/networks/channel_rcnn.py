@@ -160,7 +160,7 @@ class ChannelRCNN(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """RGB in 0 to 1 -> logits at the same size: one for each class, then one for the curve."""
-        return resize(self.maps(self.backbone(images)), images.shape[2:])
+        return resize(self.maps(self.backbone(images)), list(images.shape[2:]))
 
     def maps(self, features: Features) -> Tensor:
         """The logits of `forward`, at stride 4."""

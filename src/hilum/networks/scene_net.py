@@ -1,11 +1,10 @@
-"""Tells the kind of scene that some weights learnt from other scenes."""
+"""The scene classifier of release 0.2.0, kept so that weights which carry one go on withholding."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 SIDE = 128
-ENCODER = "mobilenetv2_100.ra_in1k"
 
 _BLOCKS = ((24, 2), (24, 1), (32, 2), (32, 1), (32, 1), (64, 2), (64, 1), (64, 1), (64, 1), (96, 1), (96, 1), (96, 1))
 """The channels and stride of MobileNetV2's inverted residual blocks, as far as they are used."""

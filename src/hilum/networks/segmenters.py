@@ -32,7 +32,7 @@ class UNetDecoder(nn.Module):
         climbed = self.bottom(features[-1])
         for place, step in enumerate(self.steps):
             skip = features[-2 - place]
-            climbed = step(torch.cat([resize(climbed, skip.shape[2:], "nearest"), skip], 1))
+            climbed = step(torch.cat([resize(climbed, list(skip.shape[2:]), "nearest"), skip], 1))
         return climbed
 
 
@@ -52,7 +52,7 @@ class SegNetDecoder(nn.Module):
     def forward(self, features: list[Tensor]) -> Tensor:
         climbed = self.bottom(features[-1])
         for place, step in enumerate(self.steps):
-            climbed = step(resize(climbed, features[-2 - place].shape[2:], "nearest"))
+            climbed = step(resize(climbed, list(features[-2 - place].shape[2:]), "nearest"))
         return climbed
 
 
@@ -108,7 +108,7 @@ class Segmenter(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         logits = self.head(self.decoder(self.encoder(self.standardise(images))))
-        return resize(logits.float(), images.shape[2:])
+        return resize(logits.float(), list(images.shape[2:]))
 
 
 class SegmentationLoss(nn.Module):

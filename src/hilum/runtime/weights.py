@@ -29,7 +29,7 @@ class Card:
         settings: Config values that the weights were trained with, such as `labels`.
         terms: The terms of use that come from the training data.
         sha256: Of the file.
-        scene: The scene check, if there is one: its `state`, what it `learnt`, and the `network_terms` without it.
+        scene: The scene check, if there is one: its figures, what it `learnt`, and the `network_terms` without it.
         validation: What was measured on validation frames: each class's `recall`, the fingerprints of the frames
             that were `held_out` from training, and a bundle's own figures. Empty if nothing was.
     """
@@ -102,10 +102,10 @@ def save_weights(network: nn.Module, path: str | Path, settings: dict[str, Any],
     _write(network.state_dict(), path, settings=settings, terms=terms)
 
 
-def add_scene_check(source: str | Path, target: str | Path, check: nn.Module, learnt: str, terms: str) -> None:
+def add_scene_check(source: str | Path, target: str | Path, check: dict[str, Any], terms: str) -> None:
     """Copies a weights file with `check` in its card, in place of any earlier one. `terms` are of its further data."""
     card = read_card(source)
-    scene = {"state": _in_half_precision(check.state_dict()), "learnt": learnt, "network_terms": card.network_terms}
+    scene = check | {"network_terms": card.network_terms}
     all_terms = f"{card.network_terms} Scene check: {terms}".strip() if terms else card.network_terms
     _write(
         read_tensors(source), target, settings=card.settings, terms=all_terms, scene=scene, validation=card.validation

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import av
 import cv2
 import numpy as np
+from av.filter.graph import Graph
 from av.video.reformatter import Colorspace, VideoReformatter
 
 from hilum.core.errors import InputError
@@ -63,7 +64,7 @@ def deinterlaced(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
             yield from _filter(graph, None)
             graph = None
         if graph is None and frame.interlaced_frame:
-            graph, layout = av.filter.Graph(), (frame.width, frame.height, frame.format.name)
+            graph, layout = Graph(), (frame.width, frame.height, frame.format.name)
             source = graph.add_buffer(
                 width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base
             )
@@ -212,7 +213,7 @@ class ContainerFootage(Footage):
         return self._turn.apply(rgb.to_ndarray())
 
 
-def _filter(graph: av.filter.Graph, frame: av.VideoFrame | None) -> Iterator[av.VideoFrame]:
+def _filter(graph: Graph, frame: av.VideoFrame | None) -> Iterator[av.VideoFrame]:
     graph.push(frame)
     with suppress(av.BlockingIOError, av.EOFError):
         while True:

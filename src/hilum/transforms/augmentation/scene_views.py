@@ -14,10 +14,10 @@ from hilum.transforms.augmentation.frames import FrameAugment
 _BLINDED_SHARE = 0.15
 
 
-def varied_views(pictures: np.ndarray, side: int, rng: np.random.Generator) -> Tensor:
-    """N x H x W x 3 pictures changed at random, as N x 3 x `side` x `side` from 0 to 1."""
+def varied_views(pictures: np.ndarray, size: tuple[int, int], rng: np.random.Generator) -> Tensor:
+    """N x H x W x 3 pictures changed at random, as N x 3 x height x width of `size`, from 0 to 1."""
     camera = FrameAugment(
-        (side, side), zoom=(0.9, 2.0), stretch=1.5, rotate_degrees=30, shift=0.1, flip_y=0.3, padding="reflection"
+        size, zoom=(0.9, 2.0), stretch=1.5, rotate_degrees=30, shift=0.1, flip_y=0.3, padding="reflection"
     )
     images = camera({"image": torch.from_numpy(pictures).permute(0, 3, 1, 2)})["image"]
     blind_some(images, _BLINDED_SHARE)
@@ -54,7 +54,7 @@ def _enhance(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _border(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A round, eight-sided, fan-shaped or letterboxed picture."""
-    y, x = np.ogrid[-1 : 1 : len(view) * 1j, -1 : 1 : len(view) * 1j]
+    y, x = np.ogrid[-1 : 1 : len(view) * 1j, -1 : 1 : view.shape[1] * 1j]
     across, down = abs(x) / rng.uniform(0.55, 1.3), abs(y) / rng.uniform(0.7, 1.4)
     outlines = (
         np.hypot(across, down) < 1.1,
@@ -67,18 +67,22 @@ def _border(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _annotate(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Burnt-in text, and a line such as a needle, a guide or a calliper."""
-    side, ink = len(view), [int(rng.integers(170, 256))] * 3
+    size, ink = np.array(view.shape[1::-1]), [int(rng.integers(170, 256))] * 3
     large = cv2.resize(view, None, fx=3, fy=3, interpolation=cv2.INTER_NEAREST)
     for _ in range(rng.integers(0, 4)):
-        cv2.putText(large, f"ID {rng.integers(10**6)}", rng.integers(0, 3 * side, 2).tolist(), 0, 0.45, ink)
-    cv2.line(large, *rng.integers(0, 3 * side, (2, 2)).tolist(), ink, int(rng.integers(1, 6)))
-    return cv2.resize(large, (side, side), interpolation=cv2.INTER_AREA)
+        cv2.putText(large, f"ID {rng.integers(10**6)}", rng.integers(0, 3 * size).tolist(), 0, 0.45, ink)
+    cv2.line(large, *rng.integers(0, 3 * size, (2, 2)).tolist(), ink, int(rng.integers(1, 6)))
+    return cv2.resize(large, size.tolist(), interpolation=cv2.INTER_AREA)
 
 
 def _stain(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Small patches of strong colour, as from Doppler or a dye."""
     for _ in range(rng.integers(1, 4)):
-        patch = rng.uniform(0.2, 0.8, 2) * len(view), rng.uniform(0.04, 0.22, 2) * len(view), rng.uniform(0, 180)
+        patch = (
+            rng.uniform(0.2, 0.8, 2) * view.shape[1::-1],
+            rng.uniform(0.04, 0.22, 2) * len(view),
+            rng.uniform(0, 180),
+        )
         cv2.ellipse(view, patch, (rng.permutation([230, 90, 20]) * rng.uniform(0.6, 1)).tolist(), -1, cv2.LINE_AA)
     return view
 

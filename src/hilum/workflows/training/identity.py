@@ -15,7 +15,7 @@ from hilum.workflows.bundle.recipe import Config, Recipe, read_config
 # A run may resume with these changed.
 _KEYS_OUTSIDE_A_RUN = (
     *("epochs", "minutes", "patience", "device", "precision", "output_dir", "bundle_root", "workers"),
-    *("foreign", "scene_name", "scene_rendered", "scene_check"),
+    *("foreign", "scene_name", "scene_rendered", "scene_broad", "scene_check"),
     *("imports", "config_name", "job", "initialize", "run", "finalize"),
 )
 _WIRING = re.compile("_target_|@")

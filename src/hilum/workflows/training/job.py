@@ -36,8 +36,8 @@ class TrainingJob:
     """Runs `training`, and then adds the `validation` and the `scene_check` to `output_dir`/model.pt.
 
     Args:
-        validate_only: Starts at the validation, on a copy of `weights`.
-        scene_only: Starts at the scene check, likewise.
+        validate_only: Takes only the validation, on a copy of `weights`.
+        scene_only: Takes only the scene check, likewise.
     """
 
     recipe: Recipe | None = None
@@ -53,11 +53,13 @@ class TrainingJob:
         scene_only: bool = False,
     ) -> None:
         if scene_only and not (scene_check and weights):
-            raise UsageError("scene_only needs weights to add the check to, and foreign scenes")
+            raise UsageError("scene_only needs weights to add the check to")
         if validate_only and (scene_only or not weights):
             raise UsageError("validate_only needs weights, and a run without scene_only")
         self.training = None if validate_only or scene_only else training
-        self.steps = [step for step in (None if scene_only else validation, scene_check) if step]
+        self.steps = [
+            step for step in (None if scene_only else validation, None if validate_only else scene_check) if step
+        ]
         self.output_dir, self.weights = output_dir, weights
 
     def run(self) -> Any:

@@ -1,14 +1,14 @@
-"""Teaches weights to tell their own kind of scene from others."""
+"""Teaches weights to tell their own kind of scene from any other, from their own frames alone."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from hilum.core.errors import InputError, UsageError
 from hilum.formats.annotations.check import DatasetError
@@ -16,31 +16,31 @@ from hilum.formats.annotations.dataset import LabelledSet, by_video, open_datase
 from hilum.formats.annotations.records import LabelledFrame
 from hilum.formats.video.picture import read_frames, shrink
 from hilum.formats.video.sources import VideoSource, find_videos
-from hilum.inferers.scene_check import UNFAMILIAR_BELOW, load_scene_check
-from hilum.networks.scene_net import ENCODER, SIDE, SceneEncoder, SceneNet
+from hilum.inferers.scene_check import SIZE, UNFAMILIAR_ABOVE, as_batch, describe, log_distance
 from hilum.runtime.compute import Compute
-from hilum.runtime.fine_tuning import load_pretrained_encoders
-from hilum.runtime.folding import fold_batch_norms
 from hilum.runtime.weights import add_scene_check
-from hilum.synthetic.video.scenes import RENDERERS, other_pictures
+from hilum.synthetic.video.scenes import RENDERERS
 from hilum.transforms.augmentation.scene_views import varied_views
 from hilum.workflows.bundle.recipe import seed_everything
 from hilum.workflows.console import say, tracked
 
-_SIDE = 160
-_PICTURES_PER_SOURCE = 2000
+_KEPT_SIZE = (2 * SIZE[0], 2 * SIZE[1])
+_PICTURES_PER_SOURCE = 500
 _ANY_FPS = 25.0
 
 
 def shrunk(pictures: Iterable[np.ndarray]) -> np.ndarray:
-    """RGB pictures as one stack, a little larger than the check sees them."""
-    return np.stack([shrink(picture, (_SIDE, _SIDE)) for picture in pictures])
+    """RGB pictures as one stack, large enough for the check's views to zoom in."""
+    return np.stack([shrink(picture, _KEPT_SIZE) for picture in pictures])
+
+
+def _some(frames: Sequence[LabelledFrame]) -> Sequence[LabelledFrame]:
+    return frames[:: -(-len(frames) // _PICTURES_PER_SOURCE)]
 
 
 def labelled_pictures(frames: Sequence[LabelledFrame]) -> np.ndarray:
     """Pictures from all through some labelled frames."""
-    chosen = frames[:: -(-len(frames) // _PICTURES_PER_SOURCE)]
-    return shrunk(picture.image for video in by_video(chosen) for picture in read_pictures(video))
+    return shrunk(picture.image for video in by_video(_some(frames)) for picture in read_pictures(video))
 
 
 def foreign_pictures(path: Path) -> tuple[np.ndarray, str]:
@@ -64,103 +64,124 @@ def _sample(video: VideoSource, count: int) -> np.ndarray:
         return shrunk(frame.image for frame in islice(frames, 0, count * step, step))
 
 
-_VIEWS_AT_ONCE = 32
-_RENDERED_SHARE = 0.125
-_STEPS, _BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 1200, 128, 2e-3, 0.3
+_AT_ONCE = 8
+_VIEWS_PER_PICTURE = 4
+_RENDERED_PICTURES = 32
+_RENDERED_SLACK = 0.2
+"""Off the log distance: a rendering changes much with its size, and lies far from all that is real."""
+_AXES = 192
+_RIDGE = 1.0
+"""Added to each variance, as a share of their mean."""
+_FOLDS, _LEAST_VIDEOS = 8, 3
+_DEVIATIONS = (0.05, 0.15)
+"""The least and the most, since a few frames tell it badly."""
+_FAR_QUANTILE = 0.98
 
 
 class SceneTraining:
     """A step of a `TrainingJob`: learns a scene check, and adds it to the weights.
 
+    Its limits come from how far the frames of each video lie from the other videos.
+
     Args:
-        foreign: Videos, frames or labelled sets of other scenes. Each counts as much as the next.
-        data: Its `split` shows the familiar scene.
-        learnt: Names that scene in reports.
+        data: Its `split` shows the familiar scene, and so do its validation videos.
+        foreign: Videos, frames or labelled sets of scenes to withhold even where they look familiar.
+        learnt: Names the familiar scene in reports.
         rendered: The made-up scene that also counts as familiar, from `synthetic.scenes.RENDERERS`.
-        views: How many changed views to learn from, of the familiar scene; half as many of each other.
+        broad: Takes for familiar whatever lies as near as changed views of its frames do, such as other scanners.
+        views: The most changed views to learn from, of each scene.
     """
 
     def __init__(
         self,
-        foreign: str | Path | Sequence[str | Path],
         data: LabelledSet,
         split: str,
         compute: Compute,
+        foreign: str | Path | Sequence[str | Path] | None = None,
         learnt: str | None = None,
         rendered: str | None = None,
-        encoder_dir: str | Path | None = None,
+        broad: bool = False,
         seed: int = 0,
-        views: int = 6400,
+        views: int = 1000,
     ) -> None:
         if rendered is not None and rendered not in RENDERERS:
             raise UsageError(f"scene_rendered is {rendered!r}; expected one of {', '.join(RENDERERS)}")
-        paths = [Path(str(path)) for path in (foreign if isinstance(foreign, list | tuple) else [foreign])]
+        if not isinstance(views, int) or views < 1:
+            raise UsageError(f"the scene check's views must be a whole number above 0, got {views!r}")
+        given = foreign if isinstance(foreign, list | tuple) else [foreign]
+        paths = [Path(str(path)) for path in given if path]
         if any(path.resolve() == data.folder.resolve() for path in paths):
             raise UsageError("foreign must show other scenes, but names the training data")
-        self.data, self.split, self.compute = data, split, compute
+        self.frames, self.compute = data.split("development" if split == "train" else split), compute
         self.learnt, self.rendered = str(learnt or "their training videos"), rendered
-        self.seed, self.views = seed, views
-        # Both can fail, which must not wait until the network has trained.
+        self.broad, self.seed, self.views = broad, seed, views
+        # This can fail, which must not wait until the network has trained.
         self.foreign = [foreign_pictures(path) for path in paths]
-        self.encoder = pretrained_encoder(encoder_dir)
 
     def __call__(self, source: Path, target: Path) -> None:
+        if len(self.frames) < 2:
+            say("One frame cannot teach a scene check, so these weights will give findings on any picture.")
+            return
         terms = " ".join(dict.fromkeys(terms for _, terms in self.foreign if terms))
-        add_scene_check(source, target, self._fit(), self.learnt, terms)
+        add_scene_check(source, target, self._fit(), terms)
         say(f"Scene check done -> {target}")
-        check, frames = load_scene_check(target), self.data.split("validation")
-        if check and frames and self.split == "train":
-            withheld = sum(check.log_odds(picture) < UNFAMILIAR_BELOW for picture in labelled_pictures(frames))
-            say(f"It takes {withheld} validation frames for unfamiliar; that should be none.")
 
-    def _fit(self) -> SceneNet:
+    def _fit(self) -> dict[str, Any]:
         seed_everything(self.seed)
         rng = np.random.default_rng(self.seed)
-        familiar = [(labelled_pictures(self.data.split(self.split)), self.views)]
+        videos = [frame.video for frame in _some(self.frames)]
+        features, origins = self._features(labelled_pictures(self.frames), rng)
+        familiar = [_cloud(features)]
         if self.rendered:
-            count = round(_RENDERED_SHARE * self.views)
-            seeds = rng.integers(1000, 2**31, count // 16 + 1).tolist()  # The demos and tests have small seeds.
-            familiar.append((shrunk(map(RENDERERS[self.rendered], seeds)), count))
-        others = [pictures for pictures, _ in self.foreign] + [shrunk(other_pictures(self.views // 8 + 1, rng))]
-        network = SceneNet()
-        network.encoder = self.compute.prepare(self.encoder)
-        _fit_head(
-            network.head,
-            torch.cat([self._features(pictures, count, rng) for pictures, count in familiar]),
-            torch.cat([self._features(pictures, self.views // 2, rng) for pictures in others]),
+            seeds = rng.integers(1000, 2**31, _RENDERED_PICTURES).tolist()  # The demos and tests have small seeds.
+            rendered, _ = self._features(shrunk(map(RENDERERS[self.rendered], seeds)), rng)
+            familiar.append(_cloud(rendered, 0.0 if self.broad else _RENDERED_SLACK))
+        foreign = [_cloud(self._features(pictures, rng)[0]) for pictures, _ in self.foreign]
+        limits = _limits(features, torch.from_numpy(_folds(videos)[origins]), len(videos), self.broad)
+        return {"learnt": self.learnt, "familiar": familiar, "foreign": foreign, **limits}
+
+    def _features(self, pictures: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, np.ndarray]:
+        """Of the pictures and then of changed views of them, with the picture that each comes from."""
+        plain = np.arange(len(pictures))
+        varied = np.resize(rng.permutation(plain), min(self.views, _VIEWS_PER_PICTURE * len(plain)))
+        parts = [
+            (part[at : at + _AT_ONCE], part is varied)
+            for part in (plain, varied)
+            for at in range(0, len(part), _AT_ONCE)
+        ]
+        batches = (
+            varied_views(pictures[chosen], SIZE, rng) if is_varied else as_batch(pictures[chosen])
+            for chosen, is_varied in tracked("Scene check", parts)
         )
-        return network
-
-    def _features(self, pictures: np.ndarray, count: int, rng: np.random.Generator) -> Tensor:
-        features = []
-        for _ in tracked("Scene check", range(0, count, _VIEWS_AT_ONCE)):
-            views = varied_views(rng.choice(pictures, _VIEWS_AT_ONCE), SIDE, rng)
-            with self.compute.inference():
-                features.append(self.encoder(self.compute.move(views)).cpu())
-        return torch.cat(features)
+        return torch.cat([describe(batch, self.compute) for batch in batches]), np.concatenate([plain, varied])
 
 
-def pretrained_encoder(encoder_dir: str | Path | None = None) -> SceneEncoder:
-    """The check's encoder, with the published ImageNet weights."""
-    import timm
-
-    published = timm.create_model(ENCODER, features_only=True)
-    load_pretrained_encoders(published, encoder_dir)
-    encoder, folded = SceneEncoder(), fold_batch_norms(published, Compute("cpu", "float32"))
-    own, given = ([part for part in whole.modules() if isinstance(part, nn.Conv2d)] for whole in (encoder, folded))
-    for convolution, source in zip(own, given, strict=False):
-        convolution.load_state_dict(source.state_dict())
-    return encoder
+def _cloud(features: Tensor, slack: float = 0.0) -> dict[str, Any]:
+    """Their mean and main axes, scaled so that taking the axes out of an offset whitens it."""
+    mean = features.mean(0)
+    _, lengths, axes = torch.linalg.svd(features - mean, full_matrices=False)
+    ridge = _RIDGE * lengths.square().sum() / len(mean) + 1e-12
+    discount = 1 - (ridge / (lengths.square() + ridge)).sqrt()
+    kept = (axes * discount.sqrt()[:, None])[: min(_AXES, len(features) // 4 + 8)]
+    return {"mean": mean, "axes": kept.half(), "slack": slack}
 
 
-def _fit_head(head: nn.Module, familiar: Tensor, others: Tensor) -> None:
-    """Each batch is half familiar, so log odds of 0 mean no evidence either way."""
-    optimizer = torch.optim.AdamW(head.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, _STEPS)
-    truth = (torch.arange(_BATCH) < _BATCH // 2).float()
-    for _ in range(_STEPS):
-        batch = torch.cat([side[torch.randint(len(side), (_BATCH // 2,))] for side in (familiar, others)])
-        optimizer.zero_grad()
-        F.binary_cross_entropy_with_logits(head(batch), truth).backward()
-        optimizer.step()
-        schedule.step()
+def _folds(videos: list[str]) -> np.ndarray:
+    """Neighbours look alike, so whole videos are held out together, or else long stretches."""
+    places = {video: place for place, video in enumerate(dict.fromkeys(videos))}
+    if len(places) >= _LEAST_VIDEOS:
+        return np.array([places[video] * _FOLDS // len(places) for video in videos])
+    return np.arange(len(videos)) * _LEAST_VIDEOS // len(videos)
+
+
+def _limits(features: Tensor, folds: Tensor, plain_count: int, broad: bool) -> dict[str, float]:
+    """The usual log distance of a held-out frame, its deviation, and how far the most spoilt of their views lie."""
+    distances = torch.zeros(len(features))
+    for fold in folds.unique():
+        distances[folds == fold] = log_distance(features[folds == fold], _cloud(features[folds != fold]))
+    frames = distances[:plain_count]
+    usual = float(frames.median())
+    deviation = float((1.4826 * (frames - usual).abs().median()).clamp(*_DEVIATIONS))
+    far = max((float(distances[plain_count:].quantile(_FAR_QUANTILE)) - usual) / deviation, 2 * UNFAMILIAR_ABOVE)
+    widening = far / UNFAMILIAR_ABOVE if broad else 1.0
+    return {"usual": usual, "deviation": deviation * widening, "far": far / widening}

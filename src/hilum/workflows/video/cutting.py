@@ -108,7 +108,7 @@ class CuttingGuidance(VideoTask):
         memory = new_memory()
         plan = CuttingPlan(self._standing_refusal or CurveStatus.WEAK_EVIDENCE)
         started = time.perf_counter()
-        for frame, seen in self.model.stream(frames, live, then=self._segment):
+        for frame, seen in self.model.stream(frames, live, self._segment, skip_unfamiliar=True):
             if frame.unfamiliar:
                 memory = new_memory()
                 self._statuses.add(frame.time_s, [CurveStatus.UNFAMILIAR.value])

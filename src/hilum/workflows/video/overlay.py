@@ -83,7 +83,8 @@ class CatheterOverlay(VideoTask):
     def process(self, frames: Iterator[Frame], live: bool = False) -> Iterator[FrameResult]:
         smooth = PoseSmoother()
         self._statuses, self._jitter = Timeline(), Jitter()
-        for frame, result in self.model.stream(frames, live, self._interpret):
+        for frame, found in self.model.stream(frames, live, self._interpret, skip_unfamiliar=True):
+            result = found or FrameResult(frame, detail=NoPose.UNFAMILIAR)
             status, pose = (FOUND, result.detail) if isinstance(result.detail, Pose) else (result.detail.value, None)
             if self.smoothing:
                 pose = smooth(pose, frame.time_s, frame.shape)
@@ -145,8 +146,6 @@ class CatheterOverlay(VideoTask):
         )
 
     def _interpret(self, frame: Frame, item: Item) -> FrameResult:
-        if frame.unfamiliar:
-            return FrameResult(frame, detail=NoPose.UNFAMILIAR)
         probabilities = class_maps(item["pred"], len(self.labels))
         mask = enlarge_labels(probabilities, frame.shape)
         if frame.area.visible is not None:

@@ -47,7 +47,7 @@ class TissueTracking(VideoTask):
             self._empty_frames += not objects
             self._cuts += is_cut
             interest = max((found.score for found in objects), default=0.0)
-            yield FrameResult(frame, objects, targets.mask, {"scene_cut": is_cut}, interest=interest)
+            yield FrameResult(frame, objects, targets and targets.mask, {"scene_cut": is_cut}, interest=interest)
 
     def _find(self, frame: Frame, pred: Any) -> Any:
         return self.finder(frame, class_maps(pred, len(self.labels)))
