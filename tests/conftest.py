@@ -66,14 +66,13 @@ def labelled_frames(tmp_path_factory):
 
 
 @pytest.fixture
-def quick_fit(monkeypatch, bundles_dir):
-    """Scene checks train briefly, on a shipped check's encoder instead of a downloaded one."""
-    from hilum.inferers.scene_check import load_scene_check
+def quick_fit(monkeypatch):
+    """Scene checks learn from a handful of pictures."""
     from hilum.workflows.training import scene_check as scene_training
 
-    shipped = bundles_dir / "catheter_overlay" / "models" / "model.pt"
-    monkeypatch.setattr(scene_training, "pretrained_encoder", lambda _: load_scene_check(shipped).network.encoder)
-    monkeypatch.setattr(scene_training, "_STEPS", 150)
+    monkeypatch.setattr(scene_training, "_PICTURES_PER_SOURCE", 4)
+    monkeypatch.setattr(scene_training, "_RENDERED_PICTURES", 1)
+    monkeypatch.setattr(scene_training, "_VIEWS_PER_PICTURE", 1)
 
 
 @pytest.fixture(scope="session")

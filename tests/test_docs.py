@@ -27,7 +27,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("monai_bundles/*/docs/README.md"))]
 PUBLIC_SETS = {"larynx", "polyps", "cholecystectomy", "ultrasound"}
 ONE_STEP = ["--epochs", "1", "--set", "steps_per_epoch=1", "--set", "batch_size=2"]
-FEW_VIEWS = ["--set", "scene_check#views=96"]
 
 
 def name(page):
@@ -75,6 +74,17 @@ def samples(tmp_path_factory, labelled_frames):
     return folder
 
 
+@pytest.fixture(scope="module")
+def thinned_sets(tmp_path_factory, data_dir):
+    """One frame in twelve of each public set, since the commands only have to run."""
+    folder = tmp_path_factory.mktemp("public")
+    for part in (f"{name}/{kind}" for name in PUBLIC_SETS for kind in ("images", "masks")):
+        for file in sorted((data_dir / "video" / part).rglob("*.??g"))[::12]:
+            (copy := folder / file.relative_to(data_dir / "video")).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+    return folder
+
+
 def test_every_command_parses():
     app = typer.main.get_command(build_app())
     found = [words for page in PAGES for words in commands(page, "sh|bash") if words[0] == "hilum"]
@@ -87,14 +97,14 @@ def test_every_command_parses():
 def test_commands_run(page, samples, hilum, quick_fit, request, tmp_path, monkeypatch):
     inputs = list(samples.iterdir())
     if any(PUBLIC_SETS.intersection(words) for words in commands(page, "sh")):
-        inputs += [request.getfixturevalue("data_dir") / "video" / name for name in PUBLIC_SETS]
+        inputs += request.getfixturevalue("thinned_sets").iterdir()
     for path in inputs:
         (tmp_path / path.name).symlink_to(path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(training, "load_pretrained_encoders", lambda *_: None)  # Spares a download.
     for program, *arguments in commands(page, "sh"):
         if program == "hilum":
-            shorter = [*ONE_STEP, *(FEW_VIEWS if "--foreign" in arguments else [])] if arguments[0] == "train" else []
+            shorter = ONE_STEP if arguments[0] == "train" else []
             status, output = hilum(*arguments, *shorter)
         else:
             assert program == "python"
