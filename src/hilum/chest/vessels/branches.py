@@ -33,13 +33,16 @@ def vessel_facts(vessels: NamedTree, airways: NamedTree) -> VesselFacts:
 def trace_vessel_map(labels: Volume) -> NamedTree:
     """The tree of a bare label map, from the heart outwards. Arteries and veins stay apart where they touch."""
     spec, graph = load_labels("vessels"), VoxelGraph.of(labels.array > 0, labels.geometry)
-    values, kinds, ranks = labels.array.ravel()[graph.voxels], np.zeros(256, int), np.zeros(256)
+    values, kinds = labels.array.ravel()[graph.voxels], np.zeros(256, int)
     for label in spec:
         kinds[label.value] = list(spec.structure.kinds).index(label.properties["kind"])
-        ranks[label.value] = -1e3 * ("central" in label.properties) * (1 + ("lobes" in label.properties))
-    ranks[spec["pulmonary trunk"].value] = -3e3
     graph = graph.split_by(kinds[values])
-    order = np.argsort(ranks[values] + np.linalg.norm(graph.points - labels.geometry.corners.mean(axis=0), axis=1))
+    # A piece starts at the front of the trunk, else in a great vessel, as near to the middle of the chest as it gets.
+    off_centre = np.linalg.norm(graph.points - labels.geometry.corners.mean(axis=0), axis=1)
+    is_central = np.isin(values, [label.value for label in spec if "central" in label.properties])
+    order = np.lexsort(
+        (off_centre, ~is_central, np.where(values == spec["pulmonary trunk"].value, graph.points[:, 1], np.inf))
+    )
     tree = Skeleton.trace(graph, order[np.unique(graph.components()[order], return_index=True)[1]]).without_spurs(2)
     return NamedTree.voted(tree, labels.array, spec)
 

@@ -34,7 +34,7 @@ class Hilum:
         atrium: The left atrium, which gets no label.
         blood: What may be a pulmonary vessel; `near` is where the lungs' vessels may run on their way in.
         depth: How far each voxel lies inside blood, in mm.
-        mouths: The four veins where they usually lie, to name any other vein that reaches the atrium.
+        arterial_hu: The density of the arteries' blood; likewise `venous_hu`.
     """
 
     box: Box
@@ -43,7 +43,6 @@ class Hilum:
     blood: np.ndarray
     near: np.ndarray
     depth: Volume
-    mouths: Chain
     arterial_hu: float
     venous_hu: float
 
@@ -92,7 +91,7 @@ def find_hilum(ct: Volume, airways: NamedTree, tubes: np.ndarray) -> Hilum | Non
     blood |= dilate(blood & (depth > 0), 2) & dilate(~dense, 1)
     blood &= ~others & (near | (off_vessel < 4)) & ~dilate(airways.paint()[box] > 0, 1)
     blood = (blood | (off_vessel < 0.5)) & dense & ~atrium
-    return Hilum(box, vessels, atrium, blood, near, ct.with_array(depth), veins.subset(~body), *levels)
+    return Hilum(box, vessels, atrium, blood, near, ct.with_array(depth), *levels)
 
 
 def _landmark_moves(airways: NamedTree) -> dict[tuple[float, ...], np.ndarray]:

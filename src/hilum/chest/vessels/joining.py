@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from hilum.chest.geometry.chain import Chain
 from hilum.chest.geometry.forest import Forest
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton
-from hilum.chest.vessels.great_vessels import Hilum
 from hilum.chest.vessels.tracing import ATRIUM, Blood
 from hilum.core.specs import load_labels
 
@@ -21,7 +21,7 @@ MAX_CROSSING = 8
 MIN_LOOSE_NODES = 120
 """A tree that reaches no great vessel keeps the kind that the airways give it only if it is this large."""
 MAX_SWAPPED_VOXELS = 600
-MOUTH_NODES = 5
+MOUTH_NODES, BESIDE_VEIN_MM = 5, 5.0
 OVAL_MM = 3.8
 
 
@@ -34,9 +34,8 @@ class Lines(NamedTuple):
     crossing: np.ndarray
 
 
-def join_vessels(blood: Blood, kinds: np.ndarray, hilum: Hilum | None) -> NamedTree:
-    """`kinds` has 1 for each voxel that seems to be artery, -1 for vein, and else 0."""
-    chain = hilum.vessels if hilum else Chain.empty()
+def join_vessels(blood: Blood, kinds: np.ndarray, chain: Chain) -> NamedTree:
+    """`kinds` has 1 for each voxel that seems to be artery, -1 for vein, and else 0; `chain` is the great vessels."""
     balls, clearance = _nearest_balls(blood, chain)
     signs = np.append(np.where(np.char.endswith(chain.names, "vein"), -1, 1), 0)
     kinds = np.where(blood.anchors != 0, blood.anchors, np.where(clearance < 0, signs[balls], kinds))
@@ -44,7 +43,7 @@ def join_vessels(blood: Blood, kinds: np.ndarray, hilum: Hilum | None) -> NamedT
     kinds = np.where(_stranded(blood, paths[1], kinds, 1) | _stranded(blood, paths[-1], kinds, -1), -kinds, kinds)
     arteries, veins = (_lines(blood, paths[kind], kinds, kind) for kind in (1, -1))
     lines = Lines(arteries.forest + veins.forest, *map(np.concatenate, zip(arteries[1:], veins[1:], strict=True)))
-    return _assembled(blood, _with_names(blood, lines, hilum, clearance), chain, balls, clearance)
+    return _assembled(blood, lines, chain, balls, clearance)
 
 
 def _nearest_balls(blood: Blood, chain: Chain) -> tuple[np.ndarray, np.ndarray]:
@@ -99,19 +98,32 @@ def _lines(blood: Blood, paths: Forest, kinds: np.ndarray, kind: int) -> Lines:
     return Lines(forest, voxels, labels, kinds[voxels] == -kind)
 
 
-def _with_names(blood: Blood, lines: Lines, hilum: Hilum | None, clearance: np.ndarray) -> Lines:
-    """A line has the name of its great vessel until it leaves it; one from the atrium, that of the nearest vein."""
-    if hilum is None:
-        return lines
+def _sources(blood: Blood, lines: Lines, chain: Chain) -> np.ndarray:
+    """For each node the source of its tree. A vein that meets the atrium beside a great vein is taken to join that."""
+    roots = lines.forest.roots
+    sources = np.zeros(len(lines.forest), int)
+    sources[roots] = blood.sources[lines.voxels[roots]]
+    if (veins := np.flatnonzero(np.char.endswith(chain.names, "vein"))).size:
+        roots = roots[sources[roots] == ATRIUM]
+        gaps = cdist(blood.graph.points[lines.voxels[roots]], chain.points[veins]) - chain.radii[veins]
+        sources[roots] = np.where(gaps.min(axis=1) < BESIDE_VEIN_MM, veins[gaps.argmin(axis=1)] + 1, ATRIUM)
+    return lines.forest.inherit(sources)
+
+
+def _labels(blood: Blood, lines: Lines, chain: Chain, sources: np.ndarray, clearance: np.ndarray) -> np.ndarray:
+    """A line has the name of its great vessel until it leaves it."""
     forest, voxels, labels, crossing = lines
-    sources = forest.inherit(blood.sources[voxels] * (forest.parents < 0))
     inside = forest.spread((sources > 0) & (clearance[voxels] < 1) & ~crossing, np.logical_and)
-    labels = np.where(inside, np.append(_values(hilum.vessels), 0)[np.maximum(sources - 1, -1)], labels)
-    mouths = (sources == ATRIUM) & (forest.spread(np.ones(len(forest))) <= MOUTH_NODES)
-    nearest = KDTree(hilum.mouths.points).query(blood.graph.points[voxels[forest.roots]])[1]
-    named = np.zeros_like(labels)
-    named[forest.roots] = _values(hilum.mouths)[nearest]
-    return lines._replace(labels=np.where(mouths, forest.inherit(named), labels))
+    labels = np.where(inside, np.append(0, _values(chain))[sources.clip(0)], labels)
+    if (mouths := (sources == ATRIUM) & (forest.spread(np.ones(len(forest))) <= MOUTH_NODES)).any():
+        spec, across = load_labels("vessels"), blood.graph.points[:, 0]
+        is_left = (
+            forest.inherit((1 + (across[voxels] > across[blood.sources == ATRIUM].mean())) * (forest.parents < 0)) > 1
+        )
+        labels[mouths] = np.where(
+            is_left[mouths], spec["left pulmonary vein"].value, spec["right pulmonary vein"].value
+        )
+    return labels
 
 
 def _values(chain: Chain) -> np.ndarray:
@@ -122,8 +134,8 @@ def _values(chain: Chain) -> np.ndarray:
 def _assembled(blood: Blood, lines: Lines, chain: Chain, balls: np.ndarray, clearance: np.ndarray) -> NamedTree:
     """One tree of the balls and the lines. A ball from which no vessel of the lungs comes is left out."""
     count, points, radii = len(chain.radii), blood.graph.points[lines.voxels], blood.radii(lines.voxels, lines.forest)
-    parents = (chain.forest + lines.forest).parents
-    parents[count + lines.forest.roots] = np.maximum(blood.sources[lines.voxels[lines.forest.roots]] - 1, -1)
+    parents, sources = (chain.forest + lines.forest).parents, _sources(blood, lines, chain)
+    parents[count + lines.forest.roots] = np.maximum(sources[lines.forest.roots] - 1, -1)
     forest = Forest(parents)
     used = forest.gather(np.arange(len(forest)) >= count, np.logical_or)
 
@@ -140,7 +152,7 @@ def _assembled(blood: Blood, lines: Lines, chain: Chain, balls: np.ndarray, clea
 
     points, radii = np.concatenate([chain.points, points]), np.concatenate([chain.radii + 1, radii])
     owners, graph = (np.cumsum(used) - 1)[owners[owners >= 0]], blood.graph.subset(owners >= 0)
-    labels = np.concatenate([_values(chain), lines.labels])[used].astype(np.uint8)
+    labels = np.concatenate([_values(chain), _labels(blood, lines, chain, sources, clearance)])[used].astype(np.uint8)
     return NamedTree(
         Skeleton(forest.subset(used), points[used], radii[used], graph, owners), labels, load_labels("vessels")
     )

@@ -125,7 +125,7 @@ def _change_costs(vessels: VesselTree) -> np.ndarray:
 
 
 def _beliefs(tree: Forest, evidence: np.ndarray, change_costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The log odds of each node by all that lies beyond it, and the best kinds: max-product, which is exact on a tree."""
+    """The log odds of each node by all that lies beyond it, and the best kinds, which on a tree are exact."""
     beyond = evidence.copy()
     for level in reversed(tree.levels):
         np.add.at(beyond, tree.parents[level], beyond[level].clip(-change_costs[level], change_costs[level]))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hilum.chest.cues import bright_work, quiet_ct, vessel_cues
+from hilum.chest.geometry.chain import Chain
 from hilum.chest.geometry.filters import dilate, smooth, without_specks
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton
 from hilum.chest.network import Marks
@@ -49,5 +50,7 @@ def find_vessels(ct: Volume, lungs: Volume, clear: np.ndarray, marks: Marks, air
     traced = trace_vessels(blood)
     contrast = arterial_contrast(traced.skeleton, ct, *((hilum.arterial_hu, hilum.venous_hu) if hilum else (0, 0)))
     kinds = find_kinds(traced, airways, ct.with_array(marks.airway), contrast)
-    vessels = join_vessels(blood, np.append(kinds, 0)[traced.skeleton.owners], hilum)
+    vessels = join_vessels(
+        blood, np.append(kinds, 0)[traced.skeleton.owners], hilum.vessels if hilum else Chain.empty()
+    )
     return name_arteries(vessels, airways)
