@@ -29,8 +29,8 @@ def measure_nodule(ct: Volume, lungs: Volume, nodule: Volume) -> Measures:
     mask, grid = own.array > 0, own.geometry
     rim = points_of(mask & ~erode(np.pad(mask, 1), 1)[1:-1, 1:-1, 1:-1], grid)
     long_mm, short_mm = transverse_axes(own)
-    diameter_mm = max(_longest_chord(rim)[0], long_mm)
-    solid_mm = min(max(_longest_chord(solid)[0], 1), diameter_mm) if texture == "part-solid" else None
+    diameter_mm = max(longest_chord(rim)[0], long_mm)
+    solid_mm = min(max(longest_chord(solid)[0], 1), diameter_mm) if texture == "part-solid" else None
     x, y, z = points_of(mask, grid).mean(axis=0).round(1).tolist()
     return Measures(
         centre=(x, y, z),
@@ -54,7 +54,7 @@ def transverse_axes(nodule: Volume) -> tuple[float, float]:
     pixel_mm, axes = upright.geometry.spacing[1:], []
     for plane in upright.array[bounding_box(upright.array)]:
         if len(points := np.argwhere(plane) * pixel_mm):
-            length, (down, across) = _longest_chord(points)
+            length, (down, across) = longest_chord(points)
             axes.append((length, float(np.ptp(points @ (across, -down)))))
     # The outermost centres lie a quarter of a pixel inside the edge, on average.
     long_mm, short_mm = (float(mm + pixel_mm.mean() / 2) for mm in max(axes))
@@ -68,7 +68,7 @@ def box_around(grid: Geometry, points: np.ndarray, margin_mm: float) -> Box:
     return tuple(map(slice, low, np.clip(np.ceil(indices.max(axis=0) + reach) + 1, low + 1, grid.shape).astype(int)))
 
 
-def _longest_chord(points: np.ndarray) -> tuple[float, np.ndarray]:
+def longest_chord(points: np.ndarray) -> tuple[float, np.ndarray]:
     """Its length and direction."""
     if len(points) > 200:
         points = points[ConvexHull(points, qhull_options="QJ").vertices]

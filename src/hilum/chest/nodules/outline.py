@@ -1,71 +1,153 @@
-"""Outlines the nodule, solid or ground glass, at a point that the user gives."""
+"""Outlines the nodule at a point, whether the user gave that or the search."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cc3d
 import numpy as np
 from scipy import ndimage
 
-from hilum.chest.geometry.filters import dilate, erode, smooth
-from hilum.chest.geometry.grid import WorkingGrid, points_of, resize_field
-from hilum.chest.nodules.texture import RIM_MM
-from hilum.core.anatomy import Point
+from hilum.chest.geometry.filters import dilate, erode
+from hilum.chest.geometry.grid import WorkingGrid, points_of, values_at
+from hilum.chest.nodules.measures import box_around, longest_chord
+from hilum.chest.nodules.network import TURNS, VIEW, NoduleNet
 from hilum.core.errors import RefusedError
+from hilum.core.nodules import NodulePoint
 from hilum.core.specs import load_labels
-from hilum.core.volume import Volume, bounding_box, resample
+from hilum.core.volume import Geometry, Volume, bounding_box, resample
 
-VIEWS_MM = ((32.0, 0.7), (80.0, 1.5))
-"""Half the width of the cube that is searched, and its spacing; the second serves masses that fill the first."""
 NOTCH_MM = 9.0
 """A nodule on the pleura may have been left out of the lung mask; notches of this radius count as lung."""
-AIM_MM = 2.5
-MIN_CONTRAST_HU = 60
-EDGE_SHARE = 0.33
-"""Of a nodule's height over the lung. Radiologists draw a little outside the half-way line."""
-HALO_HU = (60, 110, 170, 250)
-"""Heights over the lung at which ground glass around a denser part is tried; the one with the clearest edge is kept."""
-MIN_HALO_EDGE_HU = 100
-MIN_HALO_SHARE = 0.6
-"""Of the nodule, for the faintest halo; one with a clearer edge may be that much smaller."""
-MIN_RADIUS_MM = 1.2
-MAX_ELONGATION = 4.5
+SPACINGS_MM = (0.85, 4.0)
+WIDTH = 22
+"""The most voxels across a nodule that the judge is shown, where the spacings allow."""
+MOST_LOOKS = 4
+AIM_MM = 3.0
+GENEROSITY = 1.0
+"""Added to the mask's logits, since readers draw wider than the judge."""
+LEAST_LOGIT = -1.5
+"""The judge's, under which a point is taken to lie in plain lung or a vessel."""
+DIAMETER_RATIO = 1.6
+"""An outline that differs from the user's diameter by more than this factor is not what they meant."""
 MAX_LUNG_SHARE = 0.5
 
 
-def outline_nodules(ct: Volume, lungs: Volume, points: Sequence[Point], known: np.ndarray) -> list[str]:
+class Outline(NamedTuple):
+    """What the judge makes of a place.
+
+    Attributes:
+        score: The logit that it is a nodule.
+        logits: Of its mask, in a cube around it; above 0 in one piece, which is never empty.
+    """
+
+    score: float
+    logits: Volume
+
+    @property
+    def points(self) -> np.ndarray:
+        return points_of(self.logits.array > 0, self.logits.geometry)
+
+    def reaches(self, point: np.ndarray) -> bool:
+        return bool(np.linalg.norm(self.points - point, axis=1).min() < AIM_MM)
+
+    def mask_on(self, grid: Geometry) -> np.ndarray:
+        """Never empty, however thick the slices."""
+        to_cube = np.linalg.inv(self.logits.geometry.affine) @ grid.affine
+        logits = ndimage.affine_transform(self.logits.array, to_cube, output_shape=grid.shape, order=1, cval=-99)
+        return np.asarray(logits >= min(0, logits.max() - 0.5))
+
+
+def outline_nodules(
+    ct: Volume,
+    lungs: Volume,
+    points: Sequence[NodulePoint],
+    known: np.ndarray,
+    network: NoduleNet | None = None,
+    notes: list[str] | None = None,
+) -> list[str]:
     """Adds the nodule at each point to the labels `known`, on the CT's grid, and says why any was not added.
+
+    A point with a diameter gives a ball of that size if no outline fits it, and a sentence in `notes`.
 
     Raises:
         RefusedError: If a point is outside the lungs.
     """
-    remarks = []
-    labels = ct.with_array(known)
-    for point in (one[:3] for one in points):
-        if (found := _outline(ct, lungs, point)) is None:
-            remarks.append(f"no nodule stands out from the lung and its vessels at {_text(point)}")
+    remarks, network = [], network or NoduleNet.shipped()
+    labels = ct.with_array(known).canonical()
+    for point in points:
+        place, diameter_mm = np.array(point[:3]), point[3] if len(point) > 3 else None
+        if not _is_on(ct.geometry, place):
+            raise RefusedError(f"the nodule point {_text(point)} lies outside the scan; is it RAS, or in voxels?")
+        if not side_at(lungs, place):
+            raise RefusedError(f"the nodule point {_text(point)} lies outside the lungs; is it RAS?")
+        found = outline_at(network, ct, place, (diameter_mm or 0) / WIDTH)
+        if diameter_mm and not _fits(found, place, diameter_mm):
+            found = _ball(place, diameter_mm)
+            if notes is not None:
+                notes.append(
+                    f"No outline of about {diameter_mm:g} mm was found at {_text(point)}, so a ball stands in."
+                )
+        elif not diameter_mm and (found.score < LEAST_LOGIT or not found.reaches(place)):
+            remarks.append(f"no nodule was found at {_text(point)}; give its diameter too, as x,y,z,d")
             continue
-        grid, mask = found
-        target = grid.cropped(labels).array
-        if np.count_nonzero(target[mask]) > mask.sum() / 2:
+        target = labels.crop(box_around(labels.geometry, found.points, 3))
+        mask = found.mask_on(target.geometry)
+        if np.count_nonzero(target.array[mask]) > mask.sum() / 2:
             remarks.append(f"{_text(point)} lies in a nodule that was already pointed out")
             continue
-        _check_count(int(known.max()) + 1)
-        target[mask & (target == 0)] = known.max() + 1
+        _check_count(value := int(known.max()) + 1)
+        target.array[mask & (target.array == 0)] = value
     return remarks
 
 
+def outline_at(
+    network: NoduleNet, ct: Volume, point: np.ndarray, spacing_mm: float, turns: int = len(TURNS)
+) -> Outline:
+    """Looks at a point, and then from the middle of what it saw and at a fitting scale, until those settle."""
+    place, spacing_mm = point, float(np.clip(max(spacing_mm, 1), *SPACINGS_MM))
+    for _ in range(MOST_LOOKS - 1):
+        found = _look(network, ct, place, spacing_mm, 1)
+        box, middle = bounding_box(found.logits.array > 0), found.points.mean(axis=0)
+        is_cut = any(part.start == 0 or part.stop == VIEW for part in box)
+        width = max(part.stop - part.start for part in box) * (1.25 if is_cut else 1)
+        fitting_mm = float(np.clip(spacing_mm * width / WIDTH, *SPACINGS_MM))
+        is_settled = np.linalg.norm(middle - place) < 2.5 * spacing_mm and 0.75 < fitting_mm / spacing_mm < 1.25
+        place, spacing_mm = middle, fitting_mm
+        if is_settled:
+            break
+    return _look(network, ct, place, spacing_mm, turns)
+
+
+def side_at(lungs: Volume, point: np.ndarray) -> int:
+    """The label of the lung that holds a point, in a notch or at its very edge too; else 0."""
+    if side := int(values_at(lungs, point)):
+        return side
+    grid = WorkingGrid.over(lungs, box_around(lungs.canonical().geometry, point, 2.5 * NOTCH_MM), 1.5)
+    near, notch = grid.sample_labels(lungs), round(NOTCH_MM / 1.5)
+    closed = (near.with_array(erode(dilate(near.array == side, notch), notch - 1)) for side in (1, 2))
+    return next((side for side, lung in enumerate(closed, start=1) if values_at(lung, point)), 0)
+
+
 def number_nodules(mask: Volume, lungs: Volume) -> np.ndarray:
-    """The separate pieces of a user's mask as labels on the lungs' grid, largest first."""
-    labels = resample(mask.with_array(mask.array > 0), lungs.geometry).array.astype(np.uint8)
+    """The separate pieces of a user's mask as labels on the lungs' grid, largest first.
+
+    A mask whose values run from 1 up, with one piece each, keeps them.
+    """
+    labels = resample(mask.with_array(np.ceil(mask.array.clip(0, 255)).astype(np.uint8)), lungs.geometry).array
     box = bounding_box(labels, 1)
     if not labels[box].any():
         raise RefusedError("the nodule mask marks nothing inside this scan")
     if np.count_nonzero(labels[box]) > MAX_LUNG_SHARE * np.count_nonzero(lungs.array):
         raise RefusedError(f"the nodule mask is too large: it marks over {MAX_LUNG_SHARE:.0%} of the lungs' volume")
     pieces, count = cc3d.connected_components(labels[box], return_N=True)
+    if not np.array_equal(np.unique(labels[box][pieces > 0]), np.arange(count) + 1):
+        pieces, count = cc3d.connected_components(labels[box] > 0, return_N=True)
+        order = np.argsort(-np.bincount(pieces.ravel())[1:], kind="stable") + 1
+    else:
+        pieces, order = labels[box].copy(), np.arange(count) + 1
     _check_count(count)
     by_lungs = dilate(np.ascontiguousarray(lungs.array[box]) > 0, 1)
-    for value, piece in enumerate(np.argsort(-np.bincount(pieces.ravel())[1:], kind="stable") + 1, start=1):
+    for value, piece in enumerate(order, start=1):
         own = pieces == piece
         if not (own & by_lungs).any():
             x, y, z = points_of(own, lungs.geometry.crop(box)).mean(axis=0)
@@ -79,78 +161,37 @@ def _check_count(count: int) -> None:
         raise RefusedError(f"more than the limit of {limit} nodules were given for one study")
 
 
-def _text(point: Point) -> str:
-    return f"({', '.join(f'{coordinate:.1f}' for coordinate in point)}) mm LPS"
+def _text(point: NodulePoint) -> str:
+    return f"({', '.join(f'{coordinate:.1f}' for coordinate in point[:3])}) mm LPS"
 
 
-def _outline(ct: Volume, lungs: Volume, point: Point) -> tuple[WorkingGrid, np.ndarray] | None:
-    """A box of the scan and the nodule's mask in it, at the scan's own spacing."""
-    upright = ct.canonical().geometry
-    index = upright.to_index(point)
-    if not ((index >= -0.5) & (index <= np.array(upright.shape) - 0.5)).all():
-        raise RefusedError(f"the nodule point {_text(point)} lies outside the scan; is it RAS, or in voxels?")
-    for reach_mm, spacing_mm in VIEWS_MM:
-        low, high = index - reach_mm / upright.spacing, index + reach_mm / upright.spacing + 1
-        grid = WorkingGrid.over(ct, tuple(map(slice, np.maximum(low, 0).astype(int), high.astype(int))), spacing_mm)
-        notch = round(NOTCH_MM / spacing_mm)
-        sides = grid.sample_labels(lungs).array
-        lung = np.logical_or.reduce([erode(dilate(sides == side, notch), notch) for side in (1, 2)])
-        seed = tuple(np.rint(grid.geometry.to_index(point)).astype(int).clip(0, np.array(lung.shape) - 1))
-        if not lung[seed]:
-            raise RefusedError(f"the nodule point {_text(point)} lies outside the lungs; is it RAS?")
-        hu = smooth(grid.sample_ct(ct).array.astype(np.float32), 0.6 / spacing_mm)
-        mask = _grow(hu, lung, seed, spacing_mm)
-        if not mask.any():
-            return None
-        if all(part.stop - part.start < 1.3 * reach_mm / spacing_mm for part in bounding_box(mask)):
-            break
-    shares = resize_field(smooth(mask.astype(np.float32), 0.7), grid.cropped(ct).array.shape)
-    return grid, shares >= min(0.5, 0.8 * shares.max())
+def _is_on(grid: Geometry, point: np.ndarray) -> bool:
+    index = grid.to_index(point)
+    return bool(((index >= -0.5) & (index <= np.array(grid.shape) - 0.5)).all())
 
 
-def _grow(hu: np.ndarray, lung: np.ndarray, seed: tuple[int, ...], spacing_mm: float) -> np.ndarray:
-    """The blob at `seed`: at part of its height over the lung around it, or lower if it has a ground-glass halo."""
-    offsets = np.ogrid[tuple(slice(-at, size - at) for at, size in zip(seed, hu.shape, strict=True))]
-    from_seed = np.sqrt(sum(offset.astype(np.float32) ** 2 for offset in offsets)) * spacing_mm
-    aimed = (from_seed <= AIM_MM) & lung
-    background = min(float(np.percentile(hu[lung], 35)), -600)
-    contrast = min(float(np.percentile(hu[aimed], 80)), 50) - background
-    if contrast < MIN_CONTRAST_HU:
-        return np.zeros_like(lung)
-    body = _blob(lung & (hu > background + EDGE_SHARE * contrast), aimed, spacing_mm)
-    solid = hu > background + max(contrast / 2, 400)
-    clear = lung & ~dilate(solid, int(RIM_MM / spacing_mm))
-    halos = [
-        _blob(lung & (hu > background + height), aimed, spacing_mm) | body
-        for height in HALO_HU
-        if height < EDGE_SHARE * contrast
-    ]
-    edges = [_halo_edge(hu, halo, body, clear, spacing_mm) for halo in halos]
-    return halos[int(np.argmax(edges))] if max(edges, default=0) > MIN_HALO_EDGE_HU else body
+def _look(network: NoduleNet, ct: Volume, point: np.ndarray, spacing_mm: float, turns: int) -> Outline:
+    grid = WorkingGrid.over(ct, box_around(ct.canonical().geometry, point, spacing_mm * VIEW / 2 + 2), 1.0)
+    index = grid.geometry.to_index(point)
+    (score,), (logits,) = network.look(grid.sample_ct(ct).array, index[None], np.array([spacing_mm]), True, turns)
+    to_grid = np.diag([spacing_mm] * 3 + [1.0])
+    to_grid[:3, 3] = index - spacing_mm * (VIEW - 1) / 2
+    middle = (slice(VIEW // 2 - 3, VIEW // 2 + 3),) * 3
+    logits += max(0.5 - logits[middle].max(), GENEROSITY)
+    pieces = cc3d.connected_components(logits > 0, connectivity=6)
+    own = pieces == np.bincount(pieces[middle].ravel())[1:].argmax() + 1
+    own, cube = ndimage.binary_fill_holes(own), Geometry(logits.shape, grid.geometry.affine @ to_grid)
+    return Outline(float(score), Volume(np.where(own == (logits > 0), logits, -logits), cube))
 
 
-def _halo_edge(hu: np.ndarray, blob: np.ndarray, body: np.ndarray, clear: np.ndarray, spacing_mm: float) -> float:
-    """How far the ground glass that `blob` adds to `body` stands above the lung just outside; 0 if there is little."""
-    inside, outside = blob & clear & ~body, dilate(blob, round(3 / spacing_mm)) & ~blob & clear
-    if not (inside.any() and outside.any()):
-        return 0
-    edge = float(np.median(hu[inside]) - np.median(hu[outside]))
-    return edge if edge * inside.sum() > MIN_HALO_EDGE_HU * MIN_HALO_SHARE * blob.sum() else 0
+def _fits(found: Outline, point: np.ndarray, diameter_mm: float) -> bool:
+    points = found.points
+    ratio = (longest_chord(points)[0] + 1) / (diameter_mm + 1)
+    is_there = np.linalg.norm(points.mean(axis=0) - point) < diameter_mm / 2 + 1
+    return bool(found.score >= LEAST_LOGIT and is_there and 1 / DIAMETER_RATIO < ratio < DIAMETER_RATIO)
 
 
-def _blob(dense: np.ndarray, aimed: np.ndarray, spacing_mm: float) -> np.ndarray:
-    """The part of `dense` at the aim, without the vessels and strands that are much thinner; empty if it is one."""
-    parts = cc3d.connected_components(dense, connectivity=6)
-    piece = dense & (parts == np.bincount(parts[aimed & dense], minlength=1).argmax())
-    blob, box = np.zeros_like(dense), bounding_box(piece, 2)
-    if not piece.any():
-        return blob
-    filled = ndimage.binary_fill_holes(piece[box])
-    depths = ndimage.distance_transform_edt(np.pad(filled, 1), spacing_mm)[1:-1, 1:-1, 1:-1]
-    deepest = np.unravel_index(np.where(dilate(aimed[box], 3), depths, 0).argmax(), depths.shape)
-    cores = cc3d.connected_components(depths > depths[deepest] / 2)
-    from_core = ndimage.distance_transform_edt(cores != cores[deepest], spacing_mm)
-    opened = filled & (from_core <= depths[deepest] / 2 + max(spacing_mm, depths[deepest] / 8))
-    length_mm = spacing_mm * max(part.stop - part.start for part in bounding_box(opened))
-    blob[box] = opened & (depths[deepest] >= max(MIN_RADIUS_MM, length_mm / 2 / MAX_ELONGATION))
-    return blob
+def _ball(centre: np.ndarray, diameter_mm: float) -> Outline:
+    spacing_mm = diameter_mm / WIDTH
+    cube = Geometry.axial((VIEW,) * 3, [spacing_mm] * 3, centre - spacing_mm * (VIEW - 1) / 2)
+    return Outline(0, Volume(WIDTH / 2 - np.linalg.norm(np.indices(cube.shape) - (VIEW - 1) / 2, axis=0), cube))

@@ -13,8 +13,8 @@ LUNG_HU = -850
 SOLID_HU = -300
 SOLID_PEAK_HU = -200
 """A solid part reaches this somewhere, which noise in dense ground glass does not."""
-BLUR_MM = 7.0
-"""A solid nodule narrower than this plus a slice shares its voxels with air, and looks that much fainter."""
+BLUR_MM = 10.0
+"""A solid nodule narrower than this shares its voxels with air, and looks that much fainter."""
 RIM_MM = 2.0
 """Of partial volume around anything solid; a slice, where that is more."""
 MIN_GROUND_GLASS_SHARE = 0.2
@@ -35,17 +35,18 @@ def find_texture(ct: Volume, nodule: Volume) -> tuple[Texture, np.ndarray]:
     shares = resize_field(grid.cropped(nodule).array.astype(np.float32), hu.shape)
     mask = shares >= shares.max() / 2
 
-    hu = LUNG_HU + (hu - LUNG_HU) / min(width_mm / (BLUR_MM + voxel_mm.max()), 1)
+    widest = mask.sum(axis=(1, 2)).argmax()
+    section_mm = 2 * spacing_mm * np.sqrt(mask[widest].sum() / np.pi)
+    hu = LUNG_HU + (hu - LUNG_HU) / min(section_mm / BLUR_MM, 1)
+    is_dense = np.percentile(hu[widest][mask[widest]], 75) > SOLID_HU
     solid = mask & (hu > SOLID_HU)
-    if solid.sum() < mask.sum() / 2:
-        solid = _solid_part(hu, mask, grid.geometry.spacing)
-    points = points_of(solid, grid.geometry)
-    if not solid.any():
-        return "ground glass", points
     from_solid = ndimage.distance_transform_edt(hu <= SOLID_HU, grid.geometry.spacing / np.maximum(voxel_mm, RIM_MM))
     # A cavity is darker than ground glass.
     ground_glass = mask & (from_solid > 1) & (hu > LUNG_HU + 50)
-    return "part-solid" if ground_glass.sum() > MIN_GROUND_GLASS_SHARE * mask.sum() else "solid", points
+    if is_dense and ground_glass.sum() < MIN_GROUND_GLASS_SHARE * mask.sum():
+        return "solid", points_of(solid, grid.geometry)
+    solid = _solid_part(hu, mask, grid.geometry.spacing)
+    return "part-solid" if solid.any() else "ground glass", points_of(solid, grid.geometry)
 
 
 def _solid_part(hu: np.ndarray, mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
