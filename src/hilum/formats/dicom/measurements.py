@@ -23,15 +23,22 @@ from hilum.formats.dicom.segmentation import TISSUE, Segmentation, category_of, 
 Group = sr.VolumetricROIMeasurementsAndQualitativeEvaluations
 
 _MILLIMETRE = Concept("mm", "UCUM", "millimeter")
+_PERCENT = Concept("%", "UCUM", "percent")
 QUANTITIES = {
     "volume_ml": (Concept("118565006", "SCT", "Volume"), Concept("ml", "UCUM", "milliliter")),
     "mean_hu": (Concept("112031", "DCM", "Attenuation Coefficient"), Concept("[hnsf'U]", "UCUM", "Hounsfield unit")),
-    "below_950_percent": (
-        Concept("LAA950", "99HILUM", "Share of volume below -950 HU"),
-        Concept("%", "UCUM", "percent"),
-    ),
+    "below_950_percent": (Concept("LAA950", "99HILUM", "Share of volume below -950 HU"), _PERCENT),
     "long_axis_mm": (Concept("103339001", "SCT", "Long Axis"), _MILLIMETRE),
     "solid_diameter_mm": (Concept("SOLIDPART", "99HILUM", "Diameter of solid part"), _MILLIMETRE),
+    "transverse_long_axis_mm": (Concept("AXIALLONG", "99HILUM", "Long axis on a transverse slice"), _MILLIMETRE),
+    "short_axis_mm": (Concept("103340004", "SCT", "Short Axis"), _MILLIMETRE),
+    "mean_diameter_mm": (Concept("MEANDIAM", "99HILUM", "Mean of transverse long and short axis"), _MILLIMETRE),
+    "consolidation_ratio": (
+        Concept("CTR", "99HILUM", "Consolidation-to-tumour ratio"),
+        Concept("{ratio}", "UCUM", "ratio"),
+    ),
+    "calcified_percent": (Concept("CALCIFIED", "99HILUM", "Calcified share of volume"), _PERCENT),
+    "pleura_distance_mm": (Concept("PLEURADIST", "99HILUM", "Distance from the pleura"), _MILLIMETRE),
 }
 """What can be reported of a segment, in this order: the concept and its unit."""
 
