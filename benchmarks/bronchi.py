@@ -13,6 +13,7 @@ from pathlib import Path
 import cc3d
 import numpy as np
 import trimesh
+from anatomy_accuracy import scan
 from lobectomy import SIDE_OF_LOBE, remove_lobe
 from scipy import ndimage
 from timing import DATA, print_table
@@ -131,8 +132,6 @@ def operated(whole: Survey, lobe: int, room_left: float, stump_mm: float) -> tup
 
 
 def lobectomies() -> None:
-    from anatomy_accuracy import scan
-
     def outcomes(whole: Survey) -> Iterator[str]:
         for lobe, rooms in ROOMS_LEFT.items():
             found, truth = operated(whole, lobe, random.uniform(*rooms), random.uniform(0, 7))

@@ -8,7 +8,7 @@ A scan of ct/train is always judged with a usual anatomy that was learnt without
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -29,8 +29,10 @@ from hilum.chest.lobes.segments import SIZE_RANGE, Evidence, Planes, Segments, f
 from hilum.chest.lobes.territories import Territories, fit_planes
 from hilum.chest.survey import Survey
 from hilum.core.anatomy import Basis, segments_of
+from hilum.core.overlap import dice
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume, bounding_box, resample
+from hilum.evaluators.anatomy import border_errors_mm
 
 THIN = ("R01-001", "LIDC-IDRI-0002", "LIDC-IDRI-0004")
 TRAIN = (*THIN, "LIDC-IDRI-0003", "TCGA-DE-A4MA", "C3N-00247", *(f"LCTSC-S1-{n}" for n in (101, 102, 103, 201)))
@@ -151,22 +153,12 @@ def divided(name: str, case: Chest, index: int = 0) -> Segments:
     )
 
 
-def border(labels: Volume, value: int, within: np.ndarray) -> np.ndarray:
-    """Points halfway between voxels that have the value and voxels that do not, where `within` is the same above 0."""
-    own, found = labels.array == value, []
-    for axis, step in enumerate(np.eye(3)):
-        crossed = (own != np.roll(own, -1, axis)) & (within == np.roll(within, -1, axis)) & (within > 0)
-        found.append(labels.geometry.to_patient(np.argwhere(crossed) + step / 2))
-    return np.vstack(found)
-
-
-def compared(found: Volume, truth: Volume, value: int, within: np.ndarray) -> Iterator[tuple[float, float]]:
-    """The mean distance between their borders, both ways, and Dice; nothing if either has no border."""
-    own, true = border(found, value, within), border(truth, value, within)
-    if len(own) and len(true):
-        gaps = np.concatenate([KDTree(own).query(true)[0], KDTree(true).query(own)[0]])
-        masks = found.array == value, truth.array == value
-        yield gaps.mean(), 2 * np.logical_and(*masks).sum() / np.sum(masks)
+def compared(found: Volume, truth: Volume, within: np.ndarray) -> dict[int, tuple[float, float]]:
+    """For each value that has a border in both, the error of that and Dice."""
+    errors_mm = border_errors_mm(found, truth, within)
+    return {
+        value: (error_mm, dice(found.array == value, truth.array == value)) for value, error_mm in errors_mm.items()
+    }
 
 
 def errors() -> None:
@@ -179,14 +171,15 @@ def errors() -> None:
                 found = divided(name, case, index)
                 labels = resample(case.lobes.with_array(found.labels), truth.geometry)
                 within = lobes * (lobes == resample(case.lobes, truth.geometry).array)
-                for value in found.bases.keys() & (hidden or found.bases):
-                    scores[found.bases[value].evidence] += compared(labels, truth, value, within)
+                for value, pair in compared(labels, truth, within).items():
+                    if value in (hidden or found.bases):
+                        scores[found.bases[value].evidence].append(pair)
         fine = thin.lobes.crop((slice(None, None, 2),) * 3)
         for case in (chest(name, 1.5), copy, chest(name, 5)):
             labels = resample(case.lobes, fine.geometry)
             sides = (fine.array > 0) * (labels.array > 0) * (1 + (fine.array > 3))
-            for value, basis in case.lobe_bases.items():
-                scores[basis.evidence] += compared(labels, fine, value, sides)
+            for value, pair in compared(labels, fine, sides).items():
+                scores[case.lobe_bases[value].evidence].append(pair)
     rows = [
         (kind, len(pairs), *np.mean(pairs, axis=0).tolist(), float(np.quantile([gap for gap, _ in pairs], 0.9)))
         for kind, pairs in scores.items()

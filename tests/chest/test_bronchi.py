@@ -9,12 +9,12 @@ import pytest
 
 from hilum.chest import LobeStage
 from hilum.chest.anatomy import ChestAnalysis
-from hilum.chest.geometry.filters import dilate
+from hilum.chest.geometry.filters import dilate, erode
 from hilum.chest.geometry.forest import Forest
 from hilum.chest.geometry.grid import points_of, values_at
 from hilum.chest.geometry.skeleton import NamedTree
 from hilum.chest.lobes.division import ABSENT, find_lobes
-from hilum.chest.lobes.fissures import FissurePoints
+from hilum.chest.lobes.fissures import FissurePoints, find_marked_sheets
 from hilum.chest.lobes.plausibility import oddity
 from hilum.core.specs import load_labels
 
@@ -95,11 +95,7 @@ def test_an_airless_lobe_behind_a_stump_is_collapsed(bench, whole):
 
 @pytest.mark.parametrize("lobe", range(1, 6))
 def test_a_lobe_whose_bronchus_is_not_found_is_not_absent(bench, whole, lobe):
-    airways = whole.tree("airways")
-    kept = ~airways.skeleton.forest.spread(airways.served("lobe") == lobe, np.logical_or)
-    blind = NamedTree(airways.skeleton.without(~kept, keep_voxels=False), airways.labels[kept], SPEC)
-    lungs = whole.lungs.with_array(whole.lungs.array * (whole.lungs.array == bench.SIDE_OF_LOBE[lobe]))
-    vessels = dilate(whole.ct.array > -500, 1) & (lungs.array > 0)
+    lungs, vessels, blind = one_lung(whole, bench.SIDE_OF_LOBE[lobe], hidden=lobe)
     lobes = find_lobes(whole.ct, lungs, vessels, NO_FISSURES, blind)
     assert not lobes.absent
     assert lobes.missing[lobe].endswith("bronchus was found")
@@ -114,6 +110,30 @@ def test_a_seen_fissure_overrules_bronchi_that_were_read_without_a_lobe(whole):
     assert not kept[0].undetermined
     assert (kept[0].tree("airways").labels == true.labels).all()
     assert (kept[0].labels("lobes").array == whole.labels("lobes").array).all()
+
+
+def one_lung(whole, side, hidden=0):
+    """A lung with its true lobes, its vessels and its airways, less those of a `hidden` lobe."""
+    airways = whole.tree("airways")
+    kept = ~airways.skeleton.forest.spread(airways.served("lobe") == (hidden or -1), np.logical_or)
+    airways = NamedTree(airways.skeleton.without(~kept, keep_voxels=False), airways.labels[kept], SPEC)
+    lungs = whole.lungs.with_array(whole.lungs.array * (whole.lungs.array == side))
+    return lungs, dilate(whole.ct.array > -500, 1) & (lungs.array > 0), airways
+
+
+def test_consolidation_behind_a_blocked_bronchus_is_no_collapse_where_the_fissure_shows(whole):
+    lungs, vessels, airways = one_lung(whole, 2, hidden=5)
+    truth = whole.labels("lobes").array
+    ct = whole.ct.with_array(np.where(erode(truth == 5, 8), 20, whole.ct.array).astype(np.int16))
+    lobes = find_lobes(ct, lungs, vessels, find_marked_sheets(whole.marks.fissure, lungs), airways)
+    assert not lobes.collapsed
+    assert (lobes.labels == truth)[lungs.array > 0].mean() > 0.95
+
+
+def test_the_right_lobes_of_a_chest_in_expiration_follow_its_flat_fissures(bench, data_dir):
+    found = bench.surveyed(*bench.scan("LCTSC-S1-101"))
+    assert not found.undetermined
+    assert {one.name: one.seen_percent for one in found.fissures}["horizontal fissure"] > 40
 
 
 def test_real_lobes_are_plausible_and_a_slab_to_the_back_is_not(bench, data_dir):

@@ -71,7 +71,9 @@ def _main_bronchi(tree: Skeleton, sides: np.ndarray) -> dict[int, list[int]]:
     offshoots = [child for node in path for child in forest.children[node] if child not in path]
     if not offshoots:
         return {}
-    other = max(offshoots, key=lambda node: volumes[node])
+    # The bronchus of an airless lung can be smaller than a branch of the other's.
+    crossing = [node for node in offshoots if 0 != lungs_reached[node] != lungs_reached[path[-1]] != 0]
+    other = max([node for node in crossing if tree.reach[node] > INTERMEDIUS_MM] or offshoots, key=volumes.__getitem__)
     carina = path.index(forest.parents[other])
     across = forest.gather(tree.points[:, 0] * tree.radii**2) / volumes
     right, left = sorted((other, path[carina + 1]), key=lambda node: across[node])

@@ -93,12 +93,13 @@ def _trachea(ct: Volume, lungs: np.ndarray) -> np.ndarray:
     """The largest stack of small, compact islands of air beside the lungs, in the upper middle of the chest."""
     pixel_mm = ct.geometry.spacing[1:].mean()
     islands = np.zeros(ct.array.shape, bool)
-    for index, plane in enumerate(ct.array):
+    for index, plane in enumerate(ct.array[::2]):
         _, parts, statistics, _ = cv2.connectedComponentsWithStats((plane < MAX_LUMEN_HU).view(np.uint8))
         width, height, area = (statistics[:, 2:] * [pixel_mm, pixel_mm, pixel_mm**2]).T
         compact = (area < MAX_SECTION_MM2) & (area > width * height / 4) & (np.maximum(width, height) < MAX_WIDTH_MM)
         compact[0] = False
-        islands[index] = compact.take(parts)
+        pair = slice(2 * index, 2 * index + 2)
+        islands[pair] = compact.take(parts) & (ct.array[pair] < MAX_LUMEN_HU)
     parts = cc3d.connected_components(erode(islands, 2))
     depth, height, width = parts.shape
     middle = np.s_[depth // 2 :, height // 8 : -height // 8, width // 8 : -width // 8]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hilum.chest.airways.onward import ways_onward
 from hilum.chest.geometry.filters import erode, smooth
 from hilum.chest.geometry.grid import points_of, resize_field, resize_labels, values_at
 from hilum.chest.geometry.skeleton import NamedTree
@@ -24,11 +25,15 @@ MIN_LUNG_ML = 50
 MIN_SEEN_SHARE = 0.25
 MIN_AVASCULARITY, CLEAR_AVASCULARITY = 0.2, 0.3
 STUMP_NODES = 12
+ONWARD_MM = (10.0, 25.0)
+"""Between points on a bronchus's way onward, which thus count less than it does; and the shortest that has one."""
 MIDDLE_LOBE = 2
 MAX_UNSERVED_SHARE = {1: 0.2, 2: 0.11, 3: 0.22, 4: 0.25, 5: 0.25}
 """Of a lung, if a lobe is to be absent: about half of what that lobe would hold."""
 BESIDE_COLLAPSE = 0.25
 """Of that, where an airless piece takes up some of the ground: it may be a mass in a lobe that holds air."""
+MAX_COLLAPSED_SHARE = 0.4
+"""Of a lung. A larger airless piece has not shrunk, and may lie in any of the lobes."""
 HILAR_BRONCHI = {1: "bronchus intermedius", 4: "left main bronchus"}
 ABSENT = "removed or wholly collapsed, as its bronchus ends blind and the other lobes fill the lung"
 CUT_SECTION_SHARE = 0.4
@@ -84,7 +89,7 @@ class Lobes:
         missing: For each lobe that is left out, the reason.
         absent: Those of them that are gone, where the others fill the lung.
         collapsed: Lobes that are drawn, but airless behind a blocked bronchus.
-        confirmed: The lobes of a lung whose bronchi's names leave one out, though its fissures or dense tissue show.
+        confirmed: The lobes of a lung whose bronchi's names leave one out, though its fissures show.
     """
 
     labels: np.ndarray
@@ -122,7 +127,7 @@ def find_lobes(
             lobes.missing |= dict.fromkeys(values, "its lung was not found")
             continue
         own_fissures = fissures.subset(values_at(lungs, fissures.points) == side)
-        lung = _Lung(mask, vessels[box], own_fissures, airways.points_by("lobe"))
+        lung = _Lung(mask, vessels[box], own_fissures, airways)
         undivided = mask.array
         if lost := lung.lost_lobe(borders, ct.crop(box), airways, present):
             lobe, airless = lost
@@ -153,12 +158,14 @@ def find_lobes(
 
 
 class _Lung:
-    """One lung's mask, and what places its borders; `bronchi` has the (N, 3) centreline points of each lobe."""
+    """One lung's mask, and what places its borders. By lobe, `bronchi` and their ways `onward` are (N, 3) points."""
 
-    def __init__(
-        self, mask: Volume, vessels: np.ndarray, fissures: FissurePoints, bronchi: dict[int, np.ndarray]
-    ) -> None:
-        self.mask, self.bronchi, self.cut_off = mask, bronchi, _is_cut_off(mask.array)
+    def __init__(self, mask: Volume, vessels: np.ndarray, fissures: FissurePoints, airways: NamedTree) -> None:
+        self.mask, self.bronchi, self.cut_off = mask, airways.points_by("lobe"), _is_cut_off(mask.array)
+        self.onward = {
+            lobe: ways_onward(airways.skeleton, np.flatnonzero(airways.served("lobe") == lobe), mask, *ONWARD_MM)
+            for lobe in self.bronchi
+        }
         self.confirmed: set[int] = set()
         self.coarse = mask.geometry.respaced(COARSE_MM)
         self.everywhere = points_of(np.ones(self.coarse.shape, bool), self.coarse)
@@ -188,13 +195,15 @@ class _Lung:
         hilum = trunk[trunk[:, 2].argmin()]
         coarse_ct = Volume(resize_field(smooth(ct.array, 1.5), self.coarse.shape), self.coarse)
         airless = collapsed_lobe(lobe, coarse_ct, self.inside, hilum)
+        if np.count_nonzero(airless) > MAX_COLLAPSED_SHARE * np.count_nonzero(self.inside):
+            return None
         others = self._bronchi(*(other for other in values if other != lobe))
         share = unserved_share(lobe, points_of(self.inside & ~airless, self.coarse), others, hilum)
         is_served = share <= MAX_UNSERVED_SHARE[lobe] * (BESIDE_COLLAPSE if airless.any() else 1)
-        if is_served and not self._has_all(borders, lobe):
-            return lobe, resize_field(airless.astype(np.float32), self.mask.array.shape) > 0.3
-        if is_served or airless.any():
+        if (is_served or airless.any()) and self._has_all(borders, lobe):
             self.confirmed.update(values)
+        elif is_served:
+            return lobe, resize_field(airless.astype(np.float32), self.mask.array.shape) > 0.3
         return None
 
     def _has_all(self, borders: tuple[Border, ...], lobe: int) -> bool:
@@ -258,8 +267,11 @@ class _Lung:
         return np.concatenate([self.bronchi.get(lobe, np.empty((0, 3))) for lobe in lobes])
 
     def _fits(self, border: Border, clues: Clues) -> Iterator[Fit]:
-        clues = replace(clues, bronchi_above=self._bronchi(*border.above), bronchi_below=self._bronchi(border.below))
-        return border.fits(clues)
+        above, below = (
+            np.vstack([self._bronchi(*lobes), *(self.onward[lobe] for lobe in lobes if lobe in self.onward)])
+            for lobes in (border.above, (border.below,))
+        )
+        return border.fits(replace(clues, bronchi_above=above, bronchi_below=below))
 
     def _oddity(self, border: Border, clues: Clues, fit: Fit) -> str | None:
         above = fit.surface.distances(clues.lung) > 0

@@ -47,8 +47,10 @@ def find_bright_sheets(blurred: Volume, searched: np.ndarray) -> FissurePoints:
 def find_marked_sheets(marks: np.ndarray, lungs: Volume) -> FissurePoints:
     """The crest of the network's fissure `marks`, 0 to 255."""
     blurred = smooth(marks.astype(np.float32), 1.0)
-    crest = (blurred > 255 * MIN_PROBABILITY) & (blurred > CREST_SHARE * largest_near(blurred, 1))
-    return _sheets(lungs.with_array(blurred), crest & erode(lungs.array > 0, 3), MIN_MARKED_COSINE)
+    levels = blurred.astype(np.uint8)  # Bytes are several times faster to search.
+    crest = (levels >= int(255 * MIN_PROBABILITY)) & erode(lungs.array > 0, 3)
+    crest[crest] = blurred[crest] > CREST_SHARE * (largest_near(levels, 1)[crest] + np.float32(0.5))
+    return _sheets(lungs.with_array(blurred), crest, MIN_MARKED_COSINE)
 
 
 def _sheets(blurred: Volume, searched: np.ndarray, min_cosine: float) -> FissurePoints:

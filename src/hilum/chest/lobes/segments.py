@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hilum.chest.airways.onward import ways_onward
 from hilum.chest.geometry.grid import values_at
 from hilum.chest.geometry.skeleton import NamedTree
 from hilum.chest.lobes.territories import Course, Territories
 from hilum.chest.vessels.naming import VEIN, name_lone_arteries
 from hilum.core.anatomy import Basis, segments_of
 from hilum.core.specs import Label, load_labels, load_spec
-from hilum.core.vectors import unit
 from hilum.core.volume import Box, Volume, bounding_box, label_volumes_ml
 
 Planes = Mapping[str, Sequence[float]]
 
-ONWARD_MM = np.arange(3, 90, 3)
+ONWARD_STEP_MM = 3.0
 SIZE_RANGE = (0.33, 2.3)
 """Of a segment, as a multiple of its usual share of the lobe."""
 MIN_LOBE_ML = 40
@@ -130,11 +130,7 @@ class Evidence:
             if (own := self.bronchi.get(segment.value)) is None:
                 courses.append(Course(np.zeros((0, 3)), artery, artery))
                 continue
-            tips = np.setdiff1d(own, tree.forest.parents[own])
-            origin = tree.points[tree.forest.upstream[own[tree.reach[own].argmax()]]]
-            directions = unit(unit(tree.points[tips] - origin) + unit(tree.chords(6)[0][tips]))
-            rays = tree.points[tips] + ONWARD_MM[:, None, None] * directions
-            courses.append(Course(tree.points[own], rays[np.logical_and.accumulate(values_at(mask, rays))], artery))
+            courses.append(Course(tree.points[own], ways_onward(tree, own, mask, ONWARD_STEP_MM), artery))
         return courses
 
     def scores(self, vessels: NamedTree, usual: Planes, *, is_usual: bool) -> tuple[np.ndarray, NamedTree]:
