@@ -32,7 +32,7 @@ MAX_UNSERVED_SHARE = {1: 0.2, 2: 0.11, 3: 0.22, 4: 0.25, 5: 0.25}
 """Of a lung, if a lobe is to be absent: about half of what that lobe would hold."""
 BESIDE_COLLAPSE = 0.25
 """Of that, where an airless piece takes up some of the ground: it may be a mass in a lobe that holds air."""
-MAX_COLLAPSED_SHARE = 0.4
+MAX_COLLAPSED_SHARE = 0.5
 """Of a lung. A larger airless piece has not shrunk, and may lie in any of the lobes."""
 HILAR_BRONCHI = {1: "bronchus intermedius", 4: "left main bronchus"}
 ABSENT = "removed or wholly collapsed, as its bronchus ends blind and the other lobes fill the lung"
