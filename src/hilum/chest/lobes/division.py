@@ -23,6 +23,8 @@ from hilum.core.volume import Volume, bounding_box
 COARSE_MM = 3.0
 MIN_LUNG_ML = 50
 MIN_SEEN_SHARE = 0.25
+KEPT_SHARE = 0.8
+"""Of a well-seen fissure, what a fit nearer to the usual surface must still follow."""
 MIN_AVASCULARITY, CLEAR_AVASCULARITY = 0.2, 0.3
 STUMP_NODES = 12
 ONWARD_MM = (10.0, 25.0)
@@ -246,17 +248,18 @@ class _Lung:
         cut_short = RefusedError(f"too much of the lung lies outside the scan to place the {border.name}")
         if self.cut_off and not fewest:
             raise cut_short
-        fault, well_seen = None, False
+        fault, most_seen = None, 0.0
         for fit in self._fits(border, clues):
             if fewest > STUMP_NODES:
                 grounded = fit.avascularity >= border.min_gap or fit.seen >= MIN_SEEN_SHARE / 2
             else:
                 grounded = fewest > 0 and lobe == MIDDLE_LOBE and fit.avascularity >= MIN_AVASCULARITY
-            if not _is_seen(fit) and (self.cut_off or well_seen or not grounded):
+            leaves_fissure = most_seen > WELL_SEEN_SHARE and not (_is_seen(fit) and fit.seen > KEPT_SHARE * most_seen)
+            if leaves_fissure or (not _is_seen(fit) and (self.cut_off or not grounded)):
                 break
             if self.cut_off or not whole or not (odd := self._oddity(border, clues, fit)):
                 return fit
-            fault, well_seen = fault or odd, well_seen or fit.seen > WELL_SEEN_SHARE
+            fault, most_seen = fault or odd, max(most_seen, fit.seen)
         if self.cut_off:
             raise cut_short
         bronchus = f"{'more than a stump of ' if fewest else ''}the {load_labels('lobes')[lobe].name} bronchus"
@@ -277,7 +280,7 @@ class _Lung:
         above = fit.surface.distances(clues.lung) > 0
         made = {border.below: ~above} | ({border.above[0]: above} if len(border.above) == 1 else {})
         for lobe, own in made.items():
-            if fault := oddity(lobe, clues.lung[own], self.clues.lung):
+            if fault := oddity(lobe, clues.lung[own], self.clues.lung, well_seen=fit.seen > WELL_SEEN_SHARE):
                 return f"the likeliest {border.name} leaves the {load_labels('lobes')[lobe].name} {fault} to be real"
         return None
 

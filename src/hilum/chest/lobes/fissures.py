@@ -13,12 +13,12 @@ from hilum.chest.geometry.filters import Curvature, erode, largest_near, smooth
 from hilum.chest.geometry.height_field import CELL_MM, HeightField, cheapest_layers
 from hilum.chest.geometry.skeleton import VoxelGraph
 from hilum.core.vectors import unit
-from hilum.core.volume import Volume
+from hilum.core.volume import Volume, bounding_box
 
 MAX_HU = -500
 MIN_SHEETNESS = 2.5
 """HU a square voxel by which the curvature across a sheet must exceed one and a half times that along it."""
-MIN_COSINE, MIN_MARKED_COSINE = 0.985, 0.95
+MIN_COSINE, MIN_MARKED_COSINE, MIN_LEVEL_COSINE = 0.985, 0.95, 0.85
 MIN_PROBABILITY, CREST_SHARE = 0.4, 0.8
 MIN_PATCH_VOXELS = 60
 CHUNK = 50_000
@@ -40,8 +40,19 @@ class FissurePoints:
 
 
 def find_bright_sheets(blurred: Volume, searched: np.ndarray) -> FissurePoints:
-    """Searches a CT that was blurred by about a voxel. The network misses some thick, bright fissures."""
-    return _sheets(blurred, searched & (blurred.array < MAX_HU), MIN_COSINE)
+    """Level sheets halfway up a lung, as the horizontal fissure may be; the network misses some of those.
+
+    Args:
+        blurred: A CT that was blurred by about a voxel.
+        searched: The lung, without its vessels.
+    """
+    box = bounding_box(searched)
+    quarter = (box[0].stop - box[0].start) // 4
+    box = slice(box[0].start + quarter, box[0].stop - quarter), *box[1:]
+    hu, ridges = blurred.array[box], np.zeros(searched.shape, bool)
+    ridges[box][1:-1] = (2 * hu[1:-1] - hu[2:] - hu[:-2] > MIN_SHEETNESS) & (hu[1:-1] < MAX_HU)
+    sheets = _sheets(blurred, ridges & searched, MIN_COSINE)
+    return sheets.subset(np.abs(sheets.normals[:, 2]) > MIN_LEVEL_COSINE)
 
 
 def find_marked_sheets(marks: np.ndarray, lungs: Volume) -> FissurePoints:

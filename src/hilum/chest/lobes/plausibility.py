@@ -18,6 +18,8 @@ REAL_RANGES = {
 }
 """The least and the greatest `place_of` each lobe, in the annotations of Tang et al. (ISBI 2019)."""
 MARGINS = (0.05, 0.1, 0.1, 0.1, 0.1)
+SEEN_SIZE_MARGIN = 0.12
+"""Disease shrinks a lobe, and its neighbours grow; a clear fissure may show that."""
 FAULTS = (
     ("too small", "too large"),
     ("too far forward", "too far back"),
@@ -39,12 +41,13 @@ def place_of(lobe: np.ndarray, lung: np.ndarray) -> np.ndarray:
     return np.array([len(lobe) / len(lung), *shares])
 
 
-def oddity(value: int, lobe: np.ndarray, lung: np.ndarray) -> str | None:
+def oddity(value: int, lobe: np.ndarray, lung: np.ndarray, *, well_seen: bool = False) -> str | None:
     """In what way lobe number `value` is unlike all real ones, if it is."""
+    margins = (SEEN_SIZE_MARGIN, *MARGINS[1:]) if well_seen else MARGINS
     if not len(lobe):
         return FAULTS[0][0]
     for place, least, most, margin, fault in zip(
-        place_of(lobe, lung), *REAL_RANGES[value], MARGINS, FAULTS, strict=True
+        place_of(lobe, lung), *REAL_RANGES[value], margins, FAULTS, strict=True
     ):
         if not least - margin <= place <= most + margin:
             return fault[int(place > most)]

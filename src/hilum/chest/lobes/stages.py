@@ -6,14 +6,16 @@ from toolz import groupby
 
 from hilum.chest.airways.naming import name_bronchi
 from hilum.chest.cues import bright_work, vessel_cues
+from hilum.chest.geometry.filters import dilate, erode
 from hilum.chest.geometry.grid import values_at
 from hilum.chest.lobes.conventions import adopt_lobes
 from hilum.chest.lobes.division import MIDDLE_LOBE, MIN_SEEN_SHARE, Lobes, find_lobes
-from hilum.chest.lobes.fissures import find_marked_sheets
+from hilum.chest.lobes.fissures import find_bright_sheets, find_marked_sheets
 from hilum.chest.lobes.segments import find_segments
 from hilum.chest.survey import Survey
 from hilum.chest.vessels.naming import name_veins
 from hilum.core.anatomy import Basis, Origin
+from hilum.core.scan import RIGHT
 from hilum.core.specs import load_labels
 from hilum.core.volume import resample
 
@@ -55,8 +57,11 @@ class SegmentStage:
 
 def _found_lobes(survey: Survey) -> Lobes:
     own, airways = survey.need("airways"), survey.tree("airways")
-    _, faint = survey.shared(vessel_cues, survey.shared(*bright_work(survey))[1], own.working)
-    clues = survey.ct, survey.lungs, faint, find_marked_sheets(survey.marks.fissure, survey.lungs)
+    blurred, shapes, *_ = survey.shared(*bright_work(survey))
+    _, faint = survey.shared(vessel_cues, shapes, own.working)
+    fissures = find_marked_sheets(survey.marks.fissure, survey.lungs)
+    fissures += find_bright_sheets(blurred, erode(survey.lungs.array == RIGHT, 3) & ~dilate(faint, 1))
+    clues = survey.ct, survey.lungs, faint, fissures
     # Thick slices can hide a small middle lobe's bronchus and its fissure alike.
     present = {MIDDLE_LOBE} if survey.too_thick else set()
     lobes = find_lobes(*clues, airways, present)
