@@ -86,11 +86,11 @@ def test_a_removed_lobe_is_absent_and_the_others_fill_the_lung(bench, whole, lob
 
 
 def test_an_airless_lobe_behind_a_stump_is_collapsed(bench, whole):
-    ct, lobes = bench.remove_lobe(whole.ct, whole.labels("lobes").array, whole.tree("airways"), 5, 0.3)
+    ct, lobes = bench.remove_lobe(whole.ct, whole.labels("lobes").array, whole.tree("airways"), 1, 0.3)
     found = bench.surveyed(ct, ct.with_array(bench.SIDE_OF_LOBE[lobes.array]))
     given, truth = found.labels("lobes").array, found.grid.sample_labels(lobes).array
-    assert (set(found.collapsed), set(found.absent)) == ({5}, set())
-    assert min((given[truth == lobe] == lobe).mean() for lobe in (4, 5)) > 0.85
+    assert (set(found.collapsed), set(found.absent)) == ({1}, set())
+    assert min((given[truth == lobe] == lobe).mean() for lobe in (1, 2, 3)) > 0.85
 
 
 @pytest.mark.parametrize("lobe", range(1, 6))

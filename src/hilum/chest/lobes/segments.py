@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -140,6 +140,10 @@ class Evidence:
         courses = self.courses(vessels)
         start = territories.reordered(start, courses) if self.is_given else start
         planes = territories.fit(start, courses, 1 if is_usual else UNUSUAL_TRUST)
+        strays = [members[index].value for index in territories.strays(planes, courses)]
+        if strays and not self.is_given:  # As when a blocked bronchus's name went to a branch of its neighbour.
+            believed = {value: nodes for value, nodes in self.bronchi.items() if value not in strays}
+            return replace(self, bronchi=believed).scores(vessels, usual, is_usual=is_usual)
         if is_usual and (missing := [one.value for one in members if one.value not in self.bronchi]):
             grounds = np.array([one.value for one in members])[(territories.terms(tree.points) @ planes).argmax(axis=1)]
             vessels = name_lone_arteries(vessels, self.airways, grounds * inside, missing)

@@ -34,7 +34,7 @@ MIN_VEIN_DENSITY = 0.02
 """Centreline points in a cell, after blurring, at which veins draw a border half of the way."""
 PULLS = (0.0, 0.1, 0.4, 2.0)
 """Scores a millimetre by which the nearest bronchus is favoured, ever more until each lies in its own segment."""
-MIN_HELD_SHARE = 0.95
+MIN_HELD_SHARE, MIN_OWN_SHARE = 0.95, 0.2
 
 
 class Course(NamedTuple):
@@ -86,6 +86,12 @@ class Territories:
             terms.append(self.terms(course.artery))
             votes.append(ARTERY_WEIGHT * own * softmax(terms[-1] @ planes, axis=1))
         return fit_planes(np.vstack(terms), np.vstack(votes), planes)
+
+    def strays(self, planes: np.ndarray, courses: Sequence[Course]) -> list[int]:
+        """The segments whose bronchus, with its way onward, runs almost wholly through others."""
+        owners = [(self.terms(np.vstack(one[:2])) @ planes).argmax(axis=1) for one in courses]
+        found = (index for index, course in enumerate(courses) if len(course.bronchus))
+        return [index for index in found if np.mean(owners[index] == index) < MIN_OWN_SHARE]
 
     def scores(self, planes: np.ndarray, courses: Sequence[Course], veins: np.ndarray) -> np.ndarray:
         """(segments, *grid.shape). A bronchus keeps a sleeve of its own, and borders are drawn to `veins` near them."""
