@@ -57,6 +57,14 @@ def test_a_thread_of_corners_is_one_piece_and_crumbs_and_hollows_are_left_out():
     assert [trimesh.Trimesh(one.vertices, one.faces).body_count for one in (thread, blocks)] == [1, 2]
 
 
+def test_a_label_that_is_all_specks_keeps_them():
+    array = np.zeros((24, 24, 24), np.uint8)
+    array[::4, ::4, ::4] = 1
+    (surface,) = extract_surfaces(Volume(array, Geometry.axial(array.shape, (1, 1, 1))), LUNGS)
+    mesh = trimesh.Trimesh(surface.vertices, surface.faces)
+    assert (mesh.body_count, mesh.volume) == (216, pytest.approx(216, rel=0.02))
+
+
 def test_a_scene_keeps_to_its_triangles_closed_and_within_half_a_voxel(phantom):
     maps = {"lobes": LabelMap(load_labels("lobes"), phantom.lobes)}
     maps["airways"] = LabelMap(LUNGS, phantom.airways.with_array((phantom.airways.array > 0).view(np.uint8)))

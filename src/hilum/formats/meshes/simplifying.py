@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 Mesh = tuple[np.ndarray, np.ndarray]
 """Vertices and faces."""
 
-_REOPENED_MM = 0.2
+_REOPENED_MM, _MOST_ROUNDS = 0.2, 30
 _simplifying = Lock()  # The library keeps its mesh in global variables.
 
 
@@ -43,10 +43,12 @@ def simplified(vertices: np.ndarray, faces: np.ndarray, triangles: int) -> Mesh:
     if len(faces) <= triangles:
         return vertices, faces
     with _simplifying:
-        vertices, faces = fast_simplification.simplify(vertices, faces, target_count=triangles)
-    faces = faces.astype(np.int64)
-    while pinches := _pinches(faces, len(vertices)):
-        vertices, faces = _reopened(vertices, faces, pinches)
+        points, fewer = fast_simplification.simplify(vertices, faces, target_count=triangles)
+    fewer = fewer.astype(np.int64)
+    for _ in range(_MOST_ROUNDS):
+        if not (pinches := _pinches(fewer, len(points))):
+            return points, fewer
+        points, fewer = _reopened(points, fewer, pinches)
     return vertices, faces
 
 
@@ -63,7 +65,7 @@ def _reopened(vertices: np.ndarray, faces: np.ndarray, pinches: list[np.ndarray]
     """Gives the two faces on one side of each pinch an edge of their own, which bulges. The tube stays in one piece."""
     normals = area_vectors(vertices, faces)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
-    middles, halves, split = [], [], set()
+    middles, halves, split = [], [], set[int]()
     for corners in pinches:
         rows, places = np.divmod(corners, 3)
         if not split.isdisjoint(rows):

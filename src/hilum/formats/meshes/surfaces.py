@@ -148,7 +148,9 @@ def _outline(label: Label, labels: Volume, volume_mm3: float) -> _Outline:
 
 
 def _surface(outline: _Outline, share: float) -> Surface:
-    vertices, faces = simplified(*outline.mesh, max(round(outline.triangles * share), _FEWEST_TRIANGLES))
+    vertices, faces = outline.mesh
+    for_specks = 4 * len(vertices) - 2 * len(faces)  # Eight for each piece, by Euler's formula.
+    vertices, faces = simplified(vertices, faces, max(round(outline.triangles * share), for_specks, _FEWEST_TRIANGLES))
     piece = pieces(vertices, faces)
     volumes = np.bincount(piece, cone_volumes(vertices, faces))
     sizes_mm3 = np.abs(volumes) * outline.volume_mm3 / max(abs(volumes.sum()), 1e-9)  # As before the smoothing.

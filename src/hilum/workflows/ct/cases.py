@@ -62,12 +62,13 @@ def find_cases(
         names = names_from_table(Path(str(case_names)), studies)
         if unlisted := names.count(None):
             say(f"{case_names} does not list {unlisted} of the {len(names)} studies, which keep their usual names.")
+    named: list[tuple[Case, str | None]] = list(zip(studies, names, strict=True))
     if output_dir is None or not Path(output_dir).is_dir():
-        return [_renamed(study, name) if name else study for study, name in zip(studies, names, strict=True)]
+        return [_renamed(study, name) if name else study for study, name in named]
     rows = groupby(lambda row: (row.get("study_uid"), row.get("path")), read_summary(Path(output_dir)).cases())
     return [
         _named(study, name, Path(output_dir), rows.get((study.study_uid, study.path), ()), case_names == _BY_FOLDER)
-        for study, name in zip(studies, names, strict=True)
+        for study, name in named
     ]
 
 
