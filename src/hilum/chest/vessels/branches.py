@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from hilum.chest.geometry.filters import depths
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
 from hilum.chest.vessels.variants import find_variants
 from hilum.core.specs import Label, load_labels
@@ -14,6 +16,7 @@ from hilum.core.volume import Volume
 
 MIN_BRANCH_MM = 8.0
 STUMP_NODES = 7
+RENAMING_COST = 1000
 
 
 class VesselFacts(NamedTuple):
@@ -36,15 +39,24 @@ def trace_vessel_map(labels: Volume) -> NamedTree:
     values, kinds = labels.array.ravel()[graph.voxels], np.zeros(256, int)
     for label in spec:
         kinds[label.value] = list(spec.structure.kinds).index(label.properties["kind"])
-    graph = graph.split_by(kinds[values])
+    graph, radii = graph.split_by(kinds[values]), depths(labels.array > 0).ravel()[graph.voxels].astype(float)
     # A piece starts at the front of the trunk, else in a great vessel, as near to the middle of the chest as it gets.
-    off_centre = np.linalg.norm(graph.points - labels.geometry.corners.mean(axis=0), axis=1)
+    off_centre = np.linalg.norm(graph.points - labels.geometry.corners.mean(axis=0), axis=1) - 2 * radii
     is_central = np.isin(values, [label.value for label in spec if "central" in label.properties])
-    order = np.lexsort(
-        (off_centre, ~is_central, np.where(values == spec["pulmonary trunk"].value, graph.points[:, 1], np.inf))
-    )
-    tree = Skeleton.trace(graph, order[np.unique(graph.components()[order], return_index=True)[1]]).without_spurs(2)
-    return NamedTree.voted(tree, labels.array, spec)
+    ahead = np.where(values == spec["pulmonary trunk"].value, graph.points[:, 1] - 2 * radii, np.inf)
+    order = np.lexsort((off_centre, ~is_central, ahead))
+    is_great_vein = is_central & (kinds[values] == kinds[spec["pulmonary vein"].value])
+    pieces = np.where(is_great_vein, -1 - graph.split_by(values).components(), graph.components())
+    roots = order[np.unique(pieces[order], return_index=True)[1]]
+    roots = roots[is_great_vein[roots] | ~np.isin(pieces[roots], graph.components()[is_great_vein])]
+    # Ways keep to the middle of a vessel, and to one name for as long as they can.
+    renamed = values[graph.first] != values[graph.second]
+    _, paths = replace(graph, lengths=graph.lengths * (1 + RENAMING_COST * renamed)).shortest_paths(roots, radii**-4)
+    is_long = paths.best_path(np.ones(len(paths))) >= 4 + 2.5 * radii
+    central = paths.gather(is_long | (paths.parents < 0), np.logical_or)
+    owners = paths.inherit(np.cumsum(central) * central) - 1
+    skeleton = Skeleton(paths.subset(central), graph.points[central], radii[central], graph, owners)
+    return NamedTree(skeleton, values[central], spec)
 
 
 def named_branches(vessels: NamedTree) -> dict[int, VesselBranch]:
@@ -62,10 +74,10 @@ def named_branches(vessels: NamedTree) -> dict[int, VesselBranch]:
             while upstream >= 0:
                 beyond[upstream].add(values[node])
                 upstream = parents[upstream]
-    depths = tree.forest.spread(np.ones(len(values), int))
+    levels = tree.forest.spread(np.ones(len(values), int))
     found: dict[int, VesselBranch] = {}
     holders: dict[int, int] = {}
-    for node in sorted(beyond, key=lambda node: depths[node]):
+    for node in sorted(beyond, key=lambda node: levels[node]):
         label, parent = labels[values[node]], parents[node]
         members = [labels[value] for value in sorted(beyond[node])]
         is_stem = not _is_named(label) and (

@@ -33,6 +33,27 @@ def name_arteries(vessels: NamedTree, airways: NamedTree) -> NamedTree:
     return _name(vessels, ARTERY, _bronchi_beside(vessels.skeleton, airways), MIN_ALONG_BRONCHUS_MM)
 
 
+def name_great_veins(vessels: NamedTree, airways: NamedTree) -> NamedTree:
+    """Where a superior or inferior vein is lacking, the vein to the atrium that drains most of its lobes is that."""
+    tree, labels, lobes = vessels.skeleton, vessels.labels.copy(), airways.served("lobe")
+    if not lobes.any():
+        return vessels
+    drained = lobes[lobes > 0][KDTree(airways.skeleton.points[lobes > 0]).query(tree.points, eps=1)[1]]
+    roots = tree.forest.inherit((np.arange(len(labels)) + 1) * (tree.forest.parents < 0)) - 1
+    for label in (one for one in vessels.spec if one.properties["kind"] == "vein" and "lobes" in one.properties):
+        own = vessels.are("vein") & np.isin(
+            drained, [load_labels("lobes")[name].value for name in label.properties["lobes"]]
+        )
+        if label.value in labels or "common" in label.name or not own.any():
+            continue
+        holds = roots == np.bincount(roots[own]).argmax()
+        if (holds & own).sum() > max(MIN_SEGMENT_SHARE * holds.sum(), own.sum() / 2):
+            labels[holds & (labels == vessels.spec[f"{label.properties['laterality']} pulmonary vein"].value)] = (
+                label.value
+            )
+    return replace(vessels, labels=labels)
+
+
 def _bronchi_beside(tree: Skeleton, airways: NamedTree) -> np.ndarray:
     """For each node, the segment whose bronchus runs beside it, or 0."""
     nearest = KDTree(airways.skeleton.points).query(tree.points, distance_upper_bound=MAX_TO_BRONCHUS_MM)[1]

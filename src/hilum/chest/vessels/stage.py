@@ -13,7 +13,7 @@ from hilum.chest.survey import Survey
 from hilum.chest.vessels.great_vessels import find_hilum
 from hilum.chest.vessels.joining import join_vessels
 from hilum.chest.vessels.kinds import arterial_contrast, find_kinds
-from hilum.chest.vessels.naming import keep_guided, name_arteries
+from hilum.chest.vessels.naming import keep_guided, name_arteries, name_great_veins
 from hilum.chest.vessels.shapes import BLOOD_HU
 from hilum.chest.vessels.tracing import Blood, trace_vessels
 from hilum.core.specs import load_labels
@@ -53,4 +53,4 @@ def find_vessels(ct: Volume, lungs: Volume, clear: np.ndarray, marks: Marks, air
     vessels = join_vessels(
         blood, np.append(kinds, 0)[traced.skeleton.owners], hilum.vessels if hilum else Chain.empty()
     )
-    return name_arteries(vessels, airways)
+    return name_arteries(name_great_veins(vessels, airways), airways)
