@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from hilum.core.outcome import CaseResult
 from hilum.core.specs import read_json
 from hilum.runtime.memory import collector_paused
-from hilum.workflows.bundle.finding import config_keys
+from hilum.workflows.bundle.finding import config_keys, for_network
 
 if TYPE_CHECKING:
     from hilum.core.comparison import Comparison
@@ -71,17 +71,27 @@ def mesh(label_map: str | Path, output: str | Path, *, labels: str | Path | None
     return mesh_label_map(expanduser(label_map), expanduser(output), labels)
 
 
-def train(bundle: str | Path, data: str | Path, output: str | Path, *, anatomy: bool = False, **options: Any) -> Path:
-    """Trains or resumes, and returns the file to pass as `weights`, or with `anatomy` as `anatomy_weights`."""
-    if anatomy and "weights" in options:
-        options["anatomy_weights"] = options.pop("weights")
-    _run(bundle, "train_anatomy" if anatomy else "train", data, output, options)
+def train(
+    bundle: str | Path,
+    data: str | Path,
+    output: str | Path,
+    *,
+    anatomy: bool = False,
+    nodules: bool = False,
+    **options: Any,
+) -> Path:
+    """Trains or resumes, and returns the file to pass as `weights`, `anatomy_weights` or `nodule_weights`."""
+    config, key = for_network("train", anatomy=anatomy, nodules=nodules)
+    _run(bundle, config, data, output, {key if name == "weights" else name: one for name, one in options.items()})
     return Path(output, "model.pt").expanduser()
 
 
-def evaluate(bundle: str | Path, data: str | Path, output: str | Path, **options: Any) -> dict[str, Any]:
+def evaluate(
+    bundle: str | Path, data: str | Path, output: str | Path, *, nodules: bool = False, **options: Any
+) -> dict[str, Any]:
     """Scores a bundle against reference labels, and returns the content of its report.json."""
-    _run(bundle, "evaluate", data, output, options)
+    config, key = for_network("evaluate", nodules=nodules)
+    _run(bundle, config, data, output, {key if name == "weights" else name: one for name, one in options.items()})
     return dict(read_json(Path(output, "report.json").expanduser()))
 
 

@@ -3,6 +3,7 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.distance import pdist
 
+from hilum.chest import ChestAnalysis, NoduleStage, SearchStage
 from hilum.chest.geometry.grid import points_of
 from hilum.chest.nodules.measures import measure_nodule
 from hilum.chest.nodules.outline import number_nodules, outline_nodules
@@ -114,6 +115,32 @@ def test_a_nodule_on_the_pleura_that_the_lung_mask_left_out():
     assert dice(labels > 0, nodule) > 0.7
 
 
+@pytest.mark.parametrize("diameter", [5, 30])
+def test_a_point_with_a_diameter_in_plain_lung_gives_a_ball_and_says_so(diameter):
+    labels, notes = np.zeros(GRID.shape, np.uint8), []
+    assert not outline_nodules(scan(), LUNGS, [(-20, 10, 0, diameter)], labels, notes=notes)
+    assert dice(labels > 0, ball((-20, 10, 0), diameter / 2)) > 0.9
+    assert "ball" in notes[0]
+
+
+def test_the_search_finds_nodules_and_a_mass_and_a_picked_one_keeps_its_outline():
+    painted = (ball((0, 1, 25), 4), 30), (ball((15, -25, 20), 7), -620), (ball((-22, 22, -20), 19), 30)
+    ct = scan(*painted)
+    found = ChestAnalysis(stages=[SearchStage(), NoduleStage()])(ct, LUNGS, nodule_numbers=[1, 2, 3])
+    by_size = sorted(found.findings.candidates, key=lambda one: one.volume_ml)
+    assert [one.texture for one in by_size] == ["solid", "ground glass", "solid"]
+    assert [one.mean_diameter_mm for one in by_size] == pytest.approx([8, 14, 38], abs=2)
+    for value, one in enumerate(found.findings.candidates, start=1):
+        assert (found.nodules.source.array == value).sum() * GRID.voxel_ml == pytest.approx(one.volume_ml, rel=0.1)
+
+
+def test_many_marks_are_called_diffuse_and_none_is_not_called_healthy():
+    many = [(ball((x, y, z), 4), 30) for x in (-25, 15) for y in (-25, 0, 25) for z in (-25, 0, 25)][:14]
+    diffuse, clear = (ChestAnalysis(stages=[SearchStage()])(ct, LUNGS).findings for ct in (scan(*many), scan()))
+    assert (len(diffuse.candidates), diffuse.search.diffuse, "diffuse" in diffuse.search.note) == (5, True, True)
+    assert (clear.candidates, clear.search.diffuse, "misses nodules" in clear.search.note) == ((), False, True)
+
+
 def test_points_that_add_no_nodule_are_reported():
     labels, remarks = outline([(-25, 0, 0), (-24, 1, 0), (15, 20, 0), (0, 0, 20)], (ball((-25, 0, 0), 6), 30))
     assert labels.max() == 1
@@ -131,6 +158,11 @@ def test_a_mask_on_another_grid_is_numbered_by_size():
     labels = number_nodules(mask, LUNGS)
     assert ((labels == 1) == ball((10, 0, 20), 8)).all()
     assert ((labels == 2) == ball((-20, 0, -20), 4)).all()
+
+
+def test_an_edited_map_keeps_its_numbers_though_nodules_touch():
+    mask = np.select([ball((0, 0, 0), 4), ball((0, 10, 0), 8)], [1, 2]).astype(np.uint8)
+    assert np.array_equal(number_nodules(Volume(mask, GRID), LUNGS), mask)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@ from .anatomy import ChestAnalysis as ChestAnalysis
 from .lobes.stages import LobeStage as LobeStage
 from .lobes.stages import SegmentStage as SegmentStage
 from .network import AnatomyNet as AnatomyNet
+from .nodules.network import NoduleNet as NoduleNet
 from .nodules.stages import NoduleStage as NoduleStage
+from .nodules.stages import SearchStage as SearchStage
 from .planning.stage import PlanStage as PlanStage
 from .survey import Survey as Survey
 from .vessels.stage import VesselStage as VesselStage

@@ -1,11 +1,12 @@
 """The commands that work on any bundle."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hilum.cli.options import Bundle, Device, Output, Precision, Settings, Weights, parse_settings, run_bundle
+from hilum.workflows.bundle.finding import for_network
 from hilum.workflows.console import say
 
 
@@ -24,6 +25,7 @@ def train(
     anatomy: Annotated[
         bool, typer.Option("--anatomy", help="lung: learn airways, fissures and vessels instead of the lungs.")
     ] = False,
+    nodules: Annotated[bool, typer.Option("--nodules", help="lung: learn to find and outline nodules.")] = False,
     foreign: Annotated[
         list[Path] | None,
         typer.Option(help="Video bundles: videos or frames of other scenes, to give no findings on. Repeatable."),
@@ -36,14 +38,14 @@ def train(
     settings: Settings = None,
 ) -> None:
     """Train a bundle's network; run it again to resume."""
+    config, key = for_network("train", anatomy=anatomy, nodules=nodules)
     run_bundle(
         bundle,
-        "train_anatomy" if anatomy else "train",
+        config,
         settings,
         dataset_dir=data,
         output_dir=output,
-        weights=None if anatomy else weights,
-        anatomy_weights=weights if anatomy else None,
+        **{key: weights},
         epochs=epochs,
         minutes=minutes,
         foreign=foreign,
@@ -58,12 +60,16 @@ def evaluate(
     dataset_dir: Annotated[Path, typer.Argument(metavar="data", help="The labelled data.")],
     output_dir: Output,
     weights: Weights = None,
+    nodules: Annotated[bool, typer.Option("--nodules", help="lung: score the nodule search and outlines.")] = False,
     device: Device = None,
     precision: Precision = None,
     settings: Settings = None,
 ) -> None:
     """Score a bundle against reference labels."""
-    run_bundle(config="evaluate", **locals())
+    options: dict[str, Any] = dict(locals())
+    config, key = for_network("evaluate", nodules=options.pop("nodules"))
+    options[key] = options.pop("weights")
+    run_bundle(config=config, **options)
 
 
 def export(

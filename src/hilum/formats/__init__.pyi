@@ -1,4 +1,5 @@
 from .annotations.dataset import open_dataset as open_dataset
+from .annotations.nodules import find_nodule_labels as find_nodule_labels
 from .annotations.scans import find_labelled_scans as find_labelled_scans
 from .studies import find_studies as find_studies
 from .studies import read_scan as read_scan

@@ -7,6 +7,7 @@ from .hsv_threshold import HsvThreshold as HsvThreshold
 from .lungs import TriAxisNetwork as TriAxisNetwork
 from .lungs import centreline_loss as centreline_loss
 from .lungs import slab_loss as slab_loss
+from .nodules import nodule_loss as nodule_loss
 from .segmenters import SegmentationLoss as SegmentationLoss
 from .segmenters import Segmenter as Segmenter
 from .video_trans_uhrnet import ClipObjective as ClipObjective

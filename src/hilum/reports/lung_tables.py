@@ -62,12 +62,16 @@ def summary_row(report: Report) -> Row:
         row |= {lobe_column(name, key.removeprefix("volume_")): value for key, value in one.items()}
     if anatomy:
         nodules, left_out = anatomy["nodules"], anatomy["left_out"].items()
+        largest = max(nodules, key=lambda nodule: nodule["diameter_mm"], default={})
+        for kind, one in (("nodule", largest), ("candidate", structures.get("candidate 1", {}))):
+            row |= {f"{kind}_{key}": value for key, value in one.items()}
         row |= {
             "fissure_seen_percent": min((fissure["seen_percent"] for fissure in anatomy["fissures"]), default=None),
             "segments_found": len(anatomy["segments"]),
             "segments_estimated": sum(segment.get("known") == "estimated" for segment in anatomy["segments"]),
             "nodules_measured": len(nodules) or None,
-            "largest_nodule_mm": max((nodule["diameter_mm"] for nodule in nodules), default=None),
+            "largest_nodule_mm": largest.get("diameter_mm"),
+            "diffuse_marks": _WORDS[anatomy["search"]["diffuse"]] if anatomy.get("search") else None,
             "candidates": len(anatomy["candidates"]) if anatomy.get("search") else None,
             "left_out": " ".join(
                 f"{name.capitalize()}: {reason}." for name, reason in left_out if name not in ("nodules", "opacities")

@@ -15,6 +15,7 @@ from .datasets.detector import MosaicSchedule as MosaicSchedule
 from .datasets.frames import FrameBatches as FrameBatches
 from .datasets.frames import FrameDataset as FrameDataset
 from .datasets.lung_slabs import SlabBatches as SlabBatches
+from .datasets.nodule_patches import NoduleBatches as NoduleBatches
 from .datasets.puncture import labels_with_simulated as labels_with_simulated
 from .frames import ActivateChannelsd as ActivateChannelsd
 from .frames import BestBoxesd as BestBoxesd

@@ -3,6 +3,7 @@ from .ct.cases import find_cases as find_cases
 from .ct.evaluation import LungEvaluation as LungEvaluation
 from .ct.hints import Hints as Hints
 from .ct.job import LungJob as LungJob
+from .ct.nodule_evaluation import NoduleEvaluation as NoduleEvaluation
 from .ct.print_model import save_print_model as save_print_model
 from .ct.result import StudyResult as StudyResult
 from .ct.segmenter import LungSegmenter as LungSegmenter
@@ -28,6 +29,8 @@ from .training.detector import simulated_labels as simulated_labels
 from .training.job import TrainingJob as TrainingJob
 from .training.job import open_training_data as open_training_data
 from .training.lung_data import LungTrainingData as LungTrainingData
+from .training.nodule_data import read_nodule_scans as read_nodule_scans
+from .training.nodule_data import read_sections as read_sections
 from .training.scene_check import SceneTraining as SceneTraining
 from .training.trainer import SupervisedObjective as SupervisedObjective
 from .training.trainer import Trainer as Trainer

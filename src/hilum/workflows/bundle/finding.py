@@ -30,6 +30,15 @@ def config_keys(options: Mapping[str, Any]) -> dict[str, Any]:
     return {OPTION_KEYS.get(name, name): value for name, value in options.items()}
 
 
+def for_network(config: str, *, anatomy: bool = False, nodules: bool = False) -> tuple[str, str]:
+    """The `train` or `evaluate` config of one of the lung bundle's networks, and the key of that one's weights."""
+    if anatomy and nodules:
+        raise UsageError("choose anatomy or nodules, not both")
+    if nodules:
+        return f"{config}_nodules", "nodule_weights"
+    return (f"{config}_anatomy", "anatomy_weights") if anatomy else (config, "weights")
+
+
 def find_bundle(bundle: str | Path) -> Path:
     """The folder of a bundle, given that folder, or a shipped bundle's name or short command."""
     for folder in (Path(bundle).expanduser(), shipped_folder("monai_bundles") / SHORT_NAMES.get(str(bundle), bundle)):

@@ -30,7 +30,7 @@ from hilum.workflows.console import describe_error
 
 Config = dict[str, Any]
 _GROUPS = ("train", "validate")
-_WEIGHTS = {"weights": "model.pt", "anatomy_weights": "anatomy.pt"}
+_WEIGHTS = {"weights": "model.pt", "anatomy_weights": "anatomy.pt", "nodule_weights": "nodules.pt"}
 _REQUIRED = ("dataset_dir", "output_dir")
 # Hilum or MONAI's hosts read these; every other key needs a reference to it.
 _READ_BY_NAME = (

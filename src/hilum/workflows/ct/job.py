@@ -46,6 +46,7 @@ _KEYS_OUTSIDE_A_RESULT = (
     "bundle_root",
     "weights",
     "anatomy_weights",
+    "nodule_weights",
     "dataset",
     "series",
     "case_names",
@@ -65,7 +66,7 @@ _KEYS_OUTSIDE_A_RESULT = (
     "rtstruct",
     "writers",
 )
-_ANATOMY_KEYS = ("analysis", "hints", "lobes_convention")
+_ANATOMY_KEYS = ("analysis", "nodule_network", "least_score", "hints", "lobes_convention")
 _PLAN_KEYS = ("margin_mm", "nodule_frame", "print_thickness_mm")
 _FOUND_PARTS = ("lungs", "edited lungs", "reversed", "anatomy")
 _ANATOMY_PARTS = ("anatomy", "plan", "nodule", "resection", "fev1", "dlco")
@@ -81,7 +82,7 @@ class LungJob(CohortJob[Case]):
         analysis: Finds the anatomy inside the lungs; without it, only the lungs are written.
         hints: The user's nodules, lobes, resections and corrections.
         weights: The file that `segmenter` was loaded from.
-        anatomy_weights: The same for the network of `analysis`.
+        anatomy_weights: The same for the network of `analysis`, and `nodule_weights` for that of its stages.
         mask_only: Writes lungs.nii.gz and report.json alone.
         rtstruct: Also writes a DICOM RT Structure Set.
         store: Stores the DICOM results in the DICOMweb archive that the studies come from.
@@ -109,6 +110,7 @@ class LungJob(CohortJob[Case]):
         writers: Sequence[Writer] | None = None,
         val_handlers: Sequence[Any] | None = None,
         anatomy_weights: str | Path | None = None,
+        nodule_weights: str | Path | None = None,
     ) -> None:
         super().__init__(dataset, output_dir, workers, scheduler, val_handlers)
         if store and (mask_only or any(isinstance(study, Study) for study in dataset)):
@@ -125,7 +127,8 @@ class LungJob(CohortJob[Case]):
         self.segmenter, self.network = segmenter, segmenter.network
         self.card = read_card(weights)
         self.analysis = None if mask_only else analysis
-        self.anatomy_card = read_card(anatomy_weights) if self.analysis and anatomy_weights else None
+        files = {"anatomy_weights": anatomy_weights, "nodule_weights": nodule_weights}
+        self.anatomy_cards = {key: read_card(file) for key, file in files.items() if self.analysis and file}
         self.hints = hints or Hints()
         if self.hints and self.analysis is None:
             raise UsageError("--nodule, --lobes, --resect and --corrections need the whole job, not --mask-only")
@@ -225,7 +228,8 @@ class LungJob(CohortJob[Case]):
                 raise
             result.notes.append(f"Only the lungs are given: finding the anatomy failed ({describe_error(error)}).")
             return HilumError(result.notes[-1])
-        result.anatomy_card, result.corrections = self.anatomy_card, asked.as_corrections(result.study, result.anatomy)
+        result.anatomy_cards = self.anatomy_cards
+        result.corrections = asked.as_corrections(result.study, result.anatomy)
         result.unchanged = {"lungs", *result.anatomy.resumed} if stored else ()
         if asked.branches:
             result.notes.append(f"The result follows the branches that you renamed in {CORRECTIONS}.")
@@ -272,7 +276,7 @@ class LungJob(CohortJob[Case]):
             parts["writers"] = digest(self.recipe.config.get("writers") if self.recipe else "")
             parts |= {"rtstruct": ""} if self.rtstruct else {}
         if self.analysis is not None:
-            weights, files = self.anatomy_card.sha256 if self.anatomy_card else "", asked.file_hashes()
+            weights, files = [card.sha256 for card in self.anatomy_cards.values()], asked.file_hashes()
             maps = {name: sha for name, sha in edits.hashes.items() if edits.specs[name].name != "nodules"}
             nodules = digest(asked.nodules, files.get("nodule_mask"))
             parts["anatomy"] = digest(config(*_PLAN_KEYS), weights, files.get("lobes"), maps, asked.branches)

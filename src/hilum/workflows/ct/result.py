@@ -39,7 +39,7 @@ class StudyResult:
         dicom: What the DICOM results are to hold.
         notes: What a reader should know, one sentence each.
         anatomy: None if only the lungs are given.
-        anatomy_card: Of the anatomy network's weights.
+        anatomy_cards: Of the other networks' weights, by their config key.
         edited: The structures whose maps the user has edited, with the files.
         corrections: What is applied of corrections.json, with the nodules and resections of the options.
         unchanged: In a replan, the structures that are as the stored result has them.
@@ -53,7 +53,7 @@ class StudyResult:
     dicom: DicomOptions
     notes: list[str]
     anatomy: Anatomy | None = None
-    anatomy_card: Card | None = None
+    anatomy_cards: dict[str, Card] = field(default_factory=dict)
     edited: dict[str, str] = field(default_factory=dict)
     corrections: dict[str, Any] = field(default_factory=dict)
     unchanged: Collection[str] = ()
@@ -135,8 +135,8 @@ class StudyResult:
             "edited": self.edited,
             **self.identity,
         }
-        if card := self.anatomy_card:
-            report["anatomy_weights"] = {"sha256": card.sha256, "terms": card.terms}
+        for key, card in self.anatomy_cards.items():
+            report[key] = {"sha256": card.sha256, "terms": card.terms}
         if self.anatomy:
             left_out = {name: found.reason for name, found in self.anatomy.maps.items() if found.reason}
             report["corrections"] = self.corrections

@@ -108,6 +108,7 @@ def _measurements(result: StudyResult, findings: Findings, layers: dict[str, Vol
         for one in findings.nodules:
             share = densities[one.value].band_percent[_EMPHYSEMA]
             parts[one.name] = vars(one) | {"below_950_percent": share, "long_axis_mm": one.diameter_mm}
+            parts[one.name]["transverse_long_axis_mm"] = one.long_axis_mm
         for label in load_labels("lungs"):
             if label.name in parts:
                 parts[label.name]["long_axis_mm"] = _long_axis_mm(result.anatomy.lungs, label.value)
