@@ -4,6 +4,7 @@ import re
 import signal
 import threading
 import tracemalloc
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -19,6 +20,7 @@ from hilum.formats.video.writer import VideoWriter, write_video
 from hilum.inferers.frame_model import FrameModel
 from hilum.runtime.compute import Compute
 from hilum.transforms.frames import PrepareFramed
+from hilum.workflows.bundle.recipe import Recipe, literal
 from hilum.workflows.video.job import VideoJob
 from hilum.workflows.video_task import VideoTask
 
@@ -249,3 +251,44 @@ def test_frames_run_in_parallel_give_the_same_outputs_in_order():
     finally:
         torch.set_num_threads(threads)
     assert torch.allclose(torch.stack(parallel), torch.stack(serial), atol=1e-5)
+
+
+def test_a_finished_video_is_skipped_until_something_that_shapes_it_changes(tmp_path, clip):
+    (plan := tmp_path / "my #1.json").write_text("first")
+
+    def again(**config):
+        job = VideoJob(find_videos(clip), FindBlue(), tmp_path / "out", save_masks=config.get("save_masks", False))
+        job.recipe = Recipe({"plan_file": literal(plan), **config})
+        return job.run().cases[0]
+
+    first, second = again(), again(workers=2)
+    assert (first.skipped, second) == (False, replace(first, skipped=True))
+    assert {
+        "format_version",
+        "hilum_version",
+        "case",
+        "notes",
+        "weights",
+        "files",
+        "fingerprint",
+    } <= first.report.keys()
+    assert {path.name for path in first.folder.glob("[!.]*")} == set(first.report["files"])
+    for change in (
+        lambda: plan.write_text("another"),
+        lambda: write_video(clip, [scene()] * 7),
+        (first.folder / "overlay.mp4").unlink,
+    ):
+        change()
+        assert [again().skipped, again().skipped] == [False, True]
+    assert [again(save_masks=True).skipped, again().skipped, again(opacity=1).skipped] == [False, True, False]
+
+
+def test_the_page_shows_the_frame_that_lost_its_object(tmp_path):
+    empty = scene()
+    empty[40:60, 100:130] = empty[20, 50]
+    write_video(tmp_path / "a.mp4", [scene()] * 13 + [empty] + [scene()] * 6)
+    [case] = run(tmp_path / "a.mp4", tmp_path).cases
+    assert re.findall(r"Frame (\d+): (.*?)</", (case.folder / "report.html").read_text()) == [
+        ("13", "&lt;b&gt;blue is no longer found")
+    ]
+    assert [event["time_s"] for event in case.report["events"]] == [0, 0.56]

@@ -140,6 +140,7 @@ class FrameResult:
         record: The task's own keys of frames.jsonl, as plain JSON values, with positions in *source* pixels.
         detail: Whatever else the task needs to draw this frame.
         interest: Among neighbouring frames, the report shows the one with the most; None counts the labels in view.
+        doubt: Why a reviewer should look at this frame, if the task knows a reason beyond its scores.
     """
 
     frame: Frame
@@ -148,6 +149,7 @@ class FrameResult:
     record: dict[str, Any] = field(default_factory=dict)
     detail: Any = None
     interest: float | None = None
+    doubt: str | None = None
 
 
 @dataclass(frozen=True)

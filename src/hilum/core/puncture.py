@@ -107,6 +107,7 @@ class PunctureState:
         deviation_mm: From the seen tip to the planned path.
         image: `ok`, `settling`, `no tip`, `tip jumped`, `lost`, `unfamiliar`, or `none` if there never was one.
         force: `ok`, `settling`, `stuck`, `too noisy`, `feels nothing`, `lost` or `none`.
+        tissue_from: What names the tissue: the `image`, a `force pattern`, or only the `plan`.
     """
 
     advice: Advice
@@ -120,6 +121,12 @@ class PunctureState:
     force_n: float | None
     image: str
     force: str
+    tissue_from: str | None = None
+
+    @property
+    def tissue_text(self) -> str | None:
+        """The tissue for people, so that a name from the plan does not read as a finding."""
+        return f"{self.tissue} (planned)" if self.tissue_from == "plan" else self.tissue
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,7 +82,9 @@ class PunctureFusion:
             self._alarm = f"{surprise} at {time_s:.2f} s"
         force = self._force_status(fix)
         phase = self._phase(force == "ok", tip is not None, fix)
-        tissue = self._tissue(fix.point if fix and self.plan and self.plan.path else tip, fix, phase, pattern)
+        tissue, tissue_from = self._tissue(
+            fix.point if fix and self.plan and self.plan.path else tip, fix, phase, pattern
+        )
 
         advice, reason = Advice.STOP, self._alarm or "no plan"
         if self.layers is not None:
@@ -92,6 +94,7 @@ class PunctureFusion:
             advice=advice,
             reason=reason,
             tissue=tissue,
+            tissue_from=tissue_from,
             phase=phase,
             tip=sight.tip if sight and tip is not None else None,
             depth_mm=fix.depth_mm if fix else None,
@@ -172,8 +175,8 @@ class PunctureFusion:
 
     def _tissue(
         self, point: np.ndarray | None, fix: Fix | None, phase: Phase | None, pattern: str | None
-    ) -> str | None:
-        """The image says which structure the tip is at; force says whether it has broken in."""
+    ) -> tuple[str | None, str | None]:
+        """And what names it. The image says which structure the tip is at; force says whether it has broken in."""
         is_on_path = self.plan is not None and (fix is None or fix.deviation_mm <= self.plan.max_deviation_mm)
         layers = self.plan.layers if self.plan and is_on_path else ()
         is_denting = phase is Phase.DEFORMATION
@@ -182,9 +185,11 @@ class PunctureFusion:
         dented = layers[index + 1].tissue if is_denting and index + 1 < len(layers) else None
         seen = [] if point is None else [label for label in self.structures.around(point) if label != dented]
         if seen:
-            return seen[0]
+            return seen[0], "image"
         if layers and (fix is not None or is_felt):
             # Only by the plan's depth is the tip in a structure that the image shows it to be short of.
             is_short = index >= 0 and point is not None and not is_felt and self.structures.shows(layers[index].tissue)
-            return layers[index - is_short].tissue if index - is_short >= 0 else None
-        return pattern or (OTHER_TISSUE if point is not None and self._had_image else None)
+            return (layers[index - is_short].tissue, "plan") if index - is_short >= 0 else (None, None)
+        if pattern:
+            return pattern, "force pattern"
+        return (OTHER_TISSUE, "image") if point is not None and self._had_image else (None, None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -37,6 +37,7 @@ class EvaluationReport:
         metrics: Over all frames.
         groups: The same for each group of frames.
         frames: Each frame's `video`, `frame` and own figures.
+        not_scored: The labelled frames that were left out, counted by the reason.
     """
 
     title: str
@@ -51,6 +52,7 @@ class EvaluationReport:
     notices: list[str]
     frames: list[dict[str, Any]]
     worst: list[WorstFrame]
+    not_scored: dict[str, int] = field(default_factory=dict)
 
     @property
     def figure_names(self) -> list[str]:
@@ -66,7 +68,9 @@ class EvaluationReport:
         }
 
 
-def write_evaluation(folder: Path, report: EvaluationReport, charts: Mapping[str, str]) -> None:
+def write_evaluation(
+    folder: Path, report: EvaluationReport, charts: Mapping[str, str], colours: Mapping[str, Any]
+) -> None:
     """Writes frames.csv, report.html and report.json. `charts` are titles and picture URIs."""
     videos = report.videos
     write_csv(folder / "frames.csv", plain(report.frames), ["video", "frame", *report.figure_names])
@@ -82,6 +86,7 @@ def write_evaluation(folder: Path, report: EvaluationReport, charts: Mapping[str
         numbers={video: number for number, video in enumerate(videos, 1)},
         rows={(row["video"], row["frame"]): number for number, row in enumerate(report.frames, 2)},
         charts=charts,
+        legend={name: "#" + bytes(colours[name]).hex() for name, value in report.labels.items() if value},
         pictures=[picture_uri(worst.picture) for worst in report.worst],
     )
     worst = [{"video": worst.video, "frame": worst.frame, worst.figure: worst.value} for worst in report.worst]

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from hilum.core.frame import Frame
-from hilum.core.puncture import Advice, ForceFit, ForceLayer, ForceRecording, Pattern, Plan, PunctureState
+from hilum.core.puncture import ForceFit, ForceLayer, ForceRecording, Pattern, Plan, PunctureState
 from hilum.core.recall import Recall
 from hilum.core.timeline import Timeline
 from hilum.reports.charts import chart
 from hilum.reports.page import format_number, plain
-from hilum.reports.video import TaskReport
+from hilum.reports.video import Event, TaskReport
 
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_CHANGES = 200, 2000
 _MOST_POINTS = 3000
 
 
@@ -46,30 +46,38 @@ class PunctureLog:
         self.timelines = {heading: Timeline() for heading in ("Advice", "Tissue at the tip", "Phase", "Sources in use")}
         self.has_just_changed = False
         self._changes: list[dict[str, Any]] = []
+        self._entries: list[dict[str, Any]] = []
+        self._events: list[Event] = []
+        self._is_cut_short = False
         self._patterns: list[Pattern] = []
         self._last: PunctureState | None = None
         self._largest_deviation_mm: float | None = None
 
     def add(self, frame: Frame, state: PunctureState, patterns: Sequence[Pattern]) -> None:
         sources = [name for name, status in (("image", state.image), ("force", state.force)) if status == "ok"]
-        rows: list[Sequence[str | None]] = [[state.advice], [state.tissue], [state.phase], sources]
+        rows: list[Sequence[str | None]] = [[state.advice], [state.tissue_text], [state.phase], sources]
         for timeline, names in zip(self.timelines.values(), rows, strict=True):
             timeline.add(frame.time_s, (str(name) for name in names if name))
         self.has_just_changed = self._last is None or state.advice != self._last.advice
-        is_news = (
-            self._last is None
-            or self.has_just_changed
-            or (state.advice != Advice.CONTINUE and state.reason != self._last.reason)
-        )
-        if is_news and len(self._changes) < _MOST_ROWS:
-            self._changes.append(
-                {"frame": frame.name, "time_s": round(frame.time_s, 6), "advice": state.advice, "reason": state.reason}
-            )
+        last, moment = self._last, {"frame": frame.name, "time_s": round(frame.time_s, 6)}
+        if last is None or (state.advice, state.reason) != (last.advice, last.reason):
+            self._keep(self._changes, moment | {"advice": state.advice, "reason": state.reason})
+        if state.tissue and state.tissue_text != (last and last.tissue_text):
+            keys = ("tissue", "tissue_from", "depth_mm", "depth_from")
+            self._keep(self._entries, moment | _rounded({key: getattr(state, key) for key in keys}))
+            depth = "" if state.depth_mm is None else f", from {state.depth_mm:.1f} mm"
+            self._keep(self._events, Event(frame.time_s, f"Tissue at the tip{depth}: {state.tissue_text}"))
         self._last = state
         if state.deviation_mm is not None:
             self._largest_deviation_mm = max(self._largest_deviation_mm or 0.0, state.deviation_mm)
         for pattern in patterns:
             self._note(pattern)
+
+    def _keep(self, rows: list[Any], row: Any) -> None:
+        if len(rows) < _MOST_CHANGES:
+            rows.append(row)
+        else:
+            self._is_cut_short = True
 
     def _note(self, pattern: Pattern) -> None:
         """A pattern is found again on each chart that shows it; the surest find stands for them all."""
@@ -87,6 +95,7 @@ class PunctureLog:
             "last_advice": self._last and self._last.advice,
             "advice_frames": self.timelines["Advice"].frames,
             "advice_changes": self._changes,
+            "tissue_entries": self._entries,
             "largest_deviation_mm": self._largest_deviation_mm,
             "plan": plan and {**asdict(plan), "layers": [layer._asdict() for layer in plan.layers]},
             "recall": {name: figures._asdict() for name, figures in recall.items()},
@@ -96,9 +105,13 @@ class PunctureLog:
         if self._largest_deviation_mm is not None:
             figures["Largest deviation"] = format_number(self._largest_deviation_mm, 1, " mm")
         notices = [] if plan else ["There is no plan, so the advice is always to stop."]
+        if self._is_cut_short:
+            notices.append(f"Only the first {_MOST_CHANGES} changes are listed; frames.jsonl has all.")
         context = {"facts": plain(facts), "chart": None, "recall": recall}
         timelines = {heading: timeline for heading, timeline in self.timelines.items() if timeline.spans}
         report = TaskReport({"puncture": facts}, figures, notices, timelines, "puncture.html", context)
+        changes = (Event(row["time_s"], f"{row['advice'].capitalize()}: {row['reason']}") for row in self._changes)
+        report.events = [*changes, *self._events]
         if recording is not None and fit is not None:
             figures["Ruptures"] = str(len(fit.ruptures))
             notices += recording.notes

@@ -1,5 +1,6 @@
 """The report on one video."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,18 +12,30 @@ from hilum.core.frame import UNFAMILIAR, FrameResult, PictureArea
 from hilum.core.outcome import Status
 from hilum.core.timeline import Timeline
 from hilum.formats.video.footage import Footage
+from hilum.formats.video.writer import OVERLAY, RECORDS
 from hilum.reports.page import picture_uri, versions, write_json, write_page
 
 FORMAT_VERSION = 1
 _LEAST_SHARE_IN_VIEW = 0.002
+_MOST_EVENTS = 300
+_TICK_STEPS_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
+_MOST_TICKS = 9
 
 
 class Still(NamedTuple):
-    """A drawn frame for the page."""
+    """A drawn frame for the page. With a `doubt`, it is among the doubtful ones."""
 
     number: int
     time_s: float
     image: np.ndarray
+    doubt: str = ""
+
+
+class Event(NamedTuple):
+    """A line in the page's list of events."""
+
+    time_s: float
+    text: str
 
 
 @dataclass
@@ -38,6 +51,8 @@ class TaskReport:
         colours: For names in `timelines` that are no labels.
         context: Values for that template.
         problem: Why this video counts as failed (exit status 1), though its outputs are written.
+        legend: What the task draws besides the labels, and in which colour.
+        events: In place of those that the timelines give.
     """
 
     facts: dict[str, Any] = field(default_factory=dict)
@@ -48,6 +63,8 @@ class TaskReport:
     context: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
     colours: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    events: list[Event] | None = None
 
 
 @dataclass
@@ -56,6 +73,7 @@ class VideoSummary:
 
     Attributes:
         learnt: The scene that frames were checked against; None if they were not checked.
+        fingerprint: Of all that shaped the result; empty if no later run may take it for finished.
     """
 
     name: str
@@ -70,6 +88,7 @@ class VideoSummary:
     in_view: Timeline = field(default_factory=Timeline)
     learnt: str | None = None
     withheld: Timeline = field(default_factory=Timeline)
+    fingerprint: str = ""
 
     def add(self, result: FrameResult) -> None:
         self.frames += 1
@@ -122,14 +141,16 @@ def write_video_report(
 ) -> None:
     """Writes report.json and report.html. `weights` holds their `sha256` and `terms`."""
     problem = summary.problem(report)
+    timelines = {"In view": summary.in_view, "Withheld": summary.withheld, **report.timelines}
+    events, left_out = _events(timelines, summary.duration_s) if report.events is None else (report.events, 0)
     facts = {
         **versions(FORMAT_VERSION),
         "task": summary.task,
-        "name": summary.name,
+        "case": summary.name,
         "source_id": summary.source_id,
         "status": "failed" if problem else "done",
         "reason": problem,
-        "notices": summary.notices(report),
+        "notes": summary.notices(report),
         "scene_check": _scene_facts(summary),
         "labels": summary.labels,
         "weights": weights,
@@ -142,9 +163,14 @@ def write_video_report(
             "seconds": round(summary.processing_s, 3),
             "fps": round(summary.frames / summary.processing_s, 1),
         },
+        "events": [{"time_s": round(time_s, 6), "text": text} for time_s, text in sorted(events)],
+        "events_left_out": left_out,
+        "files": [RECORDS, OVERLAY, "report.html", "report.json"],
+        "fingerprint": summary.fingerprint,
     }
-    withheld = {"Withheld": summary.withheld} if summary.unfamiliar_frames else {}
-    write_json(folder / "report.json", facts | report.facts)
+    as_in_first_release = {"name": facts["case"], "notices": facts["notes"]}
+    write_json(folder / "report.json", facts | as_in_first_release | report.facts)
+    seen = {name: colours[name] for name in summary.in_view.spans}
     write_page(
         folder / "report.html",
         "video.html",
@@ -153,10 +179,42 @@ def write_video_report(
         facts=facts,
         report=report,
         task=report.context,
-        timelines={"In view": summary.in_view, **withheld, **report.timelines},
-        colours={name: "#" + bytes(colour).hex() for name, colour in {**colours, **report.colours}.items()},
-        stills=[(still, picture_uri(still.image)) for still in stills],
+        timelines=timelines,
+        ticks=_ticks(summary.duration_s),
+        colours=_as_css({**colours, **_of_targets(report.timelines, colours), **report.colours}),
+        legend=_as_css({**seen, **report.legend}),
+        stills=[still for still in stills if not still.doubt],
+        doubtful=[still for still in stills if still.doubt],
+        picture=picture_uri,
     )
+
+
+def _as_css(colours: Mapping[str, tuple[int, int, int]]) -> dict[str, str]:
+    return {name: "#" + bytes(colour).hex() for name, colour in colours.items()}
+
+
+def _of_targets(timelines: Mapping[str, Timeline], colours: Mapping[str, Any]) -> dict[str, Any]:
+    """A row such as `polyp #2` has its label's colour."""
+    labels = {name: name.rpartition(" #")[0] for timeline in timelines.values() for name in timeline.spans}
+    return {name: colours[label] for name, label in labels.items() if label in colours}
+
+
+def _events(timelines: Mapping[str, Timeline], duration_s: float) -> tuple[list[Event], int]:
+    """The start of each span, and how many of the shortest were left out."""
+    spans = []
+    for heading, timeline in timelines.items():
+        for name, (*earlier, (start_s, end_s)) in timeline.spans.items():
+            last = (start_s, duration_s if name in timeline.present else end_s)
+            spans += [(end - start, start, f"{heading}: {name}") for start, end in (*earlier, last)]
+    longest = sorted(spans, reverse=True)[:_MOST_EVENTS]
+    return [Event(start, f"{text}, for {length:.2f} s") for length, start, text in longest], len(spans) - len(longest)
+
+
+def _ticks(duration_s: float) -> list[tuple[float, str]]:
+    least_s = duration_s / _MOST_TICKS
+    step_s = next((step for step in _TICK_STEPS_S if step >= least_s), 3600 * math.ceil(least_s / 3600))
+    times = np.arange(0, 0.96 * duration_s, step_s).round(2).tolist()
+    return [(at, f"{at:g} s" if duration_s < 60 else f"{at // 60:.0f}:{at % 60:02.0f}") for at in times]
 
 
 def nameless_row(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -60,6 +60,12 @@ class VideoSource:
         recording = self.kind in (Kind.STREAM, Kind.CAMERA)
         return hashlib.sha256(os.fsencode(self.name if recording else self.location)).hexdigest()[:12]
 
+    def files(self) -> list[Path]:
+        """Those that hold it; none for a stream or a camera."""
+        if self.kind in (Kind.STREAM, Kind.CAMERA):
+            return []
+        return _pictures(*next(walk(path))) if (path := Path(self.location)).is_dir() else [path]
+
     def open(self, fps: float, threads: int = 1) -> Footage:
         """Opens the video. `fps` serves where it states no timing; `threads` may decode it."""
         path = Path(self.location)
@@ -67,7 +73,7 @@ class VideoSource:
             case Kind.FILE | Kind.STREAM:
                 return ContainerFootage(path if self.kind is Kind.FILE else self.location, self.shown, fps, threads)
             case Kind.FRAMES:
-                return StillsFootage(_pictures(*next(walk(path))) if path.is_dir() else [path], self.shown, fps)
+                return StillsFootage(self.files(), self.shown, fps)
             case Kind.STACK:
                 return StackFootage(path, self.shown, fps)
             case Kind.CAMERA:

@@ -51,7 +51,7 @@ def draw_scene(canvas: Canvas, scene: PunctureScene) -> None:
         canvas.image[-side:, -side:] = cv2.resize(board.image, (side, side), interpolation=cv2.INTER_LINEAR)
     canvas.caption(f"{state.advice.upper()}: {state.reason}", ADVICE_COLOURS[state.advice])
     known = [
-        state.tissue,
+        state.tissue_text,
         state.phase,
         None if state.force_n is None else f"{state.force_n:z.2f} N",
         None if state.deviation_mm is None else f"{state.deviation_mm:.1f} mm off the path",

@@ -134,7 +134,9 @@ class CuttingGuidance(VideoTask):
             if score >= self.min_score
         ]
         interest = len(objects) / 100 + (0 if plan.curve is None else 1 + plan.evidence)
-        return FrameResult(frame, objects, guidance.seen.mask, _curve_record(frame, plan), guidance, interest)
+        doubt = "a line to cut was seen, but no safe path along it" if plan.status is CurveStatus.BLOCKED else None
+        doubt = None if self._standing_refusal else doubt
+        return FrameResult(frame, objects, guidance.seen.mask, _curve_record(frame, plan), guidance, interest, doubt)
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
         if result.frame.unfamiliar:
@@ -175,6 +177,8 @@ class CuttingGuidance(VideoTask):
             figures={"Frames with a curve": format_number(100 * drawn, 0, " %")},
             notices=notices,
             timelines={"Cutting curve": self._statuses},
+            colours={CurveStatus.DRAWN.value: GREEN},
+            legend={"cutting curve": GREEN},
             template="cutting.html",
             context=facts | {"recall": self.recall},
         )

@@ -100,7 +100,9 @@ class FrameEvaluation(HandledJob):
         self.card = read_card(weights) if weights else self.card
         seen = self.card.settings.get("seen")
         self.split, frames, seen_count = choose_frames(data, split, seen)
-        self._videos = by_video(frames)
+        self._videos, scored = by_video(frames), set(frames)
+        left = {f"in the {name} split": len(set(part) - scored) for name, part in data.splits.items()}
+        self._not_scored = {reason: count for reason, count in left.items() if count}
         self.val_handlers, self.network = [self, *ensure_tuple(val_handlers)] if val_handlers else None, network
         self.data, self.task, self.metrics, self.output_dir = data, predictor, metrics, Path(output_dir)
         self.title = title or f"{predictor.title}: evaluation"
@@ -134,6 +136,7 @@ class FrameEvaluation(HandledJob):
             notices=self.notices,
             frames=self._rows,
             worst=[self._describe_worst(*entry[1:]) for entry in sorted(self._worst, reverse=True)],
+            not_scored=self._not_scored,
         )
         charts: dict[str, str] = {}
         folder = CaseFolder(self.output_dir)
@@ -142,7 +145,7 @@ class FrameEvaluation(HandledJob):
                 charts |= getattr(metric, "charts", dict)()
                 if write := getattr(metric, "write", None):
                     write(draft)
-            write_evaluation(draft, report, charts)
+            write_evaluation(draft, report, charts, label_colours(self.data.labels))
         for notice in self.notices + folder.notes:
             say(notice)
         scores = [f"{name} {value:.3f}" for name, value in report.metrics.items() if not math.isnan(value)]

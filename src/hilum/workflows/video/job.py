@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from ast import literal_eval
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ import cv2
 import numpy as np
 import torch
 
+import hilum
 from hilum.core.errors import InputError, UsageError
 from hilum.core.frame import UNFAMILIAR, Frame, FrameResult
 from hilum.core.outcome import CaseResult, Outcome, Status
@@ -29,6 +31,7 @@ from hilum.reports.cohort import write_cohort_page
 from hilum.reports.summary import add_to_summary
 from hilum.reports.video import VideoSummary, nameless_row, write_video_report
 from hilum.runtime.weights import Card, read_card
+from hilum.workflows.bundle.recipe import Recipe
 from hilum.workflows.cohort.case_folder import CaseFolder
 from hilum.workflows.cohort.loop import CohortJob
 from hilum.workflows.console import progress_bar, say
@@ -37,6 +40,7 @@ from hilum.workflows.video_task import VideoTask
 
 FRAMES_IN_HAND = 4
 CORES_PER_CODEC_THREAD = 4
+_KEYS_OUTSIDE_A_RESULT = ("dataset_dir", "output_dir", "bundle_root", "weights", "workers", "scheduler", "save_masks")
 
 
 class VideoJob(CohortJob[VideoSource]):
@@ -116,6 +120,11 @@ class VideoJob(CohortJob[VideoSource]):
         started = time.perf_counter()
         folder = self._folder(item)
         stored = CaseFolder(folder, is_mask)
+        fingerprint = self._fingerprint(item)
+        # Whoever listens to the frames wants to hear them again.
+        is_same = fingerprint and not self.on_frame and _report_in(folder).get("fingerprint") == fingerprint
+        if is_same and stored.holds({MASKS: ""} if self.save_masks else {}):
+            return replace(_case_result(stored), skipped=True)
         save_masks = self.save_masks or MASKS in stored.parts  # Else they would no longer fit the other files.
         with (
             closing(item.open(self.fps, _codec_threads())) as footage,
@@ -140,23 +149,26 @@ class VideoJob(CohortJob[VideoSource]):
                     bar.advance()
             summary.processing_s = time.perf_counter() - started
             report = self.task.report()
+            summary.fingerprint = "" if self.stop.is_set() or summary.problem(report) else fingerprint
             weights = {"sha256": self.card.sha256, "terms": self.card.terms}
             write_video_report(draft, summary, report, picker.stills(self._draw), self.colours, weights)
-            with suppress(InputError, LookupError, TypeError):
-                if read_json(folder / "report.json")["video"]["frames"] > summary.frames:
+            with suppress(LookupError, TypeError):
+                if _report_in(folder)["video"]["frames"] > summary.frames:
                     stored.parts["more frames"] = ""  # A shorter result sets it aside, and does not replace it.
-        facts = {
-            "frames": summary.frames,
-            "duration_s": round(summary.duration_s, 2),
-            "in_view": ", ".join(summary.in_view.frames),
-            "weights_sha256": self.card.sha256,
-        }
+        result = _case_result(stored)
         if cause := summary.problem(report):
             error = InputError(footage.damaged, cause)
-            return CaseResult(folder.name, Status.FAILED, " ".join([str(error), *stored.notes]), folder, facts, error)
-        return CaseResult(
-            folder.name, reason=" ".join(summary.notices(report) + stored.notes), folder=folder, facts=facts
-        )
+            return replace(result, status=Status.FAILED, reason=" ".join([str(error), *stored.notes]), error=error)
+        return result
+
+    def _fingerprint(self, item: VideoSource) -> str:
+        """Empty where a rerun must do the work: a job without a recipe cannot tell its options."""
+        if self.recipe is None or not (files := item.files()):
+            return ""
+        options = {key: value for key, value in self.recipe.config.items() if key not in _KEYS_OUTSIDE_A_RESULT}
+        files = [*filter(Path.is_file, files), *_named(options)]
+        stamps = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+        return Recipe(options | {"made from": (hilum.__version__, self.card.sha256, stamps)}).fingerprint(())[:16]
 
     @contextmanager
     def _results_of(self, footage: Footage, name: str) -> Iterator[Iterator[FrameResult]]:
@@ -218,11 +230,41 @@ class VideoJob(CohortJob[VideoSource]):
         for folder in (self.output_dir / f"{item.name}{mark}" for mark in marks):
             if not folder.exists():
                 return folder
-            with suppress(InputError, LookupError, TypeError):
-                earlier = read_json(folder / "report.json")
-                if (earlier["source_id"], earlier["task"]) == (item.fingerprint, self.task.title):
-                    return folder
+            earlier = _report_in(folder)
+            if (earlier.get("source_id"), earlier.get("task")) == (item.fingerprint, self.task.title):
+                return folder
         raise InputError(folder, "holds something else; choose another output folder")
+
+
+def _report_in(folder: Path) -> dict[str, Any]:
+    with suppress(InputError, TypeError, ValueError):
+        return dict(read_json(folder / "report.json"))
+    return {}
+
+
+def _case_result(folder: CaseFolder) -> CaseResult:
+    """From the report, so that a skipped video gets the same row of summary.csv."""
+    report = _report_in(folder.path)
+    facts = {
+        "frames": report["video"]["frames"],
+        "duration_s": round(report["video"]["duration_s"], 2),
+        "in_view": ", ".join(report["in_view"]),
+        "weights_sha256": report["weights"]["sha256"],
+    }
+    return CaseResult(
+        folder.path.name, reason=" ".join(report["notes"] + folder.notes), folder=folder.path, facts=facts
+    )
+
+
+def _named(value: Any) -> Iterator[Path]:
+    """The files that a config's values name, such as a mesh, a plan or a force recording."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _named(item)
+    elif isinstance(value, str) and value:
+        with suppress(OSError, ValueError, SyntaxError, RuntimeError):
+            path = Path(literal_eval(value[1:]) if value.startswith(("$'", '$"')) else value).expanduser()
+            yield from filter(Path.is_file, sorted(path.iterdir()) if path.is_dir() else [path])
 
 
 def _codec_threads() -> int:

@@ -14,7 +14,7 @@ from hilum.evaluators.pose import Jitter
 from hilum.formats.tables.nodule_points import three_numbers
 from hilum.guidance.catheter.model_overlay import ModelOverlay
 from hilum.guidance.catheter.pose import LEAST_AREA, NoPose, PoseFinder, PoseSmoother
-from hilum.guidance.drawing.canvas import AMBER, WHITE, Canvas
+from hilum.guidance.drawing.canvas import AMBER, GREEN, WHITE, Canvas
 from hilum.guidance.drawing.label_maps import enlarge_labels, find_objects
 from hilum.inferers.frame_model import FrameModel
 from hilum.inferers.frame_steps import Item, class_maps
@@ -92,6 +92,7 @@ class CatheterOverlay(VideoTask):
             self._jitter.add(pose)
             result.record = {"pose": pose and self._pose_record(pose, frame), "pose_status": status}
             result.detail, result.interest = pose, len(result.objects) + 100 * bool(pose)
+            result.doubt = "too unsure for a pose" if status == NoPose.UNSURE else None
             yield result
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
@@ -141,6 +142,8 @@ class CatheterOverlay(VideoTask):
             if FOUND in counts
             else [f"No {self.find_pose.name} tip was seen with confidence, so nothing is overlaid."],
             timelines={"Pose": self._statuses},
+            colours={FOUND: GREEN},
+            legend={"tip": WHITE},
             template="catheter_overlay.html",
             context=facts,
         )

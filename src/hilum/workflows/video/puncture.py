@@ -17,7 +17,7 @@ from hilum.formats.plan import read_plan
 from hilum.formats.tables.force import Request, read_force
 from hilum.formats.video.footage import Footage, Shot
 from hilum.formats.video.sources import VideoSource, find_videos
-from hilum.guidance.drawing.canvas import Canvas
+from hilum.guidance.drawing.canvas import GREEN, WHITE, Canvas
 from hilum.guidance.drawing.puncture import ADVICE_COLOURS, PunctureScene, draw_scene
 from hilum.guidance.force_chart import ForceChart
 from hilum.guidance.puncture.force_fit import fit_force
@@ -98,6 +98,7 @@ class PunctureDetection(VideoTask):
             record={"state": state_record(state, session.patterns)},
             detail=(scene, session.patterns),
             interest=2 * self._log.has_just_changed + (state.advice is not Advice.CONTINUE) + (state.tip is not None),
+            doubt=f"image: {state.image}" if state.image in ("tip jumped", "lost") else None,
         )
 
     def draw(self, canvas: Canvas, result: FrameResult) -> None:
@@ -116,7 +117,10 @@ class PunctureDetection(VideoTask):
     def report(self) -> TaskReport:
         fit = None if self.force is None else fit_force(self.force)
         report = self._log.report(self.plan, self.force, fit, self.session().fusion.recall)
-        return replace(report, colours=ADVICE_COLOURS)
+        legend = {"planned path": GREEN} if self.plan and self.plan.path else {}
+        return replace(
+            report, colours=ADVICE_COLOURS, legend=legend | {"needle's tip": WHITE} if self.has_video else {}
+        )
 
 
 def _feed(session: PunctureSession, samples: list[tuple[float, float, float]]) -> None:
