@@ -20,8 +20,7 @@ from anatomy_accuracy import scan
 from scipy.spatial import KDTree
 from timing import ROOT, print_table
 
-from hilum.chest import VesselStage
-from hilum.chest.anatomy import STAGES, ChestAnalysis
+from hilum.chest import AirwayStage, ChestAnalysis, LobeStage, VesselStage
 from hilum.chest.geometry.filters import erode
 from hilum.chest.geometry.grid import points_of, values_at
 from hilum.chest.geometry.skeleton import NamedTree
@@ -75,7 +74,7 @@ def chest(name: str, slice_mm: float | None = None, *, hiding: bool = False) -> 
             trees.append((survey.tree("airways"), survey.tree("vessels")))
         found.append(Chest(survey.labels("lobes"), trees, survey.need("lobes").bases, survey.collapsed))
 
-    ChestAnalysis(stages=[*STAGES[:-2], collect])(ct, resample(lungs, ct.geometry))
+    ChestAnalysis(stages=[AirwayStage(), LobeStage(), VesselStage(), collect])(ct, resample(lungs, ct.geometry))
     return found[0]
 
 

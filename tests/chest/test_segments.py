@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from hilum.chest.anatomy import STAGES, ChestAnalysis
+from hilum.chest import AirwayStage, ChestAnalysis, LobeStage, VesselStage
 from hilum.chest.geometry.grid import values_at
 from hilum.chest.lobes.segments import find_segments
 from hilum.chest.lobes.territories import Course, Territories
@@ -22,7 +22,9 @@ NOWHERE = np.zeros((0, 3))
 def chest(phantom):
     """The phantom's lobes at 2 mm, its airways and its vessels."""
     surveys = []
-    ChestAnalysis(stages=[*STAGES[:-2], surveys.append])(phantom.ct, phantom.lungs, lobes=phantom.lobes)
+    ChestAnalysis(stages=[AirwayStage(), LobeStage(), VesselStage(), surveys.append])(
+        phantom.ct, phantom.lungs, lobes=phantom.lobes
+    )
     lobes = surveys[0].labels("lobes").crop((slice(None, None, 2),) * 3)
     return lobes.with_array(lobes.array.copy()), surveys[0].tree("airways"), surveys[0].tree("vessels")
 
