@@ -28,10 +28,15 @@ def train(
     nodules: Annotated[bool, typer.Option("--nodules", help="lung: learn to find and outline nodules.")] = False,
     foreign: Annotated[
         list[Path] | None,
-        typer.Option(help="Video bundles: videos or frames of other scenes, to give no findings on. Repeatable."),
+        typer.Option(help="Video bundles: videos or frames that pass the scene check but must not. Repeatable."),
     ] = None,
     scene_only: Annotated[
-        bool | None, typer.Option("--scene-only", help="Learn only to tell --foreign scenes, and keep --weights as is.")
+        bool | None,
+        typer.Option("--scene-only", help="Video bundles: give --weights a new scene check, and train nothing else."),
+    ] = None,
+    check_only: Annotated[
+        bool | None,
+        typer.Option("--check-only", help="Video bundles: check and count the labelled data; train nothing."),
     ] = None,
     device: Device = None,
     precision: Precision = None,
@@ -50,6 +55,7 @@ def train(
         minutes=minutes,
         foreign=foreign,
         scene_only=scene_only,
+        check_only=check_only,
         device=device,
         precision=precision,
     )

@@ -15,6 +15,7 @@ from hilum.core.specs import LabelSet, load_labels
 from hilum.core.volume import Volume, bounding_box
 from hilum.formats.annotations.label_maps import UNNAMED, UNSURE
 
+SCORED = ("lobes", "segments", "airways", "vessels", "opacities")
 ANATOMY_FIGURES = {
     "lobes_dice": "Lobes: Dice",
     "lobes_border_mm": "Lobes: border error, mm",
@@ -57,8 +58,6 @@ def score_anatomy(anatomy: Anatomy | None, references: Mapping[str, Volume], lun
     """What was withheld scores as empty, and so does a scan without `anatomy`. All lie on the scan's grid."""
     scores = AnatomyScores()
     for structure, reference in references.items():
-        if structure not in ("lobes", "segments", "airways", "vessels", "opacities"):
-            continue
         source = anatomy.maps[structure].source if anatomy and structure in anatomy.maps else None
         # Tools differ in how far they follow the vessels into the heart.
         counted = (reference.array != UNSURE) & (lungs if structure == "vessels" and source else True)

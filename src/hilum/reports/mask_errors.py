@@ -10,6 +10,8 @@ from hilum.reports.page import picture_uri
 WINDOW_HU = (-1100, 400)
 EXTRA, MISSED, OUTLINE = (230, 60, 50), (40, 130, 255), (255, 215, 0)
 PIXEL_MM = 0.8
+SIDES = ("RLAP", "RLSI", "APSI")
+"""For each plane, what lies at the left, right, top and bottom of its picture."""
 
 
 def draw_errors(ct: Volume, mask: np.ndarray, reference: np.ndarray, ignore: np.ndarray | None) -> dict[str, str]:
@@ -25,8 +27,17 @@ def draw_errors(ct: Volume, mask: np.ndarray, reference: np.ndarray, ignore: np.
     for axis, name in enumerate(AXES):
         worst = int(np.count_nonzero(wrong, axis=tuple({0, 1, 2} - {axis})).argmax())
         planes = [np.moveaxis(array, axis, 0)[worst] for array in arrays]
-        pictures[name] = picture_uri(_draw(planes, np.delete(spacing, axis)))
+        pictures[name] = picture_uri(_with_sides(_draw(planes, np.delete(spacing, axis)), SIDES[axis]))
     return pictures
+
+
+def _with_sides(picture: np.ndarray, letters: str) -> np.ndarray:
+    height, width = picture.shape[:2]
+    places = (3, height // 2), (width - 15, height // 2), (width // 2, 16), (width // 2, height - 5)
+    for letter, place in zip(letters, places, strict=True):
+        for colour, thickness in (((0, 0, 0), 3), (OUTLINE, 1)):
+            cv2.putText(picture, letter, place, cv2.FONT_HERSHEY_SIMPLEX, 0.55, colour, thickness, cv2.LINE_AA)
+    return picture
 
 
 def _draw(planes: list[np.ndarray], spacing: np.ndarray) -> np.ndarray:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from toolz import groupby
+from toolz import groupby, keyfilter
 
 from hilum.chest.anatomy import ChestAnalysis
 from hilum.core.errors import HilumError, InputError, RefusedError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.volume import Volume
-from hilum.evaluators.anatomy import ANATOMY_FIGURES, PartScores, score_anatomy
+from hilum.evaluators.anatomy import ANATOMY_FIGURES, SCORED, PartScores, score_anatomy
 from hilum.evaluators.lungs import score_mask
 from hilum.formats.annotations.scans import LabelledScan
 from hilum.formats.atomic import make_output_folder
@@ -116,7 +116,7 @@ class LungEvaluation(HandledJob):
             reference = scan.read_reference(ct, self.lung_values) if scan.label_file else None
             if reference and not (reference.lung & (reference.tumour is None or ~reference.tumour)).any():
                 raise InputError(scan.study.case, "its reference holds no lung")
-            maps = scan.read_anatomy(ct) if self.analysis else {}
+            maps = keyfilter(SCORED.__contains__, scan.read_anatomy(ct)) if self.analysis else {}
         except HilumError as error:
             say(f"{scan.study.case}: failed: {error}")
             return _Case(_identity(scan, Status.FAILED, str(error)), error=error), {}
