@@ -182,9 +182,13 @@ class SceneWatch:
     def _look(self, look: _Look) -> _Look:
         """A blank frame says nothing of the scene."""
         image = look.frame.image
-        if not look.is_due or cv2.meanStdDev(_middle(image)[::2, ::2])[1].max() < _BLANK_DEVIATION:
+        if not look.is_due or is_blank(image):
             return look
         return look._replace(strangeness=self.check.strangeness(image))
+
+
+def is_blank(image: np.ndarray) -> bool:
+    return bool(cv2.meanStdDev(_middle(image)[::2, ::2])[1].max() < _BLANK_DEVIATION)
 
 
 def _middle(image: np.ndarray) -> np.ndarray:

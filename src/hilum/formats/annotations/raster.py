@@ -1,8 +1,8 @@
-"""Drawn shapes and mask pictures to an `Annotation`."""
+"""Drawn shapes and mask pictures to an `Annotation`, and label maps back to shapes."""
 
 import io
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 
 import cv2
 import numpy as np
@@ -16,6 +16,7 @@ from hilum.formats.annotations.records import Annotation, Shape
 LINE = -1  # the value of a label that names a curve, not a class
 MAX_OBJECTS = 255
 _SPECK_SHARE = 1e-4  # of the frame: a smaller island is a slip of the brush
+_LEAST_OUTLINED_SHARE, _OUTLINE_SLACK = 5e-4, 1.5e-3  # of the frame, and of its longer side
 _STROKE_PIXELS = 10  # labelme's width for lines and points
 _TRACE_STEP_PIXELS = 8
 
@@ -55,6 +56,19 @@ def rasterise_shapes(shapes: tuple[Shape, ...], value_of: Callable[[Shape], int]
                 instances[region] = number
     whole = [[*np.min(parts, axis=0)[:2], *np.max(parts, axis=0)[2:]] for parts in objects.values()]
     return Annotation(mask, instances, *_boxes_and_labels(whole), lines, frozenset(), *_boxes_and_labels(crowds))
+
+
+def outline_mask(mask: NDArray[np.uint8], labels: Mapping[str, int]) -> tuple[Shape, ...]:
+    """A label map as polygons with few corners. Large ones come first, and a hole is drawn on top as background."""
+    outlines = []
+    for name, value in labels.items():
+        if value != BACKGROUND:
+            contours, tree = cv2.findContours((mask == value).view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
+            for place, contour in enumerate(contours):
+                corners = cv2.approxPolyDP(contour, _OUTLINE_SLACK * max(mask.shape), True)[:, 0] + 0.5
+                if len(corners) > 2 and (area := cv2.contourArea(contour)) > _LEAST_OUTLINED_SHARE * mask.size:
+                    outlines.append((area, Shape(name if tree[0, place, 3] < 0 else "background", "polygon", corners)))
+    return tuple(shape for _, shape in sorted(outlines, key=lambda each: -each[0]))
 
 
 def rasterise_mask(stored: NDArray[np.int32], classes: dict[int, int]) -> Annotation:

@@ -24,6 +24,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+TOO_FEW_VIDEOS = "Too few videos"
 _HELD_OUT_SHARE = {"test": 0.2, "validation": 0.15}
 _SPLIT_NAME = re.compile(rf"(?:^|_)({'|'.join(SPLIT_WORDS)})(?:\d{{4}}|_data)?$")
 _FRAME_NUMBER = re.compile(r"[\s_.-]*(?:frame|img|image)?[\s_.-]*\d+\D*$", re.IGNORECASE)
@@ -77,7 +78,9 @@ def split_frames(files: DatasetFiles, frames: list[LabelledFrame], labels: Pictu
         elif len(rest) > len(missing) - missing.index(split):
             kept = len(rest) - max(1, round(_HELD_OUT_SHARE[split] * len(rest)))
             splits["train"], splits[split] = rest[:kept], rest[kept:]
-            notes.append(f"Too few videos: the {split} frames are the end of a training video, so scores will flatter.")
+            notes.append(
+                f"{TOO_FEW_VIDEOS}: the {split} frames are the end of a training video, so scores will flatter."
+            )
     return splits, notes
 
 

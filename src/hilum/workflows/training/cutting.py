@@ -22,6 +22,7 @@ class CuttingTraining:
     """
 
     recipe: Recipe | None = None
+    spent_elsewhere_s = 0.0
 
     def __init__(self, detection: Trainer, curve: Callable[..., Trainer], curve_source: str) -> None:
         self.detection = detection
@@ -32,7 +33,7 @@ class CuttingTraining:
         if self.curve_source != CurveSource.NONE and not self.detection.settings["trained_roles"]["protected"]:
             say("No class is protected, so these weights will draw a curve only with --protect.")
         say("Stage 1: the detection head.")
-        self.detection.recipe = self.recipe
+        self.detection.recipe, self.detection.spent_elsewhere_s = self.recipe, self.spent_elsewhere_s
         record = self.detection.run()
         if self.curve_source == CurveSource.NONE:
             say("No frame has a cutting curve, so these weights will outline tissue and draw no curve.")

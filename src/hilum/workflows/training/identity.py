@@ -15,7 +15,7 @@ from hilum.workflows.bundle.recipe import Config, Recipe, read_config
 # A run may resume with these changed.
 _KEYS_OUTSIDE_A_RUN = (
     *("epochs", "minutes", "patience", "device", "precision", "output_dir", "bundle_root", "workers"),
-    *("foreign", "scene_name", "scene_rendered", "scene_broad", "scene_check"),
+    *("foreign", "scene_name", "scene_rendered", "scene_broad", "scene_check", "check_only"),
     *("imports", "config_name", "job", "initialize", "run", "finalize"),
 )
 _WIRING = re.compile("_target_|@")
@@ -44,7 +44,9 @@ class RunIdentity:
         """What 0.2.0, which hashed whole keys, would have `stored` for these choices, as far as that can be told."""
         released = load_spec("releases/0.2.0")["bundles"].get(self.bundle, {}).get("train", {})
         config = {
-            key: _changed(released[key], choice) if _WIRING.search(repr(released.get(key))) else self.config[key]
+            key: _changed(released[key], choice)
+            if key in released and (choice == {} or _WIRING.search(repr(released[key])))
+            else self.config[key]
             for key, choice in self.choices.items()
             if "hilum." not in repr(choice)  # It had other names for Hilum's classes.
         }

@@ -29,6 +29,7 @@ class TrainingRecord:
         config: The hashes of its `RunIdentity`, so that only the same run resumes.
         epoch: The last one that was recorded, whole or cut short. `epochs_done` counts every step.
         starting_score: Of the weights that are being fine-tuned.
+        spent_elsewhere_s: What the other steps of its job took of its minutes, when it began.
         rows: One for each epoch: `loss...` values, and `val_...` scores where it was validated.
         stale_validations: Validations since the best one.
         handler_sets_rate: Whether one has taken the learning rate over from the trainer's schedule.
@@ -39,6 +40,7 @@ class TrainingRecord:
     epochs_done: float = 0.0
     starting_score: float = math.nan
     seconds: float = 0.0
+    spent_elsewhere_s: float = 0.0
     best_score: float = -math.inf
     best_epoch: int = 0
     stale_validations: int = 0

@@ -1,8 +1,8 @@
 """Teaches weights to tell their own kind of scene from any other, from their own frames alone."""
 
+import math
 from collections.abc import Iterable, Sequence
-from contextlib import closing
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,17 @@ from hilum.core.errors import InputError, UsageError
 from hilum.formats.annotations.check import DatasetError
 from hilum.formats.annotations.dataset import LabelledSet, by_video, open_dataset, read_pictures
 from hilum.formats.annotations.records import LabelledFrame
-from hilum.formats.video.picture import read_frames, shrink
-from hilum.formats.video.sources import VideoSource, find_videos
+from hilum.formats.video.picture import shrink
 from hilum.inferers.scene_check import SIZE, UNFAMILIAR_ABOVE, as_batch, describe, log_distance
 from hilum.runtime.compute import Compute
 from hilum.runtime.weights import add_scene_check
 from hilum.synthetic.video.scenes import RENDERERS
 from hilum.transforms.augmentation.scene_views import varied_views
-from hilum.workflows.bundle.recipe import seed_everything
 from hilum.workflows.console import say, tracked
+from hilum.workflows.training.sampling import spread_frames
 
 _KEPT_SIZE = (2 * SIZE[0], 2 * SIZE[1])
 _PICTURES_PER_SOURCE = 500
-_ANY_FPS = 25.0
 
 
 def shrunk(pictures: Iterable[np.ndarray]) -> np.ndarray:
@@ -52,20 +50,12 @@ def foreign_pictures(path: Path) -> tuple[np.ndarray, str]:
     except DatasetError:
         raise
     except InputError:
-        videos = find_videos(path)
-        return np.concatenate([_sample(video, -(-_PICTURES_PER_SOURCE // len(videos))) for video in videos]), ""
+        return shrunk(frame.image for _, frame in spread_frames(path, _PICTURES_PER_SOURCE)), ""
     return labelled_pictures(data.split("development")), data.terms
 
 
-def _sample(video: VideoSource, count: int) -> np.ndarray:
-    footage = video.open(_ANY_FPS)
-    step = max((footage.frame_count or 0) // count, 1)
-    with closing(read_frames(footage)) as frames:
-        return shrunk(frame.image for frame in islice(frames, 0, count * step, step))
-
-
 _AT_ONCE = 8
-_VIEWS_PER_PICTURE = 4
+_VIEWS_PER_PICTURE, _VIEWS_PER_MINUTE = 4, 60
 _RENDERED_PICTURES = 32
 _RENDERED_SLACK = 0.2
 """Off the log distance: a rendering changes much with its size, and lies far from all that is real."""
@@ -90,6 +80,7 @@ class SceneTraining:
         rendered: The made-up scene that also counts as familiar, from `synthetic.scenes.RENDERERS`.
         broad: Takes for familiar whatever lies as near as changed views of its frames do, such as other scanners.
         views: The most changed views to learn from, of each scene.
+        minutes: Of the whole run. A short one has time for fewer views.
     """
 
     def __init__(
@@ -103,6 +94,7 @@ class SceneTraining:
         broad: bool = False,
         seed: int = 0,
         views: int = 1000,
+        minutes: float | None = None,
     ) -> None:
         if rendered is not None and rendered not in RENDERERS:
             raise UsageError(f"scene_rendered is {rendered!r}; expected one of {', '.join(RENDERERS)}")
@@ -112,22 +104,34 @@ class SceneTraining:
         paths = [Path(str(path)) for path in given if path]
         if any(path.resolve() == data.folder.resolve() for path in paths):
             raise UsageError("foreign must show other scenes, but names the training data")
-        self.frames, self.compute = data.split("development" if split == "train" else split), compute
+        frames = data.split("development" if split == "train" else split)
+        self.frames, self.compute = list(dict.fromkeys(frames)), compute
         self.learnt, self.rendered = str(learnt or "their training videos"), rendered
-        self.broad, self.seed, self.views = broad, seed, views
+        self.broad, self.seed, self.views = (
+            broad,
+            seed,
+            min(views, math.ceil(_VIEWS_PER_MINUTE * minutes)) if minutes else views,
+        )
         # This can fail, which must not wait until the network has trained.
         self.foreign = [foreign_pictures(path) for path in paths]
 
     def __call__(self, source: Path, target: Path) -> None:
-        if len(self.frames) < 2:
+        if self.check is None:
             say("One frame cannot teach a scene check, so these weights will give findings on any picture.")
             return
         terms = " ".join(dict.fromkeys(terms for _, terms in self.foreign if terms))
-        add_scene_check(source, target, self._fit(), terms)
+        add_scene_check(source, target, self.check, terms)
         say(f"Scene check done -> {target}")
 
+    @cached_property
+    def check(self) -> dict[str, Any] | None:
+        """It needs nothing of the network, and leaves the training's random draws as they were."""
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(self.seed)
+            return self._fit() if len(self.frames) > 1 else None
+
     def _fit(self) -> dict[str, Any]:
-        seed_everything(self.seed)
+        say("Learning the scene check.")
         rng = np.random.default_rng(self.seed)
         videos = [frame.video for frame in _some(self.frames)]
         features, origins = self._features(labelled_pictures(self.frames), rng)

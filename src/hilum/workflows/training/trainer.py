@@ -40,7 +40,7 @@ Objective = Callable[[Any, Batch], torch.Tensor | dict[str, torch.Tensor]]
 _WARM_UP_SHARE = 0.04
 _FINAL_RATE_SHARE = 0.01
 _CHECKPOINT_SECONDS = 20
-_LONGEST_SILENCE_SECONDS = 60
+_FIRST_SILENCE_SECONDS, _LONGEST_SILENCE_SECONDS = 2.0, 60
 
 
 class SupervisedObjective:
@@ -114,6 +114,8 @@ class Trainer(SupervisedTrainer):
     """
 
     recipe: Recipe | None = None
+    spent_elsewhere_s = 0.0
+    """Comes off `minutes`, up to half of them."""
     loss_function: nn.Module
 
     def __init__(
@@ -186,6 +188,7 @@ class Trainer(SupervisedTrainer):
         self._losses: list[dict[str, torch.Tensor]] = []
         self._scores: dict[str, float] = {}
         self._started = self._checkpointed = self._spoke = 0.0
+        self._silence_s = _FIRST_SILENCE_SECONDS
         self._validated_at, self._holds_average = 0, False
         self._connect(train_handlers, validator)
 
@@ -232,6 +235,8 @@ class Trainer(SupervisedTrainer):
         self.should_terminate = False
         self.state.iteration = round(self.record.epochs_done * self.state.epoch_length)
         self.state.epoch = self.state.iteration // self.state.epoch_length
+        if not self.state.iteration:  # Else a finished run could start again, with a few seconds more.
+            self.record.spent_elsewhere_s = self.spent_elsewhere_s
         if self.state.iteration or self.rank:
             seed_everything(torch.initial_seed() + self.state.iteration * self.world_size + self.rank)
         if self.world_size > 1:
@@ -302,9 +307,11 @@ class Trainer(SupervisedTrainer):
         if self.state.iteration % self.state.epoch_length:
             if self.progress >= 1:
                 self.terminate()
-            elif self.rank == 0 and time.monotonic() - self._spoke > _LONGEST_SILENCE_SECONDS:
+            elif self.rank == 0 and time.monotonic() - self._spoke > min(self._silence_s, _LONGEST_SILENCE_SECONDS):
                 self._report({"loss": float(losses["loss"])})
-                self._save_checkpoint()
+                self._silence_s *= 2
+                if self._silence_s > _CHECKPOINT_SECONDS:
+                    self._save_checkpoint()
         self.state.batch, self.state.output = by_sample(batch), by_sample(batch | output | losses)
         self.fire_event(IterationEvents.MODEL_COMPLETED)
         return self.state.output
@@ -325,7 +332,10 @@ class Trainer(SupervisedTrainer):
 
     def _update_progress(self) -> None:
         by_steps = self.state.iteration / (self.state.max_epochs * self.state.epoch_length)
-        by_time = (time.monotonic() - self._started) / (60 * self.minutes) if self.minutes else 0.0
+        seconds = (
+            max(60 * self.minutes - self.record.spent_elsewhere_s, 30 * self.minutes) if self.minutes else math.inf
+        )
+        by_time = (time.monotonic() - self._started) / seconds
         self.progress = self._agreed(min(1.0, max(by_steps, by_time)))
         self.record.handler_sets_rate |= self._rates != self._scheduled_rates
         if not self.record.handler_sets_rate:
