@@ -80,10 +80,13 @@ def train(
     nodules: bool = False,
     **options: Any,
 ) -> Path:
-    """Trains or resumes, and returns the file to pass as `weights`, `anatomy_weights` or `nodule_weights`."""
-    config, key = for_network("train", anatomy=anatomy, nodules=nodules)
+    """Trains or resumes, and returns the file to pass as `weights`, `anatomy_weights` or `nodule_weights`.
+
+    With `pick`, it only writes so many frames of the video `data` for labelling, and returns their folder.
+    """
+    config, key = for_network("pick" if "pick" in options else "train", anatomy=anatomy, nodules=nodules)
     _run(bundle, config, data, output, {key if name == "weights" else name: one for name, one in options.items()})
-    return Path(output, "model.pt").expanduser()
+    return Path(output, "" if "pick" in options else "model.pt").expanduser()
 
 
 def evaluate(

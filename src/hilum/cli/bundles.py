@@ -12,7 +12,7 @@ from hilum.workflows.console import say
 
 def train(
     bundle: Bundle,
-    data: Annotated[Path, typer.Argument(help="The labelled data.")],
+    data: Annotated[Path, typer.Argument(help="The labelled data; with --pick, a video or a folder of them.")],
     output: Output,
     weights: Annotated[
         Path | None,
@@ -26,6 +26,12 @@ def train(
         bool, typer.Option("--anatomy", help="lung: learn airways, fissures and vessels instead of the lungs.")
     ] = False,
     nodules: Annotated[bool, typer.Option("--nodules", help="lung: learn to find and outline nodules.")] = False,
+    pick: Annotated[
+        int | None, typer.Option(min=1, help="Video bundles: only write so many frames to label, as labelme files.")
+    ] = None,
+    unlabelled: Annotated[
+        Path | None, typer.Option(help="overlay, track: also learn from these videos, which have no labels.")
+    ] = None,
     foreign: Annotated[
         list[Path] | None,
         typer.Option(help="Video bundles: videos or frames that pass the scene check but must not. Repeatable."),
@@ -43,7 +49,7 @@ def train(
     settings: Settings = None,
 ) -> None:
     """Train a bundle's network; run it again to resume."""
-    config, key = for_network("train", anatomy=anatomy, nodules=nodules)
+    config, key = for_network("pick" if pick else "train", anatomy=anatomy, nodules=nodules)
     run_bundle(
         bundle,
         config,
@@ -53,6 +59,8 @@ def train(
         **{key: weights},
         epochs=epochs,
         minutes=minutes,
+        pick=pick,
+        unlabelled=unlabelled,
         foreign=foreign,
         scene_only=scene_only,
         check_only=check_only,

@@ -31,6 +31,7 @@ from .training.job import open_training_data as open_training_data
 from .training.lung_data import LungTrainingData as LungTrainingData
 from .training.nodule_data import read_nodule_scans as read_nodule_scans
 from .training.nodule_data import read_sections as read_sections
+from .training.picking import FramePicking as FramePicking
 from .training.scene_check import SceneTraining as SceneTraining
 from .training.trainer import SupervisedObjective as SupervisedObjective
 from .training.trainer import Trainer as Trainer
