@@ -58,7 +58,10 @@ class Chain:
         for ball, parent in enumerate(parents):
             pull = ((shifts - chosen[parent]) ** 2).sum(axis=-1) / BEND_MM**2 * (parent >= 0)
             chosen[ball] = shifts.reshape(-1, 3)[(costs[ball] + pull).argmin()]
-        return replace(self, points=self.points + chosen, radii=values_at(room, self.points + chosen))
+        points = self.points + chosen
+        indices = room.geometry.to_index(points)
+        is_inside = ((indices >= 0) & (indices <= np.subtract(room.array.shape, 1))).all(axis=1)
+        return replace(self, points=points, radii=values_at(room, points) * is_inside)
 
     def distances(self, grid: Volume, margin_mm: float) -> Iterator[tuple[Box, np.ndarray]]:
         """For each ball, a box of a 1 mm grid that holds it and the margin, and the distances from its centre."""

@@ -94,7 +94,7 @@ def named_branches(vessels: NamedTree) -> dict[int, VesselBranch]:
             label.properties["kind"],
             None if holder is None else found[holder].name,
             None if holder is None else list(found).index(holder),
-            *_stump(tree, node),
+            *_stump(tree, node, is_central="central" in label.properties),
             tuple(one.name for one in load_labels("segments") if one.name in served),
             "between" in label.properties,
             "central" in label.properties,
@@ -120,10 +120,10 @@ def _stem_name(members: list[Label]) -> str:
     return "+".join([first, *(name.split()[1] for name in others)]) + " stem"
 
 
-def _stump(tree: Skeleton, node: int) -> tuple[tuple[float, float, float], float]:
+def _stump(tree: Skeleton, node: int, *, is_central: bool) -> tuple[tuple[float, float, float], float]:
     """The first point of a branch that lies outside its parent, and its diameter there."""
     fork = tree.forest.upstream[node]
-    if tree.onward[fork] != node:
+    if tree.onward[fork] != node or is_central:
         while np.linalg.norm(tree.points[node] - tree.points[fork]) < tree.radii[fork] and tree.onward[node] != node:
             node = tree.onward[node]
     nodes = [node]

@@ -22,6 +22,7 @@ LEAST_VEIN_MM = 4.0
 """A vein's thinner balls only draw it towards the lung, where they may end in an artery."""
 EXPOSED_HU = 300
 BY_BRONCHUS_MM, BY_VEIN_MM, BY_TUBE_MM = 17, 12, 3
+"""How far from each a vessel may run on its way in from the lung."""
 COMMON_RADIUS_MM, COMMON_LENGTH_MM = 5.5, 8
 
 
@@ -54,44 +55,59 @@ def find_hilum(ct: Volume, airways: NamedTree, tubes: np.ndarray) -> Hilum | Non
     arteries, veins, neighbours = (_usual(kind, moves) for kind in ("artery", "vein", "neighbour"))
     box = box_around(ct, np.vstack([arteries.points, veins.points]), 30)
     ct = ct.crop(box)
-    dense, soft = ct.array > DENSE_HU, ct.with_array(smooth(np.clip(ct.array, FAT_HU, 700), 1.3))
+    soft = ct.with_array(smooth(np.clip(ct.array, FAT_HU, 700), 1.3))
     valleys = smallest_near(largest_near(soft.array, 3), 3) - soft.array
     levels = [_level(soft, chain) for chain in (arteries, veins)]
     arterial, venous = (_depth(soft.array, valleys, level, level) for level in levels)
 
     arteries = _seen(arteries.settled(ct.with_array(arterial)), arteries, is_enhanced=levels[0] > ENHANCED_HU)
     off_artery = arteries.clearance(ct, 8)
-    room = np.where(off_artery > 2, _depth(soft.array, valleys, 0.75 * min(levels), np.inf), 0)
-    found = neighbours.settled(ct.with_array(room))
-    found = replace(
-        found, radii=np.maximum(found.radii, 0.8 * neighbours.radii) * (found.radii > 0.4 * neighbours.radii)
+    others = _neighbours(
+        neighbours, ct.with_array(_depth(soft.array, valleys, 0.75 * min(levels), np.inf) * (off_artery > 2))
     )
-    others = found.subset(found.radii > 0).clearance(ct, 3) < 2.5
-
     room = np.minimum(venous, np.where(off_artery < 8, off_artery + 1.5, np.inf)).clip(0) * ~others
-    body = np.char.endswith(veins.names, "atrium")
     to_tubes = depths(~tubes[box])
-    found = veins.settled(ct.with_array(room), ct.with_array((to_tubes / 4) ** 2))
-    atrium = _atrium(found.subset(body), ct.with_array(room)) & (off_artery > 1)
-    found = _seen(found, veins, is_enhanced=False, kept=veins.radii >= LEAST_VEIN_MM)
-    found = found.subset(~np.char.endswith(found.names, "atrium") & ~values_at(ct.with_array(atrium), found.points))
+    found, atrium = _veins(veins, ct.with_array(room), to_tubes, off_artery > 1)
     if levels[1] > ENHANCED_HU:
         found = _with_common_trunk(found, ct.with_array(room), atrium)
 
-    # The heart and masses are wider than any vessel that is still to be found.
     depth, vessels = np.maximum(arterial, venous), arteries + found
     off_vessel = vessels.clearance(ct, 4)
+    # The heart and masses are wider than any vessel that is still to be found.
     others |= _around((depth > WIDEST_MM) & (off_vessel > 0) & ~atrium, WIDEST_MM + 1)
     bronchi = airways.skeleton.points[(airways.served("lobe") > 0) & (airways.skeleton.radii > 1.5)]
-    near = _near(ct, bronchi, BY_BRONCHUS_MM) | _near(ct, veins.points[~body], BY_VEIN_MM) | (to_tubes < BY_TUBE_MM)
-    near |= (off_vessel < 4) & (to_tubes < 15)
-    tissue = np.minimum(ct.array, 0)
-    exposed = tissue - largest_near(smallest_near(tissue, 4), 4) > EXPOSED_HU
-    blood = exposed | dilate((depth > 1.2) | (soft.array > max(min(levels) / 2 - 10, 15)) & (valleys < 40), 1)
-    blood |= dilate(blood & (depth > 0), 2) & dilate(~dense, 1)
+    near = _near(ct, bronchi, BY_BRONCHUS_MM) | _near(ct, veins.points[~_in_atrium(veins)], BY_VEIN_MM)
+    near |= (to_tubes < BY_TUBE_MM) | (off_vessel < 4) & (to_tubes < 15)
+    blood = _small_vessels(ct.array, (soft.array > max(min(levels) / 2 - 10, 15)) & (valleys < 40), depth)
     blood &= ~others & (near | (off_vessel < 4)) & ~dilate(airways.paint()[box] > 0, 1)
-    blood = (blood | (off_vessel < 0.5)) & dense & ~atrium
+    blood = (blood | (off_vessel < 0.5)) & (ct.array > DENSE_HU) & ~atrium
     return Hilum(box, vessels, atrium, blood, near, ct.with_array(depth), *levels)
+
+
+def _neighbours(usual: Chain, room: Volume) -> np.ndarray:
+    """The aorta and the superior vena cava, drawn generously, as streaks break up their blood."""
+    found = usual.settled(room)
+    widened = replace(found, radii=np.maximum(found.radii, 0.8 * usual.radii))
+    return widened.subset(found.radii > 0.4 * usual.radii).clearance(room, 3) < 2.5
+
+
+def _veins(usual: Chain, room: Volume, to_tubes: np.ndarray, free: np.ndarray) -> tuple[Chain, np.ndarray]:
+    """The four veins, each drawn by its tip towards the lungs' vessels; and the atrium, within what is `free`."""
+    found = usual.settled(room, room.with_array((to_tubes / 4) ** 2))
+    atrium = _atrium(found.subset(_in_atrium(usual)), room) & free
+    kept = ~_in_atrium(usual) & ~values_at(room.with_array(atrium), found.points) & (usual.radii >= LEAST_VEIN_MM)
+    return _seen(found, usual, is_enhanced=False, kept=kept), atrium
+
+
+def _in_atrium(veins: Chain) -> np.ndarray:
+    return np.char.endswith(veins.names, "atrium")
+
+
+def _small_vessels(hu: np.ndarray, bright: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """Blood, and what blur may have dimmed: anything narrow that stands out into the lung, and the rim of the rest."""
+    tissue = np.minimum(hu, 0)
+    blood = (tissue - largest_near(smallest_near(tissue, 4), 4) > EXPOSED_HU) | dilate((depth > 1.2) | bright, 1)
+    return blood | dilate(blood & (depth > 0), 2) & dilate(hu <= DENSE_HU, 1)
 
 
 def _landmark_moves(airways: NamedTree) -> dict[tuple[float, ...], np.ndarray]:
@@ -106,7 +122,8 @@ def _landmark_moves(airways: NamedTree) -> dict[tuple[float, ...], np.ndarray]:
 
 def _usual(kind: str, moves: dict[tuple[float, ...], np.ndarray]) -> Chain:
     """With a ball between each two of the spec's, so that no wall fits between them."""
-    balls, parents, names, ends = [], [], [], {None: -1}
+    balls: list[np.ndarray] = []
+    parents, names, ends = [], [], {None: -1}
     for vessel in load_spec("anatomy/great_vessels")[kind]:
         last = ends[vessel["parent"]]
         for ball in np.array(vessel["balls"], float):
@@ -157,7 +174,7 @@ def _with_common_trunk(veins: Chain, room: Volume, atrium: np.ndarray) -> Chain:
     pair = [np.flatnonzero(veins.names == f"left {one} pulmonary vein") for one in ("superior", "inferior")]
     channels = cc3d.connected_components((room.array > COMMON_RADIUS_MM) & ~_around(atrium, COMMON_LENGTH_MM))
     held = values_at(room.with_array(channels), veins.points)
-    if not np.intersect1d(*(held[balls] for balls in pair)).any():
+    if not np.intersect1d(held[pair[0]], held[pair[1]]).any():
         return veins
     parents, names = veins.forest.parents.copy(), veins.names.copy()
     parents[pair[1][0]], names[pair[0][0]] = pair[0][0], "left common pulmonary vein"

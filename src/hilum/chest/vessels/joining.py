@@ -16,7 +16,7 @@ UNDETERMINED, ARTERY, VEIN = 1, 2, 3
 CALIBRE_POWER = 6
 CROSSING_COST = 1000.0
 UNCLAIMED_SHARE = 0.6
-MAX_CROSSING = 8
+MAX_CROSSING = 12
 """Voxels in a row that a vessel may share with one of the other kind."""
 MIN_LOOSE_NODES = 120
 """A tree that reaches no great vessel keeps the kind that the airways give it only if it is this large."""
