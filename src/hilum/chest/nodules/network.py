@@ -127,15 +127,17 @@ class NoduleNet(nn.Module):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The judge's mean logits over some `TURNS` of a cube around each place: of a nodule, and of its mask."""
         scores, masks = np.zeros(len(places)), np.zeros((len(places) * outline, VIEW, VIEW, VIEW), np.float32)
-        for start in range(0, len(places), BATCH):
-            part = slice(start, start + BATCH)
+        for start in range(0, len(places), BATCH // turns):
+            part = slice(start, start + BATCH // turns)
             views = zip(places[part], spacings_mm[part], strict=True)
             cubes = torch.stack([cut_cube(hounsfield, at, np.eye(3) * mm, VIEW) for at, mm in views]).to(self.device)
-            spacings, outlined = cubes.new_tensor(spacings_mm[part]), torch.arange(len(cubes) * outline)
-            for swap, flips in TURNS[:turns]:
-                score, mask = self.judge(cubes.transpose(*swap).flip(flips), spacings, outlined)
-                scores[part] += score.cpu().numpy() / turns
-                masks[part] += mask.flip(flips).transpose(*swap).cpu().numpy() / turns
+            # In one batch, as torch takes a far slower way with a single cube.
+            turned = torch.cat([cubes.transpose(*swap).flip(flips) for swap, flips in TURNS[:turns]])
+            spacings = cubes.new_tensor(spacings_mm[part]).repeat(turns)
+            score, mask = self.judge(turned, spacings, torch.arange(len(turned) * outline))
+            scores[part] = score.view(turns, -1).mean(dim=0).cpu().numpy()
+            for one, (swap, flips) in zip(mask.split(len(cubes)), TURNS, strict=False):
+                masks[part] += one.flip(flips).transpose(*swap).cpu().numpy() / turns
         return scores, masks
 
 

@@ -100,13 +100,11 @@ def outline_nodules(
     return remarks
 
 
-def outline_at(
-    network: NoduleNet, ct: Volume, point: np.ndarray, spacing_mm: float, turns: int = len(TURNS)
-) -> Outline:
+def outline_at(network: NoduleNet, ct: Volume, point: np.ndarray, spacing_mm: float) -> Outline:
     """Looks at a point, and then from the middle of what it saw and at a fitting scale, until those settle."""
     place, spacing_mm = point, float(np.clip(max(spacing_mm, 1), *SPACINGS_MM))
     for _ in range(MOST_LOOKS - 1):
-        found = _look(network, ct, place, spacing_mm, 1)
+        found = _look(network, ct, place, spacing_mm, 2)
         box, middle = bounding_box(found.logits.array > 0), found.points.mean(axis=0)
         is_cut = any(part.start == 0 or part.stop == VIEW for part in box)
         width = max(part.stop - part.start for part in box) * (1.25 if is_cut else 1)
@@ -115,7 +113,7 @@ def outline_at(
         place, spacing_mm = middle, fitting_mm
         if is_settled:
             break
-    return _look(network, ct, place, spacing_mm, turns)
+    return _look(network, ct, place, spacing_mm, len(TURNS))
 
 
 def side_at(lungs: Volume, point: np.ndarray) -> int:
