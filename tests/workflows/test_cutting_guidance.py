@@ -156,7 +156,9 @@ def test_the_shipped_weights_on_an_unseen_operation(data_dir, tmp_path):
 
 def test_few_of_the_shipped_weights_curves_touch_protected_tissue(data_dir, tmp_path):
     options = {"dataset_dir": data_dir / "video/cholecystectomy", "output_dir": tmp_path}
-    metrics = load_job("guide", "evaluate", options).run().metrics
+    job = load_job("guide", "evaluate", options)
+    job.metrics, job.group_by, job.worst_count = job.metrics[-1:], None, 0  # The curves' alone.
+    metrics = job.run().metrics
     assert metrics["refined crosses protected"] <= 0.02
     assert metrics["frames with a curve"] >= 5
 

@@ -12,7 +12,7 @@ from hilum import api
 from hilum.core.specs import validate
 from hilum.formats.video.writer import write_video
 from hilum.inferers.frame_steps import FrameSteps
-from hilum.inferers.scene_check import UNFAMILIAR_ABOVE, load_scene_check
+from hilum.inferers.scene_check import UNFAMILIAR_ABOVE, CloudCheck, load_scene_check
 from hilum.runtime.weights import add_validation, read_card
 from hilum.synthetic.video.catheter_clip import catheter_clip
 from hilum.synthetic.video.polyp_clip import polyp_clip
@@ -149,6 +149,7 @@ def test_every_run_learns_a_check_and_examples_can_narrow_it(shipped, labelled_f
 def test_weights_of_the_first_release_keep_their_check_and_their_card(old_release, ultrasound, tmp_path):
     old_release("copy", "overlay", "-o", tmp_path / "old")
     old = read_card(source := tmp_path / "old/models/model.pt")
+    assert isinstance(load_scene_check(source), CloudCheck)  # The shipped file gets today's; a site's keeps its own.
     add_validation(source, weights := tmp_path / "model.pt", {"held_out": []})
     assert (read_card(weights).settings["labels"], read_card(weights).terms) == (old.settings["labels"], old.terms)
     assert (list(torch.load(weights)), list(vars(torch.load(weights)))) == (list(torch.load(source)), ["hilum_card"])

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hilum.core.frame import Frame
+from hilum.core.specs import shipped_folder
 from hilum.formats.video.picture import shrink
 from hilum.networks.scene_net import SIDE, SceneNet
 from hilum.runtime.compute import Compute, map_frames
@@ -35,6 +36,13 @@ _JUMP = 0.25
 """The change from one frame to the next, over their contrast, from which they are not one steady view."""
 _THUMBNAIL_SIDE = 8
 _BLANK_DEVIATION = 2.0
+_FIRST_RELEASE = {
+    "7274f96c74d12cd2": "catheter_overlay",
+    "ed7003f0887ab11a": "cutting_guidance",
+    "a6f4b8039b99305f": "puncture_detection",
+    "9b7292c7a0d45a8a": "tissue_tracking",
+}
+"""The weights that 0.2.0 shipped, which upgraded copies keep. Today's check knows the same frames, and passes less."""
 
 
 class SceneCheck(Protocol):
@@ -111,6 +119,8 @@ def load_scene_check(
 
 
 def scene_check_of(card: Card, compute: Compute | None = None) -> SceneCheck | None:
+    if bundle := _FIRST_RELEASE.get(card.sha256[:16]):
+        card = read_card(shipped_folder("monai_bundles") / bundle / "models" / "model.pt")
     if (stored := card.scene) is None:
         return None
     return _ClassifierCheck(stored) if "state" in stored else CloudCheck(stored, compute or Compute("cpu"))

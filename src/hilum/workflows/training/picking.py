@@ -49,7 +49,7 @@ class FramePicking:
         self.videos, self.output_dir, self.count, self.compute = videos, Path(output_dir), count, compute
         if self.output_dir.resolve().is_relative_to(Path(videos).resolve()):
             raise UsageError("the frames to label must go to a folder outside the videos' own")
-        options = {"dataset_dir": ".", "output_dir": ".", "weights": weights, "scene_check": False}
+        options = {"dataset_dir": videos, "output_dir": output_dir, "weights": weights, "scene_check": False}
         options |= {"device": str(compute.device), "precision": compute.precision}
         self.task = weights and load_recipe(bundle_root, "inference", options).build("evaluator").task
 

@@ -155,11 +155,11 @@ class VideoJob(CohortJob[VideoSource]):
             with suppress(LookupError, TypeError):
                 if _report_in(folder)["video"]["frames"] > summary.frames:
                     stored.parts["more frames"] = ""  # A shorter result sets it aside, and does not replace it.
-        result = _case_result(stored)
+        case = _case_result(stored)
         if cause := summary.problem(report):
             error = InputError(footage.damaged, cause)
-            return replace(result, status=Status.FAILED, reason=" ".join([str(error), *stored.notes]), error=error)
-        return result
+            return replace(case, status=Status.FAILED, reason=" ".join([str(error), *stored.notes]), error=error)
+        return case
 
     def _fingerprint(self, item: VideoSource) -> str:
         """Empty where a rerun must do the work: a job without a recipe cannot tell its options."""
