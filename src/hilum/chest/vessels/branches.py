@@ -99,6 +99,13 @@ def named_branches(vessels: NamedTree) -> dict[int, VesselBranch]:
             "between" in label.properties,
             "central" in label.properties,
         )
+    # No vessel is thinner than its branch: where it measures so, its centreline runs close to its wall.
+    nodes = list(found)
+    for node in reversed(nodes):
+        if (index := found[node].parent_index) is not None and found[node].diameter_mm > found[
+            nodes[index]
+        ].diameter_mm:
+            found[nodes[index]] = replace(found[nodes[index]], diameter_mm=found[node].diameter_mm)
     return found
 
 

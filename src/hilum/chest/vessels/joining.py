@@ -18,7 +18,7 @@ CROSSING_COST = 1000.0
 UNCLAIMED_SHARE = 0.6
 MAX_CROSSING = 12
 """Voxels in a row that a vessel may share with one of the other kind."""
-MIN_LOOSE_NODES = 120
+MIN_LOOSE_NODES = 70
 """A tree that reaches no great vessel keeps the kind that the airways give it only if it is this large."""
 MAX_SWAPPED_VOXELS = 600
 MOUTH_NODES, BESIDE_VEIN_MM = 5, 5.0

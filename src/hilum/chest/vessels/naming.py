@@ -19,7 +19,7 @@ MAX_TO_BRONCHUS_MM = 7.0
 MIN_SEGMENT_SHARE = 0.75
 """A vessel is one segment's own from where this share of what lies beyond belongs to that segment."""
 MIN_ALONG_BRONCHUS_MM = 5.0
-MIN_DRAINED_MM = 25.0
+MIN_DRAINED_MM, TWIG_MM = 25.0, 18.0
 MIN_SUPPLIED_MM = 40.0
 MIN_CROSSING_MM = 30.0
 """Of a branch that leaves one segment's vessel for another segment."""
@@ -99,7 +99,7 @@ def name_veins(vessels: NamedTree, segments: Volume, wanted: list[int]) -> Named
     tree, is_vein = vessels.skeleton, vessels.labels == VEIN
     # What an intersegmental vein drains into is no segment's own. Twigs of either go with it.
     shared = tree.forest.gather(between > 0, np.logical_or) & is_vein
-    is_twig = tree.forest.spread(~shared & shared[tree.forest.upstream] & (tree.reach < MIN_DRAINED_MM), np.logical_or)
+    is_twig = tree.forest.spread(~shared & shared[tree.forest.upstream] & (tree.reach < TWIG_MM), np.logical_or)
     holders = tree.forest.inherit(np.where(between > 0, between, VEIN * shared))
     labels = np.where(is_vein & (holders > 0) & (shared | is_twig | (named.labels == VEIN)), holders, named.labels)
     return replace(vessels, labels=labels.astype(np.uint8))
