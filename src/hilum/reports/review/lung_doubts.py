@@ -49,7 +49,7 @@ def _missing(row: Row) -> Iterator[Doubt]:
             undivided = Doubt(_UNSURE, f"The {side} lung is not divided into lobes")
             yield undivided if lacking == lobes else Doubt(_WRONG, f"No {' or '.join(lacking)} was found")
         if airless := [lobe for lobe in lobes if number(row, lobe_column(lobe, "mean_hu")) > _AIRLESS_HU]:
-            yield Doubt(_UNSURE, f"Little air is in the {' and '.join(airless)}, so its borders are hard to see")
+            yield Doubt(_WRONG, f"The {' and '.join(airless)} has little air, so its borders cannot be seen")
 
 
 def _shapes(row: Row) -> list[Doubt]:

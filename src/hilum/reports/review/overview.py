@@ -24,12 +24,12 @@ def write_overview(path: Path, ct: Volume, maps: Mapping[str, LabelMap]) -> None
     """From the front, through each lung from its side, and across where there is most opacity.
 
     Args:
-        maps: With `lungs`. Lobes are outlined, or without them the lungs, and opacities are filled.
+        maps: With `lungs`. Lobes are tinted, lung without lobes is only outlined, and opacities are filled.
     """
     ct = ct.canonical()
     layers = {name: found.source.canonical().array for name, found in maps.items() if found.source}
     box = bounding_box(layers["lungs"], _MARGIN_MM / ct.geometry.spacing)
-    lungs, outlined = layers["lungs"][box][:, ::_SKIP, ::_SKIP], "lobes" if "lobes" in layers else "lungs"
+    lungs = layers["lungs"][box][:, ::_SKIP, ::_SKIP]
     shown = layers.get("opacities", layers["lungs"])[box][:, ::_SKIP, ::_SKIP]
     cuts = (
         (1, _SKIP * _middle(lungs > 0, 1, 0.6), "R"),
@@ -44,7 +44,10 @@ def write_overview(path: Path, ct: Volume, maps: Mapping[str, LabelMap]) -> None
         planes = {name: _plane(array[box], axis, at) for name, array in {**layers, "": ct.array}.items()}
         grey = np.interp(planes[""], _WINDOW_HU, (0, 255)).astype(np.uint8)
         picture = cv2.cvtColor(cv2.resize(grey, (columns, rows), interpolation=cv2.INTER_AREA), cv2.COLOR_GRAY2RGB)
-        _draw(picture, planes[outlined], maps[outlined].spec, fill=0.12, outline=True)
+        if "lobes" in planes:
+            _draw(picture, planes["lobes"], maps["lobes"].spec, fill=0.12, outline=True)
+        undivided = planes["lungs"] * (planes.get("lobes", 0) == 0)
+        _draw(picture, undivided, maps["lungs"].spec, fill=0, outline=True)
         if "opacities" in planes:
             _draw(picture, planes["opacities"], maps["opacities"].spec, fill=0.5, outline=False)
         top, left = (_HEIGHT - rows) // 2, (width - columns) // 2
