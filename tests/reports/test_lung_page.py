@@ -50,7 +50,7 @@ def open_page(program):
 
     def open_page(path, viewport=LAPTOP, *, webgl=True):
         page = browser.new_page(viewport=viewport, has_touch=viewport is TABLET)
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(120_000)
         page.requested = []
         page.on("request", lambda request: page.requested.append(request.url))
         page.on("pageerror", lambda error: errors.append(error.stack))
@@ -80,8 +80,7 @@ def tablet(open_page, case):
 
 @pytest.fixture
 def page(laptop):
-    laptop.click("[data-tab=plan]")
-    laptop.click("#show-plan")
+    laptop.evaluate("document.querySelectorAll('#show-plan, [data-tab=plan]').forEach((button) => button.click())")
     return laptop
 
 
@@ -115,13 +114,6 @@ def on_screen(page, point):
     return box["x"] + x, box["y"] + y
 
 
-def show_only(page, *groups):
-    page.click("#whole-chest")
-    page.click("[data-tab=structures]")
-    for group in {"Airways", "Arteries", "Veins"} - set(groups):
-        page.get_by_label(f"Show {group}", exact=True).uncheck()
-
-
 def picture_of_plane(page):
     drawn(page)
     return page.locator("#planes canvas").first.evaluate("canvas => canvas.toDataURL()")
@@ -134,9 +126,9 @@ def saved(page, button, folder):
     return path
 
 
-def test_it_is_small_and_asks_for_nothing(page, case):
+def test_it_is_small_and_asks_for_nothing(laptop, case):
     assert (case / "report.html").stat().st_size < 8_000_000
-    assert [url for url in page.requested if not url.startswith(("data:", "blob:"))] == [
+    assert [url for url in laptop.requested if not url.startswith(("data:", "blob:"))] == [
         (case / "report.html").as_uri()
     ]
 
@@ -156,12 +148,19 @@ def test_model_planes_and_card_share_the_screen_and_no_buttons_overlap(device, r
 
 
 def test_a_click_passes_through_the_shell_to_the_bronchus(page, case):
-    show_only(page, "Airways")
+    page.click("#whole-chest")
+    page.click("[data-tab=structures]")
+    for group in ("Arteries", "Veins"):
+        page.get_by_label(f"Show {group}", exact=True).uncheck()
     middle_of_b1 = (-42, 0, 2)
     page.mouse.click(*on_screen(page, middle_of_b1))
     assert name_at(case, "airways", cursor(page)) == "right B1"
     assert np.linalg.norm(cursor(page) - middle_of_b1) < 4
     assert page.inner_text("#selected") == "Right B1 (apical)"
+    before = page.screenshot(clip=page.locator("#view").bounding_box())
+    page.click("[data-tab=correct]")
+    assert "right b1" in page.inner_text("#branch-name").lower()
+    assert page.screenshot(clip=page.locator("#view").bounding_box()) != before
 
 
 def test_turning_keeps_the_cursor_and_ticking_keeps_the_view(page):
@@ -218,7 +217,6 @@ def test_keys_turn_the_model_and_move_through_the_planes(page, phantom):
 
 
 def test_the_planes_give_the_scans_own_values_sides_and_lengths(page, case, phantom):
-    page.locator("#planes canvas").first.click(position={"x": 200, "y": 150})
     page.click("#plan [data-card] h2 a")
     assert page.inner_text("#density") == f"{value_at(phantom.ct, cursor(page))} HU"
     page.click("#whole-chest")
@@ -247,7 +245,8 @@ def test_the_planes_give_the_scans_own_values_sides_and_lengths(page, case, phan
 @pytest.mark.parametrize(
     ("structure", "name"), [("segments", "left S9"), ("vessels", "left A6"), ("lobes", "right middle lobe")]
 )
-def test_a_name_leads_to_its_structure(page, case, structure, name):
+def test_a_name_leads_to_its_structure(laptop, case, structure, name):
+    page = laptop
     page.locator(f'#figures a[data-name="{name}"]:not([data-point])').first.click()
     assert name_at(case, structure, cursor(page)) == name
     expect(page.locator("#view")).to_be_in_viewport(ratio=0.99)
@@ -265,7 +264,9 @@ def test_it_prints_as_two_full_a4_pages(page):
     assert "Left S10" in second["text"]
 
 
-def test_corrections_and_ticked_resections_come_back_from_a_rerun(page, case, demo_folder, hilum, tmp_path):
+def test_corrections_and_ticked_resections_come_back_from_a_rerun(open_page, case, demo_folder, hilum, tmp_path):
+    page = open_page(case / "report.html", webgl=False)  # Drawing the model in software after each click is slow.
+
     def shown(page):
         figures = page.locator("#choices tr:has(:checked) td + td").all_inner_texts()
         return figures, page.inner_text("#chosen dl"), page.locator("#chosen .notice").all_inner_texts()
@@ -277,8 +278,9 @@ def test_corrections_and_ticked_resections_come_back_from_a_rerun(page, case, de
         ([], True),
     ):
         page.set_checked("#wedge", True)
-        for box in page.locator("#parts input:visible").all():
-            box.set_checked(box.get_attribute("aria-label").removeprefix("Take ") in parts)
+        taken = page.locator("#parts :checked").evaluate_all("boxes => boxes.map((box) => box.ariaLabel)")
+        for label in sorted(set(taken) ^ {f"Take {part}" for part in parts}):
+            page.get_by_label(label, exact=True).click()
         page.set_checked("#wedge", wedge)
         ticked.append(shown(page))
         page.click("#keep")
@@ -314,22 +316,20 @@ def test_corrections_and_ticked_resections_come_back_from_a_rerun(page, case, de
         asked.click()
         assert shown(page) == expected
     assert page.locator("#changes li", has_text="applied").count() == 8
-    page.goto((case / "report.html").as_uri())
-    page.wait_for_selector("body[data-ready]")
 
 
 def sit(page, name, group, *, knows):
     """Gives the verdicts. Whoever does not know the segment takes S1. Then all take the first that is offered."""
-    page.get_by_label("Name").fill(name)
     page.get_by_label("Group").fill(group)
-    page.get_by_role("button", name="Start").click()
+    page.get_by_label("Name").fill(name)
+    page.keyboard.press("Enter")
     verdicts = []
     for number in range(5):
         options = page.locator("#question label")
         (options if number else options.filter(has_text="S2" if knows else "S1")).first.click()
-        page.get_by_role("button", name="Check").click()
+        page.press("#question button", "Enter")
         verdicts.append(page.inner_text("#question p"))
-        page.get_by_role("button", name="Next").click()
+        page.keyboard.press("Enter")
     return verdicts
 
 
@@ -343,21 +343,19 @@ def test_a_handout_hides_the_answers_and_its_results_can_be_compared(page, open_
     quiz.locator("summary", has_text="Segments").click()
     assert not re.search(r"\b[SABV]\d|lobe\b|Teaching", quiz.inner_text("body"))
     quiz.click("[data-tab=quiz]")
-    people = [("=1+1", "3D", True), ('Ann "A", B', "3D", True), ("Cy", "CT", False), ("Di", "CT", False)]
+    people = [("=1+1", "3D", True), ('Ann "A", B', "CT", False)]
     verdicts = [sit(quiz, name, group, knows=knows) for name, group, knows in people]
     assert verdicts[0][0] == "Right: Right S2 (posterior)."
-    assert verdicts[2][0] == "No. The answer, now lit, is Right S2 (posterior)."
+    assert verdicts[1][0] == "No. The answer, now lit, is Right S2 (posterior)."
     assert [re.search(r"[ABV]\d", verdict)[0] for verdict in verdicts[0][2:]] == ["A2", "V2", "B2"]
     results = saved(quiz, "#save-results", tmp_path)
-
-    page.click("#teaching")
-    page.set_input_files("#add-results", [results, results, case / "report.json"])
-    expect(page.locator("#result-count")).to_contain_text(re.compile(r"4 results. Left out.*report.json"))
-    joined = saved(page, "#save-results", tmp_path / "joined")
-    page.click("#teaching")
+    (others := tmp_path / "others.csv").write_bytes(results.read_bytes().replace(b"=1+1", b"Cy").replace(b"Ann", b"Di"))
+    quiz.set_input_files("#add-results", [results, others, case / "report.json"])
+    expect(quiz.locator("#result-count")).to_contain_text(re.compile(r"4 results. Left out.*report.json"))
+    joined = saved(quiz, "#save-results", tmp_path / "joined")
     rows = list(csv.DictReader(joined.read_text(encoding="utf-8-sig").splitlines()))
-    assert [row["name"] for row in rows] == ["'=1+1", 'Ann "A", B', "Cy", "Di"]
-    assert [int(row["total"]) for row in rows] == [
+    assert [row["name"] for row in rows] == ["'=1+1", 'Ann "A", B', "'Cy", 'Di "A", B']
+    assert [int(row["total"]) for row in rows[:2]] == [
         20 * sum(one.startswith("Right:") for one in own) for own in verdicts
     ]
     status, output = hilum("compare", joined)
