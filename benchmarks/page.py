@@ -39,7 +39,9 @@ def main() -> None:
             page.wait_for_selector("body[data-ready]")
             page.screenshot(clip={"x": 0, "y": 0, "width": 8, "height": 8})  # Waits for the first drawing.
             figures = path.stat().st_size / 1e6, time.perf_counter() - start, cpu_seconds() - cpu
-            rows.append([path.parent.name, *(f"{one:.1f}" for one in figures), *page.evaluate(MEDIAN_AND_WORST_TENTH_HU)])
+            rows.append(
+                [path.parent.name, *(f"{one:.1f}" for one in figures), *page.evaluate(MEDIAN_AND_WORST_TENTH_HU)]
+            )
             page.close()
     print_table(["Page", "MB", "Seconds", "CPU seconds", "Median error, HU", "90th percentile, HU"], rows)
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from hilum.core.anatomy import Anatomy, Branch, LabelMap, Nodule
 from hilum.core.specs import LabelSet, Structure, load_labels
-from hilum.core.volume import Surface, Volume, bounding_box, resample
+from hilum.core.volume import Surface, Volume, bounding_box
 from hilum.reports.chest.voxels import around, packed
 
 STEPS_PER_MM = 16
@@ -51,14 +51,17 @@ def pack_tree(tree: Sequence[Branch], labels: Volume, origin: np.ndarray) -> dic
 
 def margin_of(nodule: Nodule, anatomy: Anatomy) -> LabelMap | None:
     """What of its lung lies within a nodule's margin, in the nodule's colour; None if it is lost on the grid."""
-    nodules = anatomy.nodules.working
-    if nodules is None or not (own := nodules.array == nodule.value).any():
+    if anatomy.nodules.working is None:
         return None
+    nodules = around(anatomy.nodules.working, np.array([nodule.centre]), nodule.diameter_mm)
     step = 1 + int(nodule.diameter_mm // _MM_OF_NODULE_TO_A_STEP)
-    lungs = around(anatomy.lungs, nodules.geometry.crop(bounding_box(own)).corners, nodule.margin_mm + step)
-    inside = resample(nodules.crop(bounding_box(own, 1)), lungs.geometry).array == nodule.value
-    thinned = (slice(None, None, step),) * 3
-    lungs, inside = lungs.crop(thinned), inside[thinned]
+    corners = nodules.geometry.crop(bounding_box(nodules.array == nodule.value)).corners
+    lungs, nodules = (
+        around(one, corners, nodule.margin_mm + step).crop((slice(None, None, step),) * 3)
+        for one in (anatomy.lungs, anatomy.nodules.working)
+    )
+    if not (inside := nodules.array == nodule.value).any():
+        return None
     spacing = lungs.geometry.spacing
     # The nodule's surface runs half a voxel beyond its outermost centres.
     near = ndimage.distance_transform_edt(~inside, spacing) <= nodule.margin_mm + spacing.min() / 2

@@ -1,6 +1,6 @@
 // The plan's view: the nodule, its margin, what is taken and what is divided, in a lung that is otherwise dim.
 import { lookOf, showEverything, titleOf } from "core/looks";
-import { byName, isRegion, scene, structures } from "core/scene";
+import { anatomy, byName, isRegion, scene, structures } from "core/scene";
 import { announce, change, moveCursor } from "core/state";
 import { ballAround } from "model/meshes";
 import { middleOf } from "panels/names";
@@ -28,19 +28,28 @@ export function spotlight(nodule, resection = NOTHING, move = false) {
 
   const nearLobes = [nodule?.lobe, ...taken.map((part) => part.lobe ?? part.name)];
   const gone = [...segments, ...taken.flatMap((part) => part.members ?? [])];
-  const goes = (tube) => gone.includes(tube.segment) || lobes.includes(tube.lobe) || divisions.some((one) => one.name === tube.name);
+  const isDivided = ({ name }) => divisions.some((one) => one.name === name);
+  const goes = (tube) => (tube.between ?? [tube.segment]).every((name) => gone.includes(name)) || lobes.includes(tube.lobe) || isDivided(tube);
+  // Airways show in the whole lung, vessels in the lobes at hand, and both near the heart.
+  const isNear = (tube) => {
+    const lobe = tube.lobe ?? byName.get(tube.between?.[0])?.lobe;
+    if (tube.layer === "airways") return !lobe || tube.laterality === lung.laterality;
+    return lobe ? nearLobes.includes(lobe) : tube.kind !== "undetermined" && !tube.between;
+  };
   for (const structure of structures) {
     if (isRegion(structure)) {
       const isTaken = taken.includes(structure);
       Object.assign(structure, { visible: isTaken || structure === lung, dimmed: !isTaken, opacity: isTaken ? 0.2 : 0.18 });
     } else if (["airways", "vessels"].includes(structure.layer)) {
-      const isThisSide = structure.laterality === lung.laterality;
-      const isNear = structure.layer === "airways" ? isThisSide || !structure.lobe : isThisSide && (structure.central || nearLobes.includes(structure.lobe));
-      Object.assign(structure, { visible: isNear || goes(structure), dimmed: !goes(structure), planColour: structure.kind ? null : colourOf("bronchus") });
+      Object.assign(structure, { visible: isNear(structure) || goes(structure), dimmed: !goes(structure), planColour: structure.kind ? null : colourOf("bronchus") });
     } else structure.visible = own.includes(structure) || structure.layer === "nodules";
   }
 
   const callouts = divisions.map(({ name, kind, point }) => ({ text: name, point, colour: colourOf(kind) }));
+  // A vein between what goes and what stays marks the plane to cut in.
+  const isOnBorder = ({ segments: beside }) => beside.some((name) => gone.includes(name)) && beside.some((name) => !gone.includes(name));
+  const kept = anatomy.vessel_branches.filter((one) => one.intersegmental && isOnBorder(one) && !isDivided(one));
+  callouts.push(...kept.map(({ name, origin }) => ({ text: `keep ${name}`, point: origin })));
   if (nodule) callouts.push({ text: nodule.name, point: nodule.centre });
   if (thinnest) callouts.push({ text: `thinnest, ${marginMm(thinnest.mm)}`, point: thinnest.border_point, end: thinnest.nodule_point });
   const kinds = Object.keys(KINDS).filter((kind) => divisions.some((one) => one.kind === kind));
