@@ -321,7 +321,7 @@ def test_corrections_and_ticked_resections_come_back_from_a_rerun(open_page, cas
 def sit(page, name, group, *, knows):
     """Gives the verdicts. Whoever does not know the segment takes S1. Then all take the first that is offered."""
     page.get_by_label("Group").fill(group)
-    page.get_by_label("Name").fill(name)
+    page.get_by_role("textbox", name="Name").fill(name)
     page.keyboard.press("Enter")
     verdicts = []
     for number in range(5):

@@ -40,6 +40,7 @@ function firstSheet(model) {
     element("p", { className: "legend" }, legend.length ? legend : [...byId("key").content.cloneNode(true).children]),
     element("div", { className: "three" }, PLANES.map((plane) => planeThrough(plane, point, fieldMm))),
     chosen && [comparison(choices, nodule, first), ...copiesOf("#plan-method")],
+    !nodule && copiesOf("#search"),
   ];
 }
 
@@ -56,7 +57,7 @@ export function printWith(model) {
   byId("print").onclick = () => print();
   addEventListener("beforeprint", () => {
     byId("paper").replaceChildren();
-    const contents = state.teaching ? [] : [firstSheet(model), copiesOf("#search, #figures [data-print]")];
+    const contents = state.teaching ? [] : [firstSheet(model), [plan.nodule && copiesOf("#search"), copiesOf("#figures [data-print]")]];
     const sheets = contents.map((content, index) => {
       const header = element("p", { className: "sheet-header" }, element("b", {}, "Chest CT"), byId("case").textContent, element("span", {}, `${index + 1} of 2`));
       return element("div", { className: "sheet" }, element("div", {}, header, content.flat(), copiesOf("body > footer")));
