@@ -11,7 +11,8 @@ document.body.classList.toggle("no-model", !hasModel);
 await loading;
 
 const model = hasModel && (await import("model/view"));
-for (const part of ["planes/view", "planes/tools", "panels/structures", "teaching/mode"]) await import(part);
+for (const part of ["planes/view", "planes/tools", "panels/legend", "panels/structures", "teaching/mode"])
+  await import(part);
 if (!("handout" in document.body.dataset)) {
   for (const part of ["panels/plan", "panels/candidates", "panels/editing"]) await import(part);
   (await import("panels/print")).printWith(model);

@@ -9,7 +9,8 @@ export function element(tag, properties = {}, ...children) {
 
 export const button = (text, onclick, properties = {}) => element("button", { onclick, ...properties }, text);
 export const press = (target, isPressed) => target.setAttribute("aria-pressed", isPressed);
-export const swatch = ({ colour, pattern = "" }) => element("i", { className: `swatch ${pattern}`, style: `background-color: ${colour}` });
+export const swatch = ({ colour, pattern = "" }) =>
+  element("i", { className: `swatch ${pattern}`, style: `background-color: ${colour}` });
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 export const coordinates = (point) => point.map((coordinate) => coordinate.toFixed(1)).join(",");
 
@@ -27,13 +28,21 @@ export function download(name, type, content) {
 // Where the browser keeps the clipboard to itself, the text is left selected.
 export async function copyFrom(source, trigger) {
   getSelection().selectAllChildren(source);
-  const isCopied = await navigator.clipboard?.writeText(source.textContent).then(() => true, () => false);
+  const isCopied = await navigator.clipboard?.writeText(source.textContent).then(
+    () => true,
+    () => false,
+  );
   trigger.textContent = isCopied ? "Copied" : "Press Ctrl+C";
   setTimeout(() => (trigger.textContent = "Copy"), 1500);
 }
 
 // Clears a canvas to its size on the screen, and gives a context that draws in CSS pixels.
-export function freshContext(canvas, width = canvas.clientWidth, height = canvas.clientHeight, sharpness = devicePixelRatio) {
+export function freshContext(
+  canvas,
+  width = canvas.clientWidth,
+  height = canvas.clientHeight,
+  sharpness = devicePixelRatio,
+) {
   Object.assign(canvas, { width: Math.round(width * sharpness), height: Math.round(height * sharpness) });
   const context = canvas.getContext("2d");
   context.scale(sharpness, sharpness);

@@ -7,13 +7,16 @@ const UNDIVIDED = "#c3ccd6";
 const divided = new Set(inLayer("segments").map((segment) => segment.lobe));
 
 // Among segments, a lobe without any stands in for them.
-const standsIn = (structure) => state.regionLayer === "segments" && structure.layer === "lobes" && !divided.has(structure.name);
+const standsIn = (structure) =>
+  state.regionLayer === "segments" && structure.layer === "lobes" && !divided.has(structure.name);
 
 // `pattern` is seen, estimated, given or undivided.
 export function lookOf(structure) {
   if (state.lit.includes(structure)) return { colour: LIT, pattern: "seen", opacity: Math.max(structure.opacity, 0.5) };
   const opacity = structure === state.selected ? Math.max(structure.opacity, 0.45) : structure.opacity;
-  const look = standsIn(structure) ? { colour: UNDIVIDED, pattern: "undivided" } : { colour: structure.planColour ?? structure.colour, pattern: structure.known };
+  const look = standsIn(structure)
+    ? { colour: UNDIVIDED, pattern: "undivided" }
+    : { colour: structure.planColour ?? structure.colour, pattern: structure.known };
   return { ...look, opacity, dimmed: structure.dimmed && structure !== state.selected };
 }
 
@@ -22,7 +25,8 @@ export function titleOf(structure) {
   return [structure.title, ...remarks.filter(Boolean)].join(", ");
 }
 
-export const isShown = (structure) => structure.visible || structure === state.selected || state.lit.includes(structure);
+export const isShown = (structure) =>
+  structure.visible || structure === state.selected || state.lit.includes(structure);
 export const toRgb = (colour) => [1, 3, 5].map((start) => parseInt(colour.slice(start, start + 2), 16));
 
 // Lungs, lobes and segments fill the same space, so one of them shows at a time.

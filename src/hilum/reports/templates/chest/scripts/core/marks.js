@@ -6,7 +6,12 @@ export const ON_PAPER = { ink: "#1c2530", halo: "#ffffff", accent: "#1c2530" };
 const SIDES = [scene.mirrored ? "LR" : "RL", "AP", "IS"];
 
 export function letter(context, text, x, y, { colour = ON_SCREEN.ink, halo = ON_SCREEN.halo, align = "center" } = {}) {
-  Object.assign(context, { font: "600 12px system-ui, sans-serif", textAlign: align, textBaseline: "middle", lineJoin: "round" });
+  Object.assign(context, {
+    font: "600 12px system-ui, sans-serif",
+    textAlign: align,
+    textBaseline: "middle",
+    lineJoin: "round",
+  });
   Object.assign(context, { lineWidth: 3, strokeStyle: halo, fillStyle: colour });
   context.strokeText(text, x, y);
   context.fillText(text, x, y);
@@ -35,13 +40,23 @@ export function sideTowards(direction) {
 // `right` and `down` are the LPS directions of the picture's axes.
 export function drawSides(context, [width, height], right, down, { accent, halo } = ON_SCREEN) {
   const back = (direction) => direction.map((part) => -part);
-  const marks = [[back(right), 12, height / 2], [right, width - 12, height / 2], [back(down), width / 2, 11], [down, width / 2, height - 10]];
+  const marks = [
+    [back(right), 12, height / 2],
+    [right, width - 12, height / 2],
+    [back(down), width / 2, 11],
+    [down, width / 2, height - 10],
+  ];
   for (const [direction, x, y] of marks) letter(context, sideTowards(direction), x, y, { colour: accent, halo });
 }
 
 // Open in the middle, so that it hides nothing.
 export function drawCursor(context, [x, y]) {
-  for (const [across, down] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+  for (const [across, down] of [
+    [1, 0],
+    [-1, 0],
+    [0, 1],
+    [0, -1],
+  ]) {
     const ends = [9, 18].map((reach) => [x + across * reach, y + down * reach]);
     line(context, ON_SCREEN.halo, 3, ...ends);
     line(context, "#5ff2ff", 1.5, ...ends);

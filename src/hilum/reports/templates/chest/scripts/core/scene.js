@@ -32,7 +32,8 @@ export async function unpackPoints(text, columns) {
   const points = new Float32Array(steps.length);
   for (let column = 0; column < columns; column++) {
     const origin = scene.origin[column] ?? 0;
-    for (let row = 0; row < rows; row++) points[row * columns + column] = origin + steps[column * rows + row] / scene.stepsPerMm;
+    for (let row = 0; row < rows; row++)
+      points[row * columns + column] = origin + steps[column * rows + row] / scene.stepsPerMm;
   }
   return points;
 }

@@ -53,7 +53,11 @@ export function pick(point, structure = null) {
 export function oncePerFrame(draw) {
   let waiting = false;
   return () => {
-    if (!waiting) requestAnimationFrame(() => { waiting = false; draw(); });
+    if (!waiting)
+      requestAnimationFrame(() => {
+        waiting = false;
+        draw();
+      });
     waiting = true;
   };
 }

@@ -15,10 +15,20 @@ async function readOverview({ picture, shape: [depth, height, width], tile, huOf
   await sheet.decode();
   const context = new OffscreenCanvas(sheet.width, sheet.height).getContext("2d", { willReadFrequently: true });
   context.drawImage(sheet, 0, 0);
-  const [voxels, table, columns] = [new Int16Array(depth * height * width), Int16Array.from(huOfGrey), sheet.width / tile[1]];
+  const [voxels, table, columns] = [
+    new Int16Array(depth * height * width),
+    Int16Array.from(huOfGrey),
+    sheet.width / tile[1],
+  ];
   for (let slice = 0; slice < depth; slice++) {
-    const { data } = context.getImageData((slice % columns) * tile[1], Math.floor(slice / columns) * tile[0], width, height);
-    for (let pixel = 0, first = slice * height * width; pixel < height * width; pixel++) voxels[first + pixel] = table[data[4 * pixel]];
+    const { data } = context.getImageData(
+      (slice % columns) * tile[1],
+      Math.floor(slice / columns) * tile[0],
+      width,
+      height,
+    );
+    for (let pixel = 0, first = slice * height * width; pixel < height * width; pixel++)
+      voxels[first + pixel] = table[data[4 * pixel]];
   }
   return voxels;
 }
@@ -30,11 +40,12 @@ async function readRuns(grid) {
   return voxels;
 }
 
-export const loadVoxels = () => Promise.all([
-  readOverview(scene.overview).then((voxels) => (scene.overview.voxels = voxels)),
-  ...scene.details.map(async (grid) => (grid.voxels = await unpack(grid.values, Int16Array))),
-  ...layers.map(async (grid) => (grid.voxels = await readRuns(grid))),
-]);
+export const loadVoxels = () =>
+  Promise.all([
+    readOverview(scene.overview).then((voxels) => (scene.overview.voxels = voxels)),
+    ...scene.details.map(async (grid) => (grid.voxels = await unpack(grid.values, Int16Array))),
+    ...layers.map(async (grid) => (grid.voxels = await readRuns(grid))),
+  ]);
 
 const indexAt = (grid, point) => apply(grid.toIndex, point).map(Math.round);
 
@@ -61,7 +72,10 @@ export const structuresAt = (point) => layers.map((layer) => layer.byValue[value
 // A voxel of a structure near a point, and not at its edge if that can be helped.
 export function pointInside(structure, near, reachMm) {
   const grid = layers.find((layer) => layer.name === structure.layer);
-  const { voxels, shape: [, height, width] } = grid;
+  const {
+    voxels,
+    shape: [, height, width],
+  } = grid;
   const centre = indexAt(grid, near);
   const reach = grid.toIndex.map((row) => Math.ceil(reachMm * Math.hypot(row[0], row[1], row[2])));
   const first = centre.map((part, axis) => Math.max(part - reach[axis], 0));
@@ -73,7 +87,8 @@ export function pointInside(structure, near, reachMm) {
       for (let k = first[2], at = (i * height + j) * width + k; k <= last[2]; k++, at++) {
         if (voxels[at] !== structure.value) continue;
         let cost = Math.sqrt((i - centre[0]) ** 2 + (j - centre[1]) ** 2 + (k - centre[2]) ** 2);
-        if (cost < least) for (const step of neighbours) cost += voxels[at + step] === structure.value ? 0 : reachMm / 10;
+        if (cost < least)
+          for (const step of neighbours) cost += voxels[at + step] === structure.value ? 0 : reachMm / 10;
         if (cost < least) [best, least] = [[i, j, k], cost];
       }
     }

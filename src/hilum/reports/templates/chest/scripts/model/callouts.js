@@ -11,7 +11,9 @@ const MOST_IN_A_COLUMN = 7;
 export function drawCallouts(context, callouts, size, { ink, halo }) {
   const [width, height] = size;
   const placed = callouts.map((callout) => ({ ...callout, place: project(callout.point, size) }));
-  const inView = placed.filter(({ place: [x, y] }) => x > 0 && y > 0 && x < width && y < height).sort((a, b) => a.place[0] - b.place[0]);
+  const inView = placed
+    .filter(({ place: [x, y] }) => x > 0 && y > 0 && x < width && y < height)
+    .sort((a, b) => a.place[0] - b.place[0]);
   // Each goes to the nearer side, as long as that has room.
   const middle = (inView[0]?.place[0] + inView.at(-1)?.place[0]) / 2;
   const most = Math.max(MOST_IN_A_COLUMN, Math.ceil(inView.length / 2));
@@ -24,7 +26,10 @@ export function drawCallouts(context, callouts, size, { ink, halo }) {
       letter(context, text, side ? width - EDGE : EDGE, y, { colour: ink, halo, align: side ? "right" : "left" });
       const reach = EDGE + context.measureText(text).width + 4;
       line(context, `${ink}b0`, 1, [side ? width - reach : reach, y], place);
-      for (const [stroke, lineWidth] of [[halo, 5], [colour ?? ink, 2.5]]) {
+      for (const [stroke, lineWidth] of [
+        [halo, 5],
+        [colour ?? ink, 2.5],
+      ]) {
         if (end) line(context, stroke, lineWidth, place, project(end, size));
         if (colour) ring(context, stroke, lineWidth, place, 6);
       }

@@ -41,7 +41,10 @@ export function panBy([x, y], size) {
 // What is under `place` stays there.
 export function zoomBy(factor, size, place = size.map((pixels) => pixels / 2)) {
   const reachMm = clamp(pose.reachMm / factor, 8, 500);
-  panBy(place.map((part, axis) => (size[axis] / 2 - part) * (1 - reachMm / pose.reachMm)), size);
+  panBy(
+    place.map((part, axis) => (size[axis] / 2 - part) * (1 - reachMm / pose.reachMm)),
+    size,
+  );
   pose.reachMm = reachMm;
 }
 
@@ -54,6 +57,8 @@ export function fit(points, size, slack) {
     const [least, most] = [along.reduce((a, b) => Math.min(a, b)), along.reduce((a, b) => Math.max(a, b))];
     return { direction, middle: (least + most) / 2, half: (most - least) / 2 };
   });
-  pose.target = [0, 1, 2].map((axis) => spans.reduce((sum, { direction, middle }) => sum + middle * direction[axis], 0));
+  pose.target = [0, 1, 2].map((axis) =>
+    spans.reduce((sum, { direction, middle }) => sum + middle * direction[axis], 0),
+  );
   pose.reachMm = Math.max(slack * Math.min(...size) * Math.max(spans[0].half / size[0], spans[1].half / size[1]), 30);
 }

@@ -35,11 +35,20 @@ const fragmentShader = `
   }`;
 
 export function makeMaterial() {
-  const uniforms = { colour: { value: [0, 0, 0] }, opacity: { value: 1 }, glow: { value: 0 }, shadow: { value: 0 }, pattern: { value: 0 } };
+  const uniforms = {
+    colour: { value: [0, 0, 0] },
+    opacity: { value: 1 },
+    glow: { value: 0 },
+    shadow: { value: 0 },
+    pattern: { value: 0 },
+  };
   return new THREE.ShaderMaterial({ uniforms, vertexShader, fragmentShader });
 }
 
-export function dress(material, { colour, opacity = 1, pattern = "seen", dimmed = false, glows = false, onPaper = false }) {
+export function dress(
+  material,
+  { colour, opacity = 1, pattern = "seen", dimmed = false, glows = false, onPaper = false },
+) {
   const { uniforms } = Object.assign(material, { transparent: opacity < 1, depthWrite: opacity === 1 });
   // What is dimmed fades towards the background.
   const rgb = toRgb(colour).map((part) => part / 255);

@@ -47,7 +47,8 @@ export function structureUnder([x, y], [width, height], slack) {
     return caster.intersectObjects(among, false)[0];
   };
   const shown = meshes.filter((mesh) => mesh.visible);
-  const isShell = ({ userData: one, material }) => material.transparent && (isRegion(one) || one.marginOf || one.ownOpacity < 1);
+  const isShell = ({ userData: one, material }) =>
+    material.transparent && (isRegion(one) || one.marginOf || one.ownOpacity < 1);
   const solids = shown.filter((mesh) => !isShell(mesh));
   let hit = firstHit(solids);
   for (let ray = 0; !hit && ray < (slack ? 12 : 0); ray++) {
@@ -55,5 +56,7 @@ export function structureUnder([x, y], [width, height], slack) {
     hit = firstHit(solids, reach * Math.cos(2.4 * ray), reach * Math.sin(2.4 * ray));
   }
   hit ??= firstHit(shown.filter(isShell));
-  return hit && { structure: hit.object.userData, point: hit.point.clone().addScaledVector(hit.face.normal, -1).toArray() };
+  return (
+    hit && { structure: hit.object.userData, point: hit.point.clone().addScaledVector(hit.face.normal, -1).toArray() }
+  );
 }

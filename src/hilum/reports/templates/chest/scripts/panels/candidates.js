@@ -15,7 +15,9 @@ const pinOf = (text, point, diameter) => ({ text, point, radiusMm: (diameter ?? 
 // Beside a plan, candidates show only while their list is open.
 function showPins() {
   const found = anatomy.nodules.length && byId("candidates").hidden ? [] : anatomy.candidates;
-  const marked = corrections.nodules.filter((one) => !applied.has(one) && !found.some(({ centre }) => entryAt(centre) === one));
+  const marked = corrections.nodules.filter(
+    (one) => !applied.has(one) && !found.some(({ centre }) => entryAt(centre) === one),
+  );
   const pins = [
     ...found.map((one, index) => pinOf(`candidate ${index + 1}`, one.centre, one.diameter_mm)),
     ...marked.map((one) => pinOf("to be planned", one.point, one.diameter_mm)),
@@ -26,13 +28,18 @@ function showPins() {
 for (const [index, row] of byId("candidates").querySelectorAll(".candidate").entries()) {
   const { centre, diameter_mm: diameter } = anatomy.candidates[index];
   const [pictures, accept] = row.querySelectorAll(".pictures, input");
-  pictures.append(...PLANES.slice(0, 2).map((plane) => paint(frameAround(plane, centre, diameter + 24, PIXELS), { window: "lung" })));
+  pictures.append(
+    ...PLANES.slice(0, 2).map((plane) => paint(frameAround(plane, centre, diameter + 24, PIXELS), { window: "lung" })),
+  );
   pictures.onclick = () => {
     pick(centre);
     announce("close-up", 4);
     announce("reveal");
   };
-  accept.onchange = () => (accept.checked ? addCorrection("nodules", { point: centre, diameter_mm: diameter }) : removeCorrection("nodules", entryAt(centre)));
+  accept.onchange = () =>
+    accept.checked
+      ? addCorrection("nodules", { point: centre, diameter_mm: diameter })
+      : removeCorrection("nodules", entryAt(centre));
   const refresh = () => (accept.checked = Boolean(entryAt(centre)));
   on("corrections", refresh);
   refresh();

@@ -12,16 +12,29 @@ let saved = JSON.stringify(corrections);
 const isSaved = () => saved === JSON.stringify(corrections);
 
 const WORDS = {
-  branches: ({ structure, point, name, kind }) => linkTo("", `${structure === "airways" ? "Bronchus" : "Vessel"} is ${name ?? (kind === "vein" ? "a vein" : "an artery")}`, point),
-  nodules: ({ point, diameter_mm: mm }) => linkTo("", `Nodule at ${coordinates(point)}${mm ? `, ${mm} mm` : ""}`, point),
+  branches: ({ structure, point, name, kind }) =>
+    linkTo(
+      "",
+      `${structure === "airways" ? "Bronchus" : "Vessel"} is ${name ?? (kind === "vein" ? "a vein" : "an artery")}`,
+      point,
+    ),
+  nodules: ({ point, diameter_mm: mm }) =>
+    linkTo("", `Nodule at ${coordinates(point)}${mm ? `, ${mm} mm` : ""}`, point),
   resections: (request) => `Work out ${request}`,
 };
 
 function show() {
-  const rows = Object.entries(corrections).flatMap(([list, entries]) => entries.map((entry) => {
-    const words = element("span", {}, WORDS[list](entry), applied.has(entry) && element("small", {}, " applied"));
-    return element("li", { className: "row" }, words, button("Remove", () => removeCorrection(list, entry)));
-  }));
+  const rows = Object.entries(corrections).flatMap(([list, entries]) =>
+    entries.map((entry) => {
+      const words = element("span", {}, WORDS[list](entry), applied.has(entry) && element("small", {}, " applied"));
+      return element(
+        "li",
+        { className: "row" },
+        words,
+        button("Remove", () => removeCorrection(list, entry)),
+      );
+    }),
+  );
   byId("changes").replaceChildren(...rows);
   byId("save").hidden = isSaved();
   byId("saving").hidden = !rows.length && isSaved() && !applied.size;
@@ -30,7 +43,8 @@ function show() {
 
 export function addCorrection(list, entry) {
   // A branch can be given a name again, after another.
-  const isRepeat = list !== "branches" && corrections[list].some((other) => JSON.stringify(other) === JSON.stringify(entry));
+  const isRepeat =
+    list !== "branches" && corrections[list].some((other) => JSON.stringify(other) === JSON.stringify(entry));
   if (!isRepeat) corrections[list].push(entry);
   show();
 }

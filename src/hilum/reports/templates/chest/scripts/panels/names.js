@@ -22,10 +22,14 @@ export function linkTo(name, text = name, point = null) {
 export function linkNames(root) {
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   const texts = [];
-  while (walker.nextNode()) if (!walker.currentNode.parentElement.closest("a, button, label, code, select")) texts.push(walker.currentNode);
+  while (walker.nextNode())
+    if (!walker.currentNode.parentElement.closest("a, button, label, code, select")) texts.push(walker.currentNode);
   for (const text of texts) {
     const pieces = text.data.split(ANY_NAME);
-    if (pieces.length > 1) text.replaceWith(...pieces.map((piece, index) => (index % 2 ? linkTo(names.get(piece.toLowerCase()), piece) : piece)));
+    if (pieces.length > 1)
+      text.replaceWith(
+        ...pieces.map((piece, index) => (index % 2 ? linkTo(names.get(piece.toLowerCase()), piece) : piece)),
+      );
   }
   return root;
 }
@@ -47,7 +51,10 @@ document.addEventListener("click", (event) => {
   event.preventDefault();
   const { name, point } = link.dataset;
   const structure = byName.get(name);
-  pick(point?.split(",").map(Number) ?? (structure ? middleOf(structure) : origins.get(name) ?? onFissure(name)), structure);
+  pick(
+    point?.split(",").map(Number) ?? (structure ? middleOf(structure) : (origins.get(name) ?? onFissure(name))),
+    structure,
+  );
   announce("reveal");
   byId("workspace").scrollIntoView({ block: "end" });
 });

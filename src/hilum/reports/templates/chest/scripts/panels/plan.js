@@ -11,11 +11,23 @@ const CLOSE_UP = 2;
 const from = (source, resections) => resections.filter(Boolean).map((resection) => ({ source, resection }));
 // One for each nodule, or one without any. Each of its `choices` has a `source` and a `resection`.
 const plans = anatomy.nodules.map((nodule) => {
-  return { nodule, choices: [...from("Proposed", [nodule.resection]), ...from("Option", nodule.options), ...from("Asked", nodule.compared)] };
+  return {
+    nodule,
+    choices: [
+      ...from("Proposed", [nodule.resection]),
+      ...from("Option", nodule.options),
+      ...from("Asked", nodule.compared),
+    ],
+  };
 });
 export let plan = plans[0] ?? { nodule: null, choices: from("Asked", anatomy.resections) };
-const boxes = new Map(Object.values(scene.parts).flat().map((part) => [part, element("input", { type: "checkbox", ariaLabel: `Take ${part}` })]));
-const sideOf = (part) => byName.get(Object.keys(scene.parts).find((lobe) => scene.parts[lobe].includes(part))).laterality;
+const boxes = new Map(
+  Object.values(scene.parts)
+    .flat()
+    .map((part) => [part, element("input", { type: "checkbox", ariaLabel: `Take ${part}` })]),
+);
+const sideOf = (part) =>
+  byName.get(Object.keys(scene.parts).find((lobe) => scene.parts[lobe].includes(part))).laterality;
 const lobeRows = new Map();
 const wedge = byId("wedge");
 
@@ -24,8 +36,18 @@ function choose(choice, move = false) {
   const { nodule, choices } = plan;
   const hadFocus = byId("choices").contains(document.activeElement);
   const first = (one) => {
-    const radio = element("input", { type: "radio", name: "resection", checked: one === choice, onclick: () => choose(one) });
-    return element("label", {}, radio, element("span", {}, inBrief(one.resection), element("small", {}, ` ${one.source.toLowerCase()}`)));
+    const radio = element("input", {
+      type: "radio",
+      name: "resection",
+      checked: one === choice,
+      onclick: () => choose(one),
+    });
+    return element(
+      "label",
+      {},
+      radio,
+      element("span", {}, inBrief(one.resection), element("small", {}, ` ${one.source.toLowerCase()}`)),
+    );
   };
   byId("choices").replaceChildren(...(choice ? [comparison(choices, nodule, first)] : []));
   byId("chosen").replaceChildren(...(choice ? [description(choice.resection, nodule)] : []));
@@ -63,7 +85,9 @@ for (const [lobe, parts] of Object.entries(scene.parts)) {
   const chips = parts.map((part) => {
     boxes.get(part).onchange = () => tick(laterality);
     const text = part === lobe ? "whole: not divided" : part.replace(/^(left|right) | segments$/g, "");
-    const { known } = [...anatomy.lobes, ...anatomy.segments, ...anatomy.segment_groups].find((one) => one.name === part);
+    const { known } = [...anatomy.lobes, ...anatomy.segments, ...anatomy.segment_groups].find(
+      (one) => one.name === part,
+    );
     return element("label", { className: `chip ${known}`, title: known }, boxes.get(part), text);
   });
   const takeLobe = () => {
@@ -71,7 +95,10 @@ for (const [lobe, parts] of Object.entries(scene.parts)) {
     for (const part of parts) boxes.get(part).checked = !isTaken;
     tick(laterality);
   };
-  lobeRows.set(lobe, element("div", { className: "chips" }, button(abbreviation, takeLobe, { title: `Take the ${lobe}` }), chips));
+  lobeRows.set(
+    lobe,
+    element("div", { className: "chips" }, button(abbreviation, takeLobe, { title: `Take the ${lobe}` }), chips),
+  );
 }
 byId("parts").append(...lobeRows.values());
 byId("ticking").hidden = !boxes.size;
@@ -82,7 +109,10 @@ byId("keep").onclick = () => {
   plan.chosen.source = "Kept";
   choose(plan.chosen);
 };
-if (plans.length > 1) byId("nodule-choice").append(...plans.map((one) => button(capital(one.nodule.name), () => show(one), { value: one.nodule.name })));
+if (plans.length > 1)
+  byId("nodule-choice").append(
+    ...plans.map((one) => button(capital(one.nodule.name), () => show(one), { value: one.nodule.name })),
+  );
 byId("show-plan").onclick = () => show();
 on("show-plan", () => show());
 show();

@@ -37,7 +37,9 @@ function rowOf(structure) {
 
 for (const group of new Set(structures.map((structure) => structure.group))) {
   const members = structures.filter((structure) => structure.group === group);
-  byId("structures").append(element("details", {}, element("summary", {}, controls(members, group, group)), members.map(rowOf)));
+  byId("structures").append(
+    element("details", {}, element("summary", {}, controls(members, group, group)), members.map(rowOf)),
+  );
 }
 
 byId("whole-chest").onclick = () => {

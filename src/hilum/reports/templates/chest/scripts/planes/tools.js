@@ -22,7 +22,8 @@ function showButtons() {
 function describeCursor() {
   const { hu, isExact } = densityAt(state.cursor);
   byId("point").textContent = `--nodule=${coordinates(state.cursor)}`;
-  byId("density").textContent = hu === undefined ? "" : isExact ? figure(hu, 0, " HU") : `about ${figure(Math.round(hu / 10) * 10 || 0)} HU`;
+  byId("density").textContent =
+    hu === undefined ? "" : isExact ? figure(hu, 0, " HU") : `about ${figure(Math.round(hu / 10) * 10 || 0)} HU`;
   const here = structuresAt(state.cursor).filter((structure) => !structure.marginOf);
   const names = [here.findLast(isRegion), ...here.filter((structure) => !isRegion(structure))].filter(Boolean);
   byId("here").textContent = state.teaching ? "" : names.reverse().map(titleOf).join(" · ");

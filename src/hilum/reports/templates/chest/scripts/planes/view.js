@@ -9,7 +9,8 @@ import { sliceStep, structuresAt } from "core/voxels";
 import { PLANES, onScan, paint, placeOf, pointAt } from "planes/painting";
 
 const [low, high] = scene.overview.bounds;
-const extentAlong = (direction) => Math.abs(direction.reduce((sum, part, axis) => sum + part * (high[axis] - low[axis]), 0));
+const extentAlong = (direction) =>
+  Math.abs(direction.reduce((sum, part, axis) => sum + part * (high[axis] - low[axis]), 0));
 const MOST_ZOOM = 16;
 
 export const views = PLANES.map((plane) => ({ plane, centre: state.cursor, ruler: null, painted: {} }));
@@ -30,7 +31,8 @@ function draw(view) {
   context.drawImage(view.painted.picture, 0, 0);
   drawSides(context, frame.size, frame.right, frame.down);
   for (const { point, radiusMm, colour } of state.overlays ? state.pins : []) {
-    if (Math.abs(point[frame.across] - state.cursor[frame.across]) < radiusMm) ring(context, colour, 1.5, placeOf(frame, point), (radiusMm + 4) / frame.pixelMm);
+    if (Math.abs(point[frame.across] - state.cursor[frame.across]) < radiusMm)
+      ring(context, colour, 1.5, placeOf(frame, point), (radiusMm + 4) / frame.pixelMm);
   }
   drawCursor(context, placeOf(frame, state.cursor));
   if (view.ruler?.[0][frame.across] === state.cursor[frame.across]) {
@@ -46,7 +48,8 @@ const redraw = oncePerFrame(() => views.forEach(draw));
 
 export function zoomPlanes(factor, kept = state.cursor) {
   const zoom = clamp(state.zoom * factor, 1, MOST_ZOOM);
-  for (const view of views) view.centre = frameOf(view).centre.map((part, axis) => kept[axis] + ((part - kept[axis]) * state.zoom) / zoom);
+  for (const view of views)
+    view.centre = frameOf(view).centre.map((part, axis) => kept[axis] + ((part - kept[axis]) * state.zoom) / zoom);
   change("planes", { zoom });
 }
 
@@ -59,8 +62,15 @@ function measure(view, start, end) {
 function connect(view) {
   const { canvas, slider, plane } = view;
   const at = (place) => pointAt(frameOf(view), place);
-  const leaf = (slices) => moveCursor(state.cursor.with(plane.across, state.cursor[plane.across] + slices * sliceStep(state.cursor, plane.across)));
-  const pickAt = (point) => pick(point, structuresAt(point).findLast((one) => isShown(one) && !isRegion(one) && !one.marginOf));
+  const leaf = (slices) =>
+    moveCursor(
+      state.cursor.with(plane.across, state.cursor[plane.across] + slices * sliceStep(state.cursor, plane.across)),
+    );
+  const pickAt = (point) =>
+    pick(
+      point,
+      structuresAt(point).findLast((one) => isShown(one) && !isRegion(one) && !one.marginOf),
+    );
   slider.oninput = () => moveCursor(state.cursor.with(plane.across, slider.valueAsNumber));
   listen(canvas, {
     tap: (place) => pickAt(at(place)),
@@ -96,8 +106,18 @@ function enlarge(chosen) {
 for (const view of views) {
   const { name, across } = view.plane;
   view.canvas = element("canvas", { tabIndex: 0, ariaLabel: `${name} plane` });
-  view.slider = element("input", { type: "range", min: low[across], max: high[across], step: 0.5, ariaLabel: `${name} slice` });
-  const caption = element("figcaption", {}, button(name, () => enlarge(view), { title: "Show this plane alone, or all three" }));
+  view.slider = element("input", {
+    type: "range",
+    min: low[across],
+    max: high[across],
+    step: 0.5,
+    ariaLabel: `${name} slice`,
+  });
+  const caption = element(
+    "figcaption",
+    {},
+    button(name, () => enlarge(view), { title: "Show this plane alone, or all three" }),
+  );
   view.box = element("figure", {}, view.canvas, caption, view.slider);
   byId("planes").append(view.box);
   connect(view);
@@ -111,7 +131,8 @@ on("looks planes", () => {
 on("cursor", () => {
   for (const view of views) {
     const frame = frameOf(view);
-    if (placeOf(frame, state.cursor).some((part, axis) => part < 0 || part > frame.size[axis])) view.centre = state.cursor;
+    if (placeOf(frame, state.cursor).some((part, axis) => part < 0 || part > frame.size[axis]))
+      view.centre = state.cursor;
   }
   redraw();
 });

@@ -15,7 +15,9 @@ function setTeaching(teaching) {
   change("looks", { teaching });
   document.body.classList.toggle("teaching", teaching);
   showEverything();
-  byId("question").replaceChildren(askable.length ? "" : "No segment's bronchus was found, so there is nothing to ask.");
+  byId("question").replaceChildren(
+    askable.length ? "" : "No segment's bronchus was found, so there is nothing to ask.",
+  );
   form.hidden = !askable.length;
   openTab(teaching ? "quiz" : "plan");
   announce("look-from", 0);
@@ -34,7 +36,9 @@ form.onsubmit = async (event) => {
 
 if (handout) setTeaching(true);
 else {
-  byId("subject").append(...askable.map(({ nodule, segment }, value) => element("option", { value }, capital((nodule ?? segment).name))));
+  byId("subject").append(
+    ...askable.map(({ nodule, segment }, value) => element("option", { value }, capital((nodule ?? segment).name))),
+  );
   byId("save-handout").onclick = () => saveHandout(byId("subject").value);
   byId("teaching").onclick = ({ target }) => {
     setTeaching(!state.teaching);

@@ -7,7 +7,12 @@ const HEADER = ["id", "name", "group", "total", ...ITEMS, "seconds"].join(",");
 const rows = [];
 
 // A spreadsheet would run text that begins like a formula.
-const cell = (text) => `"${text.replace(/\s+/g, " ").trim().replace(/^[=+\-@]/, "'$&").replaceAll('"', '""')}"`;
+const cell = (text) =>
+  `"${text
+    .replace(/\s+/g, " ")
+    .trim()
+    .replace(/^[=+\-@]/, "'$&")
+    .replaceAll('"', '""')}"`;
 
 function show(problem = "") {
   byId("result-count").textContent = `${rows.length} ${rows.length === 1 ? "result" : "results"}. ${problem}`;
