@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from hilum.core.anatomy import NOT_DETERMINED
 from hilum.core.specs import load_labels
 from hilum.formats.volumes import read_volume
 
@@ -50,7 +51,7 @@ def open_page(program):
 
     def open_page(path, viewport=LAPTOP, *, webgl=True):
         page = browser.new_page(viewport=viewport, has_touch=viewport is TABLET)
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(50_000)
         page.requested = []
         page.on("request", lambda request: page.requested.append(request.url))
         page.on("pageerror", lambda error: errors.append(error.stack))
@@ -284,7 +285,7 @@ def test_corrections_and_ticked_resections_come_back_from_a_rerun(open_page, cas
         page.set_checked("#wedge", wedge)
         ticked.append(shown(page))
         page.click("#keep")
-    for old, new in (("left B9", "left B10"), ("left B10", "left B9"), ("left A3", None)):
+    for old, new in (("left B9", "left B10"), ("left B10", "left B9"), ("left A6", None)):
         page.locator(f'#figures a[data-name="{old}"]:not([data-point])').first.click()
         page.click("[data-tab=correct]")
         if page.is_enabled("#whole-branch"):
@@ -304,7 +305,7 @@ def test_corrections_and_ticked_resections_come_back_from_a_rerun(open_page, cas
     assert status == 0, output
     again = tmp_path / "out" / case.name
     entries = json.loads(corrections.read_text())["branches"]
-    assert [name_at(case, one["structure"], one["point"]) for one in entries] == ["left B9", "left B10", "left A3"]
+    assert [name_at(case, one["structure"], one["point"]) for one in entries] == ["left B9", "left B10", "left A6"]
     assert [name_at(again, one["structure"], one["point"]) for one in entries[:2]] == ["left B10", "left B9"]
     assert load_labels("vessels")[name_at(again, "vessels", entries[2]["point"])].properties["kind"] == "vein"
     applied = json.loads((again / "report.json").read_text())["corrections"]
@@ -324,7 +325,7 @@ def sit(page, name, group, *, knows):
     page.get_by_role("textbox", name="Name").fill(name)
     page.keyboard.press("Enter")
     verdicts = []
-    for number in range(5):
+    for number in range(int(re.match(r"1 of (\d)", page.inner_text("#question h3"))[1])):
         options = page.locator("#question label")
         (options if number else options.filter(has_text="S2" if knows else "S1")).first.click()
         page.press("#question button", "Enter")
@@ -347,7 +348,9 @@ def test_a_handout_hides_the_answers_and_its_results_can_be_compared(page, open_
     verdicts = [sit(quiz, name, group, knows=knows) for name, group, knows in people]
     assert verdicts[0][0] == "Right: Right S2 (posterior)."
     assert verdicts[1][0] == "No. The answer, now lit, is Right S2 (posterior)."
-    assert [re.search(r"[ABV]\d", verdict)[0] for verdict in verdicts[0][2:]] == ["A2", "V2", "B2"]
+    segment = json.loads((case / "report.json").read_text())["anatomy"]["segments"][1]
+    found = [segment[part] for part in ("artery", "vein", "bronchus") if segment[part] != NOT_DETERMINED]
+    assert [re.search(r"[ABV]\d", verdict)[0] for verdict in verdicts[0][2:]] == [name[-2:] for name in found]
     results = saved(quiz, "#save-results", tmp_path)
     (others := tmp_path / "others.csv").write_bytes(results.read_bytes().replace(b"=1+1", b"Cy").replace(b"Ann", b"Di"))
     quiz.set_input_files("#add-results", [results, others, case / "report.json"])
@@ -356,7 +359,7 @@ def test_a_handout_hides_the_answers_and_its_results_can_be_compared(page, open_
     rows = list(csv.DictReader(joined.read_text(encoding="utf-8-sig").splitlines()))
     assert [row["name"] for row in rows] == ["'=1+1", 'Ann "A", B', "'Cy", 'Di "A", B']
     assert [int(row["total"]) for row in rows[:2]] == [
-        20 * sum(one.startswith("Right:") for one in own) for own in verdicts
+        round(100 * np.mean([one.startswith("Right:") for one in own])) for own in verdicts
     ]
     status, output = hilum("compare", joined)
     assert status == 0

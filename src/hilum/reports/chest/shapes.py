@@ -31,7 +31,8 @@ def pack_tree(tree: Sequence[Branch], labels: Volume, origin: np.ndarray) -> dic
     found = labels.array[tuple(indices.clip(0, np.array(labels.array.shape) - 1).T)].tolist()
     stretches: list[range] = []
     parents: list[int | None] = []
-    last_of, end = [], 0
+    last_of: list[int | None] = []
+    end = 0
     for branch in tree:
         parent = None if branch.parent is None else last_of[branch.parent]
         start, end = end + (parent is not None), end + len(branch.points)  # A fork counts to the parent.

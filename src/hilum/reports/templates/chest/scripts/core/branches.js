@@ -1,4 +1,5 @@
-// The centrelines of the airways and vessels. A branch runs to the next fork or change of name; its points are x, y, z and radius.
+// The centrelines of the airways and vessels. A branch runs to the next fork or change of name.
+// Its points are x, y, z and radius.
 import { distance, scene, unpackPoints } from "core/scene";
 
 export const trees = {};

@@ -30,7 +30,8 @@ const fragmentShader = `
     if (pattern == 3) marked = step(min(fract(place.z / 12.0), fract((place.x + place.y) / 17.0)), 0.09);
     vec3 shade = colour * (1.06 - shadow * (1.0 - light)) + 0.22 * pow(light, 40.0) + glow * (0.08 + 0.8 * rim);
     // A shell shows at its rim and on its pattern, and hides little in between.
-    if (opacity < 1.0) gl_FragColor = vec4(mix(shade, colour, 0.5), min(opacity * (0.45 + 2.2 * rim + 1.3 * marked) + pow(opacity, 3.0) * 0.55, 1.0));
+    float cover = opacity * (0.45 + 2.2 * rim + 1.3 * marked) + 0.55 * pow(opacity, 3.0);
+    if (opacity < 1.0) gl_FragColor = vec4(mix(shade, colour, 0.5), min(cover, 1.0));
     else gl_FragColor = vec4(mix(shade, vec3(1.0), 0.55 * marked), 1.0);
   }`;
 

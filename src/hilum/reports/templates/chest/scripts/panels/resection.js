@@ -67,8 +67,7 @@ function* warnings(resection, nodule) {
   else if (nodule && isShort(resection, nodule))
     yield `The margin is short of the ${figure(nodule.margin_mm, nodule.margin_mm % 1 ? 1 : 0)} mm wanted.`;
   for (const { name, also_serves: others } of resection.divisions) {
-    if (others.length)
-      yield `Dividing ${name} also takes it from ${others.join(" and ")}, which ${others.length > 1 ? "stay" : "stays"}.`;
+    if (others.length) yield `Careful: ${name} also serves lung that stays (${others.join(", ")}).`;
   }
   const single = [...anatomy.segments, ...anatomy.segment_groups].filter((one) =>
     takenWhole(resection).includes(one.name),
@@ -97,7 +96,8 @@ export function description(resection, nodule) {
     [
       "Left",
       [
-        `${roughMl(resection.remaining_ml)} (${percent(resection.remaining_percent)}), ${roughMl(resection.functioning_ml)} functioning`,
+        `${roughMl(resection.remaining_ml)} (${percent(resection.remaining_percent)}), `,
+        `${roughMl(resection.functioning_ml)} functioning`,
       ],
     ],
   ];

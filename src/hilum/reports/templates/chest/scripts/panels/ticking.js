@@ -1,4 +1,4 @@
-// The resection of ticked parts, joined from the pieces that Python worked out. It has the fields of one in report.json.
+// The resection of ticked parts, joined from the pieces that Python worked out, with report.json's fields.
 import { capital } from "core/dom";
 import { anatomy, scene } from "core/scene";
 
