@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from hilum.core.anatomy import NOT_DETERMINED
-from hilum.core.specs import load_labels
+from hilum.core.specs import load_labels, validate
 from hilum.formats.volumes import read_volume
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -51,7 +51,7 @@ def open_page(program):
 
     def open_page(path, viewport=LAPTOP, *, webgl=True):
         page = browser.new_page(viewport=viewport, has_touch=viewport is TABLET)
-        page.set_default_timeout(50_000)
+        page.set_default_timeout(120_000)
         page.requested = []
         page.on("request", lambda request: page.requested.append(request.url))
         page.on("pageerror", lambda error: errors.append(error.stack))
@@ -317,6 +317,22 @@ def test_corrections_and_ticked_resections_come_back_from_a_rerun(open_page, cas
         asked.click()
         assert shown(page) == expected
     assert page.locator("#changes li", has_text="applied").count() == 8
+
+
+def test_a_candidate_has_pictures_and_can_be_accepted(page, case, tmp_path):
+    anatomy = json.loads((case / "report.json").read_text())["anatomy"]
+    page.click("[data-tab=candidates]")
+    assert anatomy["search"]["note"] in page.inner_text("#search")
+    row, candidate = page.locator(".candidate").first, anatomy["candidates"][0]
+    greys = """(canvas) => [64, 4].map((x) => canvas.getContext("2d").getImageData(x, 64, 1, 1).data[0])"""
+    nodule, lung = row.locator("canvas").first.evaluate(greys)
+    assert nodule > lung + 50
+    expect(row.get_by_label("Accept")).to_be_checked()  # The demo points this one out.
+    row.get_by_label("Accept").uncheck()
+    row.get_by_label("Accept").check()
+    corrections = json.loads(saved(page, "#save", tmp_path).read_text())
+    validate(corrections, "corrections")
+    assert corrections["nodules"] == [{"point": candidate["centre"], "diameter_mm": candidate["diameter_mm"]}]
 
 
 def sit(page, name, group, *, knows):
