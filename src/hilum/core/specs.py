@@ -73,7 +73,6 @@ class Structure:
     dicom: bool = True
     divides_lungs: bool = False
     opacity: float = 1.0
-    triangles: int = 8000
     kinds: dict[str, str] = field(default_factory=dict)
 
 
