@@ -25,10 +25,10 @@ def nodule_loss(network: Any, batch: dict[str, torch.Tensor]) -> dict[str, torch
     missed = F.softplus(-_peak(logits.flatten(1)[:, None], in_core))[is_there].sum() / is_there.sum().clamp(min=1)
     false = F.softplus(_peak(logits.flatten(1), ~taken)).mean()
 
-    middle = (..., *[slice((size - VIEW) // 2, (size + VIEW) // 2)] * 3)
+    middle = slice((size - VIEW) // 2, (size + VIEW) // 2)
     outlined = batch["outlined"].nonzero()[:, 0]
-    scores, masks = network.judge(image[middle], batch["spacing_mm"], outlined)
-    truth = batch["label"][middle][outlined].float().flatten(1)
+    scores, masks = network.judge(image[:, middle, middle, middle], batch["spacing_mm"], outlined)
+    truth = batch["label"][outlined, middle, middle, middle].float().flatten(1)
     found = masks.flatten(1).sigmoid()
     dice = (2 * (found * truth).sum(dim=1) + 1) / ((found + truth).sum(dim=1) + 1)
     entropy = F.binary_cross_entropy_with_logits(masks.flatten(1), truth, reduction="none").mean(dim=1)

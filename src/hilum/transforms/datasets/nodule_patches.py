@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import cycle
@@ -29,6 +30,7 @@ CUBE_MM = 100
 MINED_VOXELS_A_STEP = 400_000
 STEPS_BEFORE_MINING = 100
 STAMPS_KEPT = 400
+_Source = Callable[[], Stamp | None]
 LEAST_CONTRAST_HU = 50
 
 
@@ -163,36 +165,52 @@ class NoduleBatches:
         self.batch_size = batch_size
         self._real = [(scan, value) for scan in scans for value in scan.nodules]
         self._hosts = [scan for scan in scans if scan.anchors]
-        self._stamps: dict[Callable[[], Stamp | None], list[Stamp]] = {}
+        self._stamps: dict[_Source, list[Stamp]] = {}
         cut = any(scan.outlined for scan, _ in self._real)
-        self._sources = {self._swelled: 5 * bool(sections), self._cut_out: 2 * cut, paint_nodule: 3}
-        self._shams = {partial(self._swelled, True): bool(sections), partial(self._cut_out, True): cut, paint_scar: 1.5}
+        self._sources: dict[_Source, float] = {
+            self._swelled: 5 * bool(sections),
+            self._cut_out: 2 * cut,
+            paint_nodule: 3,
+        }
+        self._shams: dict[_Source, float] = {
+            partial(self._swelled, True): bool(sections),
+            partial(self._cut_out, True): cut,
+            paint_scar: 1.5,
+        }
         sizes = (np.sqrt(one.mask.sum()) * one.pixel_mm for one in sections)
         self._section_odds = [
             np.clip(size - 2, 0.1, 5) * (1 + one.subsolid) for size, one in zip(sizes, sections, strict=True)
         ]
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        """Paints one batch ahead, on a second core."""
         turns, debt = cycle(random.sample(self._hosts, len(self._hosts))), STEPS_BEFORE_MINING * MINED_VOXELS_A_STEP
-        while True:
-            debt -= MINED_VOXELS_A_STEP
-            while debt < 0:
-                with self.compute.autocast():
-                    (scan := next(turns)).mine(self.network.eval())
-                self.network.train()
-                debt += max(scan.kinds.size, MINED_VOXELS_A_STEP * (1 + 200 // len(self._hosts)))
-            # There is always something to outline, so that every layer gets a gradient.
-            patches = [self._pasted(), *(self._any() for _ in range(self.batch_size - 1))]
-            for patch in patches:
-                self._finish(patch)
-            yield {
-                "image": torch.stack([patch.hounsfield for patch in patches]),
-                "spacing_mm": torch.tensor([patch.spacing_mm for patch in patches], dtype=torch.float32),
-                "label": torch.stack([patch.label for patch in patches]),
-                "outlined": torch.tensor([patch.outlined for patch in patches]),
-                "taken": torch.stack([patch.kinds > LUNG for patch in patches]),
-                "nodules": torch.tensor([[*one.nodules, *[[0] * 4] * 2][:2] for one in patches], dtype=torch.float32),
-            }
+        batch = self._batch()
+        with ThreadPoolExecutor(1) as second_core:
+            while True:
+                debt -= MINED_VOXELS_A_STEP
+                while debt < 0:
+                    with self.compute.autocast():
+                        (scan := next(turns)).mine(self.network.eval())
+                    self.network.train()
+                    debt += max(scan.kinds.size, MINED_VOXELS_A_STEP * (1 + 200 // len(self._hosts)))
+                following = second_core.submit(self._batch)
+                yield batch
+                batch = following.result()
+
+    def _batch(self) -> dict[str, torch.Tensor]:
+        # There is always something to outline, so that every layer gets a gradient.
+        patches = [self._pasted(), *(self._any() for _ in range(self.batch_size - 1))]
+        for patch in patches:
+            self._finish(patch)
+        return {
+            "image": torch.stack([patch.hounsfield for patch in patches]),
+            "spacing_mm": torch.tensor([patch.spacing_mm for patch in patches], dtype=torch.float32),
+            "label": torch.stack([patch.label for patch in patches]),
+            "outlined": torch.tensor([patch.outlined for patch in patches]),
+            "taken": torch.stack([patch.kinds > LUNG for patch in patches]),
+            "nodules": torch.tensor([[*one.nodules, *[[0] * 4] * 2][:2] for one in patches], dtype=torch.float32),
+        }
 
     def _any(self) -> _Patch:
         kinds = {self._in_place: 17 * bool(self._real), self._pasted: 23, self._mistake: 52, self._plain: 8}
@@ -232,7 +250,7 @@ class NoduleBatches:
         if scan.mistakes is None:
             return _cut(scan, random.choice(scan.anchors[-1]), log_uniform(0.75, 1.2))[0]
         places, spacings, odds = scan.mistakes
-        (index,) = random.choices(range(len(odds)), odds)
+        (index,) = random.choices(range(len(odds)), odds.tolist())
         spacing_mm = spacings[index] * (log_uniform(0.75, 1.2) if spacings[index] == 1 else log_uniform(0.55, 1.6))
         return _cut(scan, places[index] + np.random.normal(0, 0.8 * spacing_mm, 3), spacing_mm)[0]
 
@@ -258,15 +276,15 @@ class NoduleBatches:
             hounsfield = hounsfield - hounsfield.clamp(max=0) * haze * random.uniform(-0.08, 0.2)
         patch.hounsfield = _rescan(hounsfield, patch.slice_mm, patch.spacing_mm)
 
-    def _stamp(self, sources: dict[Callable[[], Stamp | None], float], least_mm: float = 0) -> Stamp:
+    def _stamp(self, sources: dict[_Source, float], least_mm: float = 0) -> Stamp:
         """Stamps take long to make, so each is used a few times."""
         while True:
             (source,) = random.choices(list(sources), list(sources.values()))
             kept = self._stamps.setdefault(source, [])
             if (len(kept) < 20 or chance(0.05 if least_mm else 0.18)) and (stamp := source()):
                 kept[:] = [stamp, *kept[:STAMPS_KEPT]]
-            if kept and (stamp := random.choice(kept)).diameter_mm >= least_mm:
-                return stamp
+            if kept and (chosen := random.choice(kept)).diameter_mm >= least_mm:
+                return chosen
 
     def _swelled(self, plain: bool = False) -> Stamp | None:
         (section,) = random.choices(self.sections, self._section_odds)

@@ -99,7 +99,7 @@ class NoduleEvaluation:
     ) -> None:
         scores, least = [one for _, one in nodules], self.least_score
         marks, shares = froc((one.score for one in scores), [mark for one in whole for mark in one.others], len(whole))
-        overall = {
+        overall: dict[str, Any] = {
             "nodules": len(scores),
             "found": sum(one.score >= least for one in scores),
             "other_marks_per_scan": _figure([sum(mark >= least for mark in one.others) for one in whole]),
@@ -118,7 +118,7 @@ class NoduleEvaluation:
         curve = [{"other_marks_per_scan": x, "sensitivity": y} for x, y in np.c_[marks, shares].round(4).tolist()]
         curve = curve if whole else []
         cases = [{"case": one.case, "status": str(one.status), "reason": one.reason} for one in results]
-        facts = {"weights_sha256": self.card.sha256, "least_score": least, "least_mm": self.least_mm}
+        facts: dict[str, Any] = {"weights_sha256": self.card.sha256, "least_score": least, "least_mm": self.least_mm}
         facts |= {"whole_scans": len(whole), "overall": overall, "nodules": rows, "cases": cases}
         with chart("other marks a scan", "share of nodules found") as drawn:
             drawn.axes.step(marks, shares, where="post")
@@ -129,8 +129,15 @@ class NoduleEvaluation:
             write_csv(draft / "scores.csv", rows, ["case", "path", *(one.name for one in fields(NoduleScore))])
             write_csv(draft / "froc.csv", curve, ["other_marks_per_scan", "sensitivity"])
             write_json(draft / "report.json", {**versions(FORMAT_VERSION), **facts, "froc": curve})
-            page = {"title": "Nodule evaluation", "terms": self.card.terms, "figures": FIGURES, "curve": drawn.uri}
-            write_page(draft / "report.html", "nodule_evaluation.html", **page, **facts)
+            write_page(
+                draft / "report.html",
+                "nodule_evaluation.html",
+                title="Nodule evaluation",
+                terms=self.card.terms,
+                figures=FIGURES,
+                curve=drawn.uri,
+                **facts,
+            )
         for note in folder.notes:
             say(note)
         say(f"Found {overall['found']} of {len(scores)} nodules -> {self.output_dir / 'report.html'}")
