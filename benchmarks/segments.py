@@ -47,7 +47,8 @@ class Chest(NamedTuple):
     lobes: Volume
     trees: list[tuple[NamedTree, NamedTree]]
     lobe_bases: dict[int, Basis]
-    collapsed: Collection[int] = ()
+    collapsed: Collection[int]
+    lungs: Volume
 
 
 @cache
@@ -72,7 +73,7 @@ def chest(name: str, slice_mm: float | None = None, *, hiding: bool = False) -> 
             survey.trees["airways"] = replace(airways, skeleton=skeleton, labels=airways.labels[kept])
             VesselStage()(survey)
             trees.append((survey.tree("airways"), survey.tree("vessels")))
-        found.append(Chest(survey.labels("lobes"), trees, survey.need("lobes").bases, survey.collapsed))
+        found.append(Chest(survey.labels("lobes"), trees, survey.need("lobes").bases, survey.collapsed, survey.lungs))
 
     ChestAnalysis(stages=[AirwayStage(), LobeStage(), VesselStage(), collect])(ct, resample(lungs, ct.geometry))
     return found[0]
@@ -148,7 +149,7 @@ def learn() -> None:
 
 def divided(name: str, case: Chest, index: int = 0) -> Segments:
     return find_segments(
-        case.lobes, *case.trees[index], None, case.collapsed, usual_without(name if name in TRAIN else None)
+        case.lobes, *case.trees[index], None, case.collapsed, usual_without(name) if name in TRAIN else None
     )
 
 
@@ -191,18 +192,10 @@ def stability() -> None:
     for name in THIN:
         cases = chest(name), chest(name, 3)
         maps = [case.lobes for case in cases], [case.lobes.with_array(divided(name, case).labels) for case in cases]
-        same = [((own.array == resample(other, own.geometry).array) & (own.array > 0)).sum() for own, other in maps]
-        trees = [case.trees[0][1] for case in cases]
-        kind_of = {label.value: label.properties["kind"] for label in load_labels("vessels")}
-        gaps, nearest = KDTree(trees[0].skeleton.points).query(trees[1].skeleton.points)
-        kinds = np.vectorize(kind_of.get)([trees[0].labels[nearest], trees[1].labels])
-        both = (gaps < 2) & (kinds != "undetermined").all(axis=0)
-        shares = (
-            *(count / np.count_nonzero(cases[0].lobes.array) for count in same),
-            (kinds[0] == kinds[1])[both].mean(),
-        )
-        rows.append((name, *(f"{share:.1%}" for share in shares)))
-    print_table(("Copy at 3 mm with noise", "Same lobe", "Same segment", "Same kind of vessel"), rows)
+        lung = (cases[0].lungs.array > 0) & (resample(cases[1].lungs, cases[0].lungs.geometry).array > 0)
+        same = [((own.array == resample(other, own.geometry).array) & (own.array > 0))[lung] for own, other in maps]
+        rows.append((name, *(f"{one.mean():.1%}" for one in same)))
+    print_table(("Copy at 3 mm with noise", "Same lobe", "Same segment"), rows)
 
 
 def is_sound(labels: np.ndarray, value: int, surface: np.ndarray) -> bool:

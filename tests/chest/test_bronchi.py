@@ -60,6 +60,17 @@ def test_a_bronchus_that_leaves_the_trunk_keeps_its_name(bench, whole, name, sou
     assert bench.misnamed(labels, bench.named(replace(tree, forest=Forest(parents), points=points))) == []
 
 
+def test_b2_and_b3_keep_their_names_on_a_stem_of_their_own(bench, whole):
+    tree, labels = whole.tree("airways").skeleton, whole.tree("airways").labels
+    own = np.flatnonzero(labels == SPEC["right B1"].value)
+    stem = np.flatnonzero(labels == SPEC["right upper lobe bronchus"].value)
+    first, parent = own[tree.reach[own].argmax()], tree.forest.ancestors(3)[stem[tree.reach[stem].argmax()]]
+    parents, points = tree.forest.parents.copy(), tree.points.copy()
+    parents[first] = parent
+    points[own] += tree.points[parent] - tree.points[first] + (-8, 0, 4)
+    assert bench.misnamed(labels, bench.named(replace(tree, forest=Forest(parents), points=points))) == []
+
+
 def test_without_b7_no_other_bronchus_takes_its_name(bench, whole):
     tree, labels = whole.tree("airways").skeleton, whole.tree("airways").labels
     b7 = labels == SPEC["right B7"].value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -95,6 +96,12 @@ def _lobe_of(bronchus: Bronchus) -> int:
     return load_labels("lobes")[load_labels("airways")[bronchus.name].properties["lobe"]].value
 
 
+def _headings(bronchus: Bronchus) -> np.ndarray:
+    """(N, 3) directions in which one of its parts may leave the trunk, or two of them by a common stem."""
+    own = [np.array(one.direction) for one in bronchus.parts or [bronchus]]
+    return unit(np.array([first + second for first, second in combinations_with_replacement(own, 2)]))
+
+
 class _Lung(Branches):
     """Reads the airways of one lung: first what leaves the trunk, then the segments of each."""
 
@@ -109,7 +116,12 @@ class _Lung(Branches):
             readings.append(self._read_without(lobe, ROOMS_LEFT[0]))
             if readings[-1].score > readings[0].score - HOPELESS:
                 readings.extend(self._read_without(lobe, room_left) for room_left in ROOMS_LEFT[1:])
-        return max(readings, key=lambda reading: reading.score)
+        score, marks = max(readings, key=lambda reading: reading.score)
+        labels = [load_labels("airways")[name].properties for name in set(marks.values())]
+        if sum("lobe" in one for one in labels) <= 2 and len({one["lobe"] for one in labels if "lobe" in one}) == 1:
+            # With no other to compare it to, a lone bronchus could be any.
+            marks = {node: name if node in self.roots else "unnamed bronchus" for node, name in marks.items()}
+        return Reading(score, marks)
 
     def _read_without(self, lobe: int, room_left: float) -> Reading:
         gone = [part for part in PLANS[self.side] if _lobe_of(part) == lobe]
@@ -126,7 +138,7 @@ class _Lung(Branches):
         for node in self.left_over(self.roots, chosen.values()):
             # A segmental bronchus may leave the trunk by itself: near its lobe's, or anywhere above an upper lobe's.
             fits = {
-                part: max(unit(np.array(one.direction)) @ self.directions[node] for one in part.parts or [part])
+                part: (_headings(part) @ self.directions[node]).max()
                 for part, first in chosen.items()
                 if not part.stump and self.starts[node] - self.starts[self.heads[first]] < APART_MM
                 if not part.stem or self.starts[self.heads[first]] - self.starts[node] < APART_MM
