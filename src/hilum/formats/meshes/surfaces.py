@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from hilum.formats.meshes.simplifying import Mesh, area_vectors, cone_volumes, o
 MOST_TRIANGLES = 230_000
 """Of one case. Each takes 68 bytes, in its STL file and scene.glb together."""
 
+_MOST_FOR_ONE_LABEL = 0.25
 _FULL = 255
 # Just under a half, so that no vertex falls on a voxel centre, where triangles would collapse.
 _LEVEL = 0.49
@@ -68,9 +68,13 @@ def extract_scene(maps: Mapping[str, LabelMap], most_triangles: float = MOST_TRI
             for name, one in maps.items()
             if one.source
         }
-        wanted = sum(one.triangles for own in outlines.values() for one in own)
+        wishes = {name: np.array([one.triangles for one in own]) for name, own in outlines.items()}
+        if (wanted := sum(map(np.sum, wishes.values()))) > most_triangles:
+            # One ragged label, such as widespread ground glass, must not take the anatomy's triangles.
+            wishes = {name: own.clip(max=_MOST_FOR_ONE_LABEL * MOST_TRIANGLES) for name, own in wishes.items()}
+            wanted = sum(map(np.sum, wishes.values()))
         share = min(most_triangles / max(wanted, 1), 1)
-        return {name: list(threads.map(partial(_surface, share=share), own)) for name, own in outlines.items()}
+        return {name: list(threads.map(_surface, own, wishes[name] * share)) for name, own in outlines.items()}
 
 
 def write_meshes(folder: Path, groups: Mapping[str, Sequence[Surface]], opacities: Mapping[str, float]) -> None:
@@ -147,10 +151,10 @@ def _outline(label: Label, labels: Volume, volume_mm3: float) -> _Outline:
     return _Outline(label, (vertices, faces), volume_mm3, min(triangles, len(faces)))
 
 
-def _surface(outline: _Outline, share: float) -> Surface:
+def _surface(outline: _Outline, triangles: float) -> Surface:
     vertices, faces = outline.mesh
     for_specks = 4 * len(vertices) - 2 * len(faces)  # Eight for each piece, by Euler's formula.
-    vertices, faces = simplified(vertices, faces, max(round(outline.triangles * share), for_specks, _FEWEST_TRIANGLES))
+    vertices, faces = simplified(vertices, faces, max(round(triangles), for_specks, _FEWEST_TRIANGLES))
     piece = pieces(vertices, faces)
     volumes = np.bincount(piece, cone_volumes(vertices, faces))
     sizes_mm3 = np.abs(volumes) * outline.volume_mm3 / max(abs(volumes.sum()), 1e-9)  # As before the smoothing.
