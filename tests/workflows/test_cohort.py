@@ -103,6 +103,19 @@ def test_a_reworded_summary_keeps_its_figures_and_remarks(run):
     assert rows == [("a", "done", "71,25", ""), ("", "", "", "first"), ("", "", "", "second"), ("b", "done", "", "")]
 
 
+def test_decisions_reach_earlier_cases_and_a_mistyped_one_is_named(run, capsys):
+    run("a", "b")
+    Path("out/decisions.csv").write_text("case,decision\na,reject\nzz,reject\n")
+    run("c")
+    with open("out/summary.csv") as file:
+        assert [row["decision"] for row in csv.DictReader(file)] == ["reject", "", ""]
+    assert "not in summary.csv: zz" in capsys.readouterr().err
+    Path("out/decisions.csv").write_text("case,decision\na,perhaps\n")
+    with pytest.raises(InputError, match="line 2"):
+        run("d")
+    assert not Path("out/d").exists()
+
+
 def test_a_users_own_summary_is_never_overwritten(run):
     Path("out").mkdir()
     Path("out/summary.csv").write_text("patient,age\n7,61\n")
