@@ -21,7 +21,7 @@ from hilum.core.volume import LPS_TO_GLTF, Surface, Volume, bounding_box, label_
 from hilum.formats.atomic import write_bytes
 from hilum.formats.meshes.simplifying import Mesh, area_vectors, cone_volumes, only_faces, pieces, simplified
 
-MOST_TRIANGLES = 230_000
+MOST_TRIANGLES = 205_000
 """Of one case. Each takes 68 bytes, in its STL file and scene.glb together."""
 
 _MOST_FOR_ONE_LABEL = 0.25
