@@ -1,4 +1,4 @@
-"""The model card's tables: the lung mask on scans that were not trained on, and with a lobe painted airless.
+"""The model card's tables: the lung mask on scans not trained on, and with a painted airless lobe or effusion.
 
 Usage: python benchmarks/lung_accuracy.py [WEIGHTS ...]. Given weights are scored by their vote alone.
 """
@@ -11,6 +11,7 @@ from timing import DATA, print_table
 
 from hilum.chest.geometry.filters import dilate
 from hilum.core.scan import AXES
+from hilum.core.specs import load_labels
 from hilum.core.volume import Volume
 from hilum.evaluators.lungs import score_mask
 from hilum.formats.annotations.scans import find_labelled_scans
@@ -18,16 +19,22 @@ from hilum.formats.studies import read_scan
 from hilum.workflows.bundle.recipe import load_recipe
 
 SCANS = ("train/LCTSC-S1-103", "train/LCTSC-S1-201", "test/LUNG1-002", "test/LIDC-IDRI-0001")
-AIRLESS_HU, NOISE_HU = 40, 15
+AIRLESS_HU, FLUID_HU, NOISE_HU = 40, 15, 15
 
 
-def without_air(ct: Volume, lobes: np.ndarray, value: int) -> Volume:
-    """The lobe as even soft tissue, up to the wall, so that no dark rim shows where it ends."""
-    filled = dilate(lobes == value, 2) & np.isin(lobes, (0, value)) & (ct.array < AIRLESS_HU - 150)
-    filled |= lobes == value
-    array = ct.array.copy()
-    array[filled] = np.random.default_rng(0).normal(AIRLESS_HU, NOISE_HU, np.count_nonzero(filled))
+def filled(ct: Volume, part: np.ndarray, outside: np.ndarray, hounsfield: float) -> Volume:
+    """With that part as even soft tissue, up to the wall, so that no dark rim shows where it ends."""
+    part, array = part | (dilate(part, 2) & outside & (ct.array < -110)), ct.array.copy()
+    array[part] = np.random.default_rng(0).normal(hounsfield, NOISE_HU, np.count_nonzero(part))
     return ct.with_array(array)
+
+
+def effusion(lobes: Volume, depth_mm: float = 60) -> np.ndarray:
+    """A crescent behind the right lung."""
+    lung = np.isin(lobes.array, (1, 2, 3))
+    from_wall = np.cumsum(lung[:, ::-1], axis=1, dtype=np.int16)[:, ::-1]
+    from_back = np.flatnonzero(lung.any(axis=(0, 2)))[-1] - np.arange(lung.shape[1], dtype=np.int16)[:, None]
+    return np.ascontiguousarray(lung & (2 * from_wall + from_back < 3 * depth_mm / lobes.geometry.spacing[1]))
 
 
 def main() -> None:
@@ -47,13 +54,16 @@ def main() -> None:
             rows.append((Path(name).name, variant, *figures, f"{scores.volume_error_percent:+.1f}%", tumour))
     print_table(("Scan", "Mask", "Dice", "HD95, mm", "Surface Dice, 2 mm", "Volume error", "Tumour inside"), rows)
 
-    lobes = np.ascontiguousarray(labelled.read_anatomy(scan)["lobes"].array)
+    lobes = scan.volume.with_array(labelled.read_anatomy(scan)["lobes"].array).canonical()
+    ct, values = scan.volume.canonical(), np.ascontiguousarray(lobes.array)
+    parts = {lobe.properties["abbreviation"]: (values == lobe.value, AIRLESS_HU) for lobe in load_labels("lobes")}
+    parts["Effusion"] = effusion(lobes), FLUID_HU
     kept: dict[str, list[str]] = {variant: [] for variant in segmenters if variant not in AXES}
-    for value in range(1, 6):
-        ct = without_air(scan.volume, lobes, value)
+    for part, hounsfield in parts.values():
+        painted = filled(ct, part, values == 0, hounsfield)
         for variant, shares in kept.items():
-            shares.append(f"{(segmenters[variant](ct).labels.array[lobes == value] > 0).mean():.0%}")
-    print_table(("Airless lobe kept", "RUL", "RML", "RLL", "LUL", "LLL"), [(name, *row) for name, row in kept.items()])
+            shares.append(f"{(segmenters[variant](painted).labels.array[part] > 0).mean():.0%}")
+    print_table(("Inside the mask", *parts), [(name, *row) for name, row in kept.items()])
 
 
 if __name__ == "__main__":
