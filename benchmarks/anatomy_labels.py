@@ -16,7 +16,7 @@ from hilum.chest.geometry.filters import dilate, erode, smooth
 from hilum.chest.geometry.grid import WorkingGrid, resize_labels
 from hilum.chest.geometry.skeleton import Skeleton, VoxelGraph
 from hilum.core.volume import Volume, resample
-from hilum.formats.annotations.anatomy import UNSURE
+from hilum.formats.annotations.label_maps import UNSURE
 from hilum.formats.studies import read_only_scan
 from hilum.formats.volumes import read_volume, write_nifti
 

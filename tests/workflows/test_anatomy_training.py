@@ -3,13 +3,14 @@ import pytest
 import torch
 
 from hilum import api
+from hilum.chest.lungs.baseline import fit_baseline
 from hilum.chest.network import AnatomyNet
 from hilum.core.errors import InputError
-from hilum.core.volume import Geometry, Volume
+from hilum.core.volume import Geometry, Volume, resample
 from hilum.formats.volumes import write_nifti
 from hilum.networks import centreline_loss
 from hilum.runtime.muon import Muon
-from hilum.runtime.weights import read_card
+from hilum.runtime.weights import read_card, read_tensors
 from hilum.transforms import PatchBatches
 from hilum.workflows import read_labelled_chests
 from hilum.workflows.bundle.recipe import load_recipe
@@ -47,19 +48,19 @@ def test_nothing_is_learnt_from_missing_maps_unsure_voxels_or_borders_that_do_no
     targets = torch.from_numpy(chest.targets).movedim(-1, 0)[None].float()
     logits = torch.zeros_like(targets, requires_grad=True)
     centreline_loss(logits, targets).backward()
-    airway, fissure, vessel = logits.grad[0].numpy()
+    airway, fissure, *others = logits.grad[0].numpy()
     assert np.array_equal(np.sign(airway), np.where(Z > 30, 0, np.where(AIRWAY, -1, 1)))
     assert not fissure[LUNG & (abs(Z - 24) < 6)].any()
-    assert not vessel.any()
+    assert not np.any(others)
 
 
 @pytest.mark.parametrize(
     ("maps", "cause"),
     [
-        ({}, "has no folder"),
+        ({}, "no scan has labels"),
         ({"lungs": LUNG}, "no scan has labels"),
         (HILUM | {"airways": VESSEL}, "do not lie on the airways"),
-        (HILUM | {"lobes": LOBES + 9 * LUNG}, "holds the value 13"),
+        (HILUM | {"lobes": LOBES + 40 * LUNG}, "are not lobes"),
     ],
 )
 def test_wrong_labels_are_refused(tmp_path, maps, cause):
@@ -98,7 +99,48 @@ def test_fine_tuned_weights_reach_the_analysis(tmp_path):
 def test_marking_gives_what_was_trained(phantom):
     box, network = np.s_[100:132, 100:132, 100:132], AnatomyNet.shipped().eval()
     ct = phantom.ct.crop(box)
-    marks = network.mark(ct, ct.with_array(np.ones(ct.array.shape, np.uint8)))
-    trained = network(torch.tensor(ct.array)[None, None].float()).sigmoid()[0].detach().numpy()
+    lungs = np.ones(ct.array.shape, np.uint8)
+    marks = network.mark(ct, ct.with_array(lungs))
+    image = np.stack(np.broadcast_arrays(ct.array, lungs, *fit_baseline(ct.array, lungs)[:, :, None]), dtype=np.float32)
+    trained = network(torch.from_numpy(image)[None]).sigmoid()[0].detach().numpy()
     assert trained.max() > 0.5
     assert np.abs(np.stack(marks) - 255 * trained).max() < 1.1
+
+
+def test_a_plain_mask_of_lesions_teaches_both_kinds_and_the_weights_stand_in_for_the_rest(tmp_path, bundles_dir):
+    lesion = LUNG & (X > 26)
+    write_case(tmp_path / "in" / "a", {"lungs": LUNG, "lung_covid_infiltrate": lesion})
+    write_case(tmp_path / "in" / "b", {"lungs": LUNG})
+    weights = bundles_dir / "lung_ct_segmentation" / "models" / "anatomy.pt"
+    (chest,) = read_labelled_chests(tmp_path / "in", exclude=tmp_path / "run", weights=weights)
+    airway, _, _, opacity, consolidation = np.moveaxis(chest.targets, -1, 0)
+    assert np.array_equal(opacity > 0, lesion)
+    assert (consolidation[VESSEL & (X == 30) & (Y == 24)] > 0).all()
+    assert (consolidation[lesion & (X > 34) & (X < 38) & (abs(Y - 24) < 9) & (abs(Z - 24) < 9)] < 0).all()
+    assert (airway[LUNG & ~AIRWAY] < 0).mean() > 0.5
+    assert not list((tmp_path / "run").iterdir())
+
+
+def test_learning_opacities_alone_leaves_airways_and_fissures_as_they_were(tmp_path):
+    write_case(tmp_path / "data" / "a", {"lungs": LUNG, "opacities": LUNG & (X > 26)})
+    options = {"epochs": 1, "steps_per_epoch": 2, "patch_mm": 16, "opacities_only": True}
+    weights = api.train("lung", tmp_path / "data", tmp_path / "run", anatomy=True, weights="lung", **options)
+    before, after = AnatomyNet.shipped().state_dict(), read_tensors(weights)
+    changed = {
+        name.split(".")[0]
+        for name in before
+        if before[name].is_floating_point() and (before[name] != after[name]).any()
+    }
+    assert changed == {"branch"}
+
+
+def test_labels_of_lobes_train_both_networks_and_the_run_gives_both(tmp_path, phantom, hilum):
+    ct, lobes = (resample(part, part.geometry.respaced(2.0)) for part in (phantom.ct, phantom.lobes))
+    write_nifti(ct, tmp_path / "data" / "a.nii")
+    write_nifti(lobes, tmp_path / "data" / "a_lobes.nii")
+    tiny = {"spacing_mm": 8.0, "widths": [8, 8], "patient_shape": [32, 32, 40], "steps_per_epoch": 1, "batch_size": 2}
+    weights = api.train("lung", tmp_path / "data", tmp_path / "run", epochs=1, **tiny)
+    learnt = load_recipe("lung", overrides={"weights": weights}).build("anatomy_weights")
+    assert not torch.equal(read_tensors(learnt)["head.weight"].float(), AnatomyNet.shipped().head.weight)
+    assert hilum("copy", "lung", "-o", tmp_path / "own", "--weights", tmp_path / "run")[0] == 0
+    assert read_card(tmp_path / "own" / "models" / "anatomy.pt").sha256 == read_card(learnt).sha256

@@ -1,15 +1,16 @@
-"""A narrow 3D network that marks airways, fissures and vessels in a CT of 1 mm voxels."""
+"""A narrow 3D network that marks airways, fissures, vessels and opacities in a CT of 1 mm voxels."""
 
 from __future__ import annotations
 
 from copy import deepcopy
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from hilum.chest.lungs.baseline import fit_baseline
 from hilum.core.specs import shipped_folder
 from hilum.core.volume import Volume, bounding_box
 
@@ -18,24 +19,34 @@ STRIDE = 4
 
 
 class Marks(NamedTuple):
-    """Probabilities from 0 to 255, on the working grid."""
+    """Probabilities from 0 to 255, on the working grid.
+
+    Attributes:
+        opacity: Ground glass or consolidation, without the vessels and airways that show in it. 0 outside the lungs.
+        consolidation: Its dense part, masses included.
+    """
 
     airway: np.ndarray
     fissure: np.ndarray
     vessel: np.ndarray
+    opacity: np.ndarray
+    consolidation: np.ndarray
 
 
 class AnatomyNet(nn.Module):
-    """From (N, 1, D, H, W) Hounsfield units to a map of logits for each of `Marks`.
+    """From (N, 4, D, H, W) to a map of logits for each of `Marks`.
 
-    It folds every 2 x 2 x 2 voxels into channels and unfolds its answer, which loses no detail and spares it the full
-    resolution. Each answer depends on about 40 mm of the scan.
+    The channels are Hounsfield units, the lung mask and the two rows of `fit_baseline`. The network folds every
+    2 x 2 x 2 voxels into channels and unfolds its answer, which loses no detail and spares it the full resolution.
+    Its trunk marks airways, fissures and vessels from about 40 mm of the scan alone. A branch that sees twice as far,
+    and the other channels, marks opacities and takes them out of the vessels.
 
     Args:
         fine, coarse: Channels at 2 mm and at 4 mm.
+        fixed_trunk: Only the branch learns, so airways and fissures stay exactly as they are.
     """
 
-    def __init__(self, fine: int = 24, coarse: int = 48) -> None:
+    def __init__(self, fine: int = 24, coarse: int = 48, fixed_trunk: bool = False) -> None:
         super().__init__()
         self.encode = nn.Sequential(*_layer(8, fine), *_layer(fine, fine))
         self.context = nn.Sequential(
@@ -44,8 +55,12 @@ class AnatomyNet(nn.Module):
             nn.ConvTranspose3d(coarse, fine, 2, stride=2),
         )
         self.decode = nn.Sequential(*_layer(fine, fine))
-        self.head = nn.Conv3d(fine, 8 * len(Marks._fields), 1)
+        self.head = nn.Conv3d(fine, 8 * 3, 1)
         nn.init.constant_(self.head.get_parameter("bias"), -4.0)
+        self.fixed = [self.encode, self.context, self.decode, self.head] if fixed_trunk else []
+        for part in self.fixed:
+            part.requires_grad_(False)
+        self.branch = _OpacityBranch(fine + 8 + 3)
 
     @classmethod
     def shipped(cls) -> AnatomyNet:
@@ -53,14 +68,20 @@ class AnatomyNet(nn.Module):
         network.load_state_dict(torch.load(path, weights_only=True))
         return network
 
-    def forward(self, hounsfield: torch.Tensor) -> torch.Tensor:
-        return _unfolded(self._folded_logits(hounsfield))
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self.fixed:
+            part.eval()
+        return self
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return _unfolded(torch.cat(self._folded_logits(image[:, :1], image[:, 1:, ::2, ::2, ::2]), dim=1))
 
     @torch.inference_mode()
     def mark(self, ct: Volume, lungs: Volume) -> Marks:
         """Looks at the lungs' box alone."""
         fused, marks = deepcopy(self).eval(), np.zeros((len(Marks._fields), *ct.array.shape), np.uint8)
-        for block in (fused.encode, fused.context, fused.decode):
+        for block in [module for module in fused.modules() if isinstance(module, nn.Sequential)]:
             for index in range(0, len(block) - 1, 3):
                 block[index], block[index + 1] = fuse_conv_bn_eval(*block[index : index + 2]), nn.Identity()
         box = bounding_box(lungs.array)
@@ -68,19 +89,54 @@ class AnatomyNet(nn.Module):
             box = *box[:2], slice(0, ct.array.shape[2])
         box = tuple(slice(part.start + (part.stop - part.start) % STRIDE, part.stop) for part in box)
         if ct.array[box].size:
-            logits = fused._folded_logits(torch.from_numpy(ct.array[box])[None, None].to(self.head.weight.device))
-            marks[:, *box] = _unfolded(logits.sigmoid_().mul_(255).byte())[0].cpu().numpy()
+            lung, rows = lungs.array[box] > 0, fit_baseline(ct.array, lungs.array)[:, box[1]][:, ::2, None]
+            setting = np.stack(np.broadcast_arrays(lung[::2, ::2, ::2], *rows), dtype=np.float32)
+            inputs = (
+                torch.from_numpy(part)[None].to(self.head.weight.device) for part in (ct.array[box][None], setting)
+            )
+            cells = [logits.sigmoid_().mul_(255).byte() for logits in fused._folded_logits(*inputs)]
+            marks[:, *box] = _unfolded(torch.cat(cells, dim=1))[0].cpu().numpy()
+            marks[3:, *box] *= lung
         return Marks(*marks)
 
-    def _folded_logits(self, hounsfield: torch.Tensor) -> torch.Tensor:
+    def _folded_logits(self, hounsfield: torch.Tensor, setting: torch.Tensor) -> list[torch.Tensor]:
         count, _, *shape = hounsfield.shape
         depth, height, width = (size // 2 for size in shape)
         cells = hounsfield.reshape(count, depth, 2, height, 2, width, 2).permute(0, 1, 3, 5, 2, 4, 6)
         cells = cells.reshape(count, depth, height, width, 8).movedim(-1, 1)  # Channels-last, which is faster.
-        features = self.encode(cells.clamp(-1100, 200).float().add_(750).div_(300))
+        cells = cells.clamp(-1100, 200).float().add_(750).div_(300)
+        features = self.encode(cells)
         features = self.context(features).add_(features)
         features = self.decode(features)
-        return self.head(features)
+        parts = [part.movedim(1, -1).to(features.dtype) for part in (features, cells, setting)]
+        logits, more = self.head(features), self.branch(torch.cat(parts, dim=-1).movedim(-1, 1))
+        logits[:, 16:] += more[:, :8]
+        return [logits, more[:, 8:]]
+
+
+class _OpacityBranch(nn.Module):
+    """A U-Net at 4 and 8 mm. It gives a correction to the logits of vessels, and those of the last two marks."""
+
+    def __init__(self, inputs: int, fine: int = 32, middle: int = 32, coarse: int = 48) -> None:
+        super().__init__()
+        self.fine = nn.Sequential(*_layer(inputs, fine, size=1))
+        self.middle = nn.Sequential(*_layer(fine, middle, size=2, stride=2), *_layer(middle, middle))
+        self.coarse = nn.Sequential(
+            *_layer(middle, coarse, stride=2),
+            *(part for _ in range(2) for part in _layer(coarse, coarse)),
+            nn.ConvTranspose3d(coarse, middle, 2, stride=2),
+        )
+        self.up = nn.Sequential(*_layer(middle, middle), nn.ConvTranspose3d(middle, fine, 2, stride=2))
+        self.decode = nn.Sequential(*_layer(fine, fine, size=1), nn.Conv3d(fine, 8 * 3, 1))
+        nn.init.zeros_(self.decode[-1].get_parameter("weight"))
+        nn.init.constant_(self.decode[-1].get_parameter("bias")[8:], -2.0)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        fine = self.fine(features)
+        middle = self.middle(fine)
+        depth, height, width = middle.shape[2:]
+        middle = middle + self.coarse(middle)[..., :depth, :height, :width]
+        return self.decode(self.up(middle).add_(fine))
 
 
 def _unfolded(cells: torch.Tensor) -> torch.Tensor:

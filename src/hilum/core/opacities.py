@@ -1,6 +1,5 @@
 """The extent of ground glass and consolidation."""
 
-from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -21,10 +20,9 @@ class Extent:
 
     @property
     def score(self) -> int:
-        """A lobe's points (Pan et al., Radiology 2020): 1 under 5%, 2 to 25%, 3 to 50%, 4 to 75%, and 5 above."""
-        if self.percent < 5:
-            return int(self.percent >= SCORED_PERCENT)
-        return 2 + bisect_left((25, 50, 75), self.percent)
+        """A lobe's points (Pan et al., Radiology 2020): 1 under 5%, 2 to 25%, 3 under 50%, 4 to 75%, and 5 above."""
+        share = self.percent
+        return sum((share >= SCORED_PERCENT, share >= 5, share > 25, share >= 50, share > 75))
 
 
 def severity_score(lobes: Iterable[Extent]) -> int | None:

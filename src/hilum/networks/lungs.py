@@ -157,7 +157,7 @@ def slab_loss(network: TriAxisNetwork, batch: dict[str, list[torch.Tensor]]) -> 
 
 
 def centreline_loss(
-    logits: torch.Tensor, targets: torch.Tensor, shares: Sequence[float] = (1.0, 0.5, 0.25)
+    logits: torch.Tensor, targets: torch.Tensor, shares: Sequence[float] = (1.0, 0.5, 0.25, 0.5, 0.2)
 ) -> torch.Tensor:
     """Weighted cross-entropy and Dice, so that a thin branch can count as much as a wide one.
 

@@ -1,0 +1,1 @@
+"""Ground glass and consolidation."""
