@@ -142,6 +142,7 @@ class LungTrainingData:
                 raise InputError(scan.study.path or scan.study.case, str(scan.study.problem))
             if not (scan.label_file or scan.study.study_uid in public or rule_labels):
                 cause = "has no lung labels; add them, or set rule_labels=true if its lungs are healthy"
+                cause += ", or learn its other labels alone with --anatomy" * bool(scan.anatomy_files)
                 raise InputError(scan.study.path or scan.study.case, cause)
         paths = []
         first_cases = {scan.study.patient: scan.study.case for scan in reversed(found)}
