@@ -33,7 +33,7 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options)
         for path in map(Path, sys.argv[1:]):
             page = browser.new_page(viewport={"width": 1366, "height": 768})
-            page.screenshot()
+            page.wait_for_timeout(3000)  # Until the browser has finished opening its window.
             start, cpu = time.perf_counter(), cpu_seconds()
             page.goto(path.resolve().as_uri())
             page.wait_for_selector("body[data-ready]")

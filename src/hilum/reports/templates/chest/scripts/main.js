@@ -2,6 +2,7 @@
 import "teaching/handout";
 import { loadTrees } from "core/branches";
 import { byId } from "core/dom";
+import { announce, oncePerFrame } from "core/state";
 import { loadVoxels } from "core/voxels";
 import { loadMeshes } from "model/meshes";
 
@@ -17,4 +18,5 @@ if (!("handout" in document.body.dataset)) {
   for (const part of ["panels/plan", "panels/candidates", "panels/editing"]) await import(part);
   (await import("panels/print")).printWith(model);
 }
-requestAnimationFrame(() => (document.body.dataset.ready = "true"));
+announce("start");
+oncePerFrame(() => (document.body.dataset.ready = "true"))();

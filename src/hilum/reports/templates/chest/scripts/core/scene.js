@@ -13,7 +13,7 @@ export async function unpack(text, ArrayType) {
   const letters = atob(text);
   const deflated = new Uint8Array(letters.length);
   for (let at = 0; at < letters.length; at++) deflated[at] = letters.charCodeAt(at);
-  const stream = new Blob([deflated]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const stream = new Response(deflated).body.pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   const width = ArrayType.BYTES_PER_ELEMENT;
   if (width === 1) return bytes;

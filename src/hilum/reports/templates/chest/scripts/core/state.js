@@ -49,15 +49,19 @@ export function pick(point, structure = null) {
   announce("pick", structure);
 }
 
+// Nothing is drawn until every part has started, since the first view depends on them all.
+const started = new Promise((resolve) => on("start", resolve));
+
 // However often the result is called, `draw` runs once, before the next frame.
 export function oncePerFrame(draw) {
   let waiting = false;
-  return () => {
-    if (!waiting)
-      requestAnimationFrame(() => {
-        waiting = false;
-        draw();
-      });
+  return async () => {
+    if (waiting) return;
     waiting = true;
+    await started;
+    requestAnimationFrame(() => {
+      waiting = false;
+      draw();
+    });
   };
 }

@@ -83,7 +83,7 @@ export function spotlight(nodule, resection = NOTHING, move = false) {
     })),
     ...taken.map((structure) => ({ text: titleOf(structure), ...lookOf(structure) })),
     ...kinds.map((kind) => ({ text: `${KINDS[kind]} to divide`, colour: colourOf(kind), pattern: "ring" })),
-    { text: "Stays", colour: "#6b7078" },
+    { text: "Faded: stays", colour: "#6b7078" },
   ];
   const subject = own.length || taken.length ? [...own, ...taken] : [lung];
   change("looks", { subject, callouts, legend });
