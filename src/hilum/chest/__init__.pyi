@@ -6,6 +6,7 @@ from .network import AnatomyNet as AnatomyNet
 from .nodules.network import NoduleNet as NoduleNet
 from .nodules.stages import NoduleStage as NoduleStage
 from .nodules.stages import SearchStage as SearchStage
+from .opacities.stage import OpacityStage as OpacityStage
 from .planning.stage import PlanStage as PlanStage
 from .survey import Survey as Survey
 from .vessels.stage import VesselStage as VesselStage

@@ -13,6 +13,7 @@ from hilum.chest.geometry.grid import WorkingGrid
 from hilum.chest.lobes.stages import LobeStage, SegmentStage
 from hilum.chest.network import AnatomyNet
 from hilum.chest.nodules.stages import NoduleStage, SearchStage
+from hilum.chest.opacities.stage import OpacityStage
 from hilum.chest.planning.request import Request
 from hilum.chest.planning.stage import PlanStage
 from hilum.chest.survey import MissingStageError, Survey
@@ -25,7 +26,16 @@ from hilum.core.volume import Volume
 
 SPACING_MM = 1.0
 Stage = Callable[[Survey], object]
-STAGES = AirwayStage(), LobeStage(), VesselStage(), SegmentStage(), SearchStage(), NoduleStage(), PlanStage()
+STAGES = (
+    AirwayStage(),
+    LobeStage(),
+    VesselStage(),
+    SegmentStage(),
+    OpacityStage(),
+    SearchStage(),
+    NoduleStage(),
+    PlanStage(),
+)
 
 
 @dataclass(frozen=True)

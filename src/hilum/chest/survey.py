@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from hilum.chest.geometry.grid import WorkingGrid
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
 from hilum.chest.lungs.densitometry import measure_regions
 from hilum.chest.network import AnatomyNet, Marks
+from hilum.chest.opacities.extent import measure_opacities
 from hilum.chest.planning.request import Request
 from hilum.chest.vessels.branches import trace_vessel_map, vessel_facts
 from hilum.chest.vessels.naming import vessel_volumes
@@ -34,6 +35,7 @@ from hilum.core.anatomy import (
 )
 from hilum.core.errors import UsageError
 from hilum.core.nodules import Candidate, NodulePoint, Search
+from hilum.core.opacities import severity_score
 from hilum.core.specs import Label, LabelSet, ct_structures, load_labels
 from hilum.core.volume import Volume, resample
 
@@ -175,6 +177,7 @@ class Survey(Facts):
         parts = [_segment(airways, vessels, *region) for region in self._regions(maps["segments"])]
         groups = [one for one in parts if "members" in maps["segments"].spec[one.name].properties]
         lungs = self.shared(measure_regions, self.source_ct, self.source_lungs).values()
+        opacities = measure_opacities(maps, self.source_lungs, partial(self.shared, measure_regions, self.source_ct))
         findings = Findings(
             lobes=tuple(Lobe(label.name, **figures) for label, figures in self._regions(maps["lobes"])),
             segments=tuple(one for one in parts if one not in groups),
@@ -198,6 +201,8 @@ class Survey(Facts):
             notes=tuple(self.notes),
             candidates=tuple(self.candidates),
             search=self.search,
+            opacities=opacities,
+            severity_score=severity_score(opacities[one.name] for one in maps["lobes"].spec if one.name in opacities),
         )
         return Anatomy(self.ct, self.lungs, maps, airway_tree, vessel_tree, findings)
 

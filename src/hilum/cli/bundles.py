@@ -23,7 +23,7 @@ def train(
         float | None, typer.Option(help="Stop after about this long, if the epochs take longer.")
     ] = None,
     anatomy: Annotated[
-        bool, typer.Option("--anatomy", help="lung: learn airways, fissures and vessels instead of the lungs.")
+        bool, typer.Option("--anatomy", help="lung: learn only airways, fissures, vessels and opacities.")
     ] = False,
     nodules: Annotated[bool, typer.Option("--nodules", help="lung: learn to find and outline nodules.")] = False,
     pick: Annotated[

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from hilum.core.nodules import Candidate, Measures, Search
+from hilum.core.opacities import Extent
 from hilum.core.specs import Label, LabelSet, load_labels, load_spec
 from hilum.core.vessels import Division, VesselBranch
 from hilum.core.volume import Volume
@@ -266,6 +267,8 @@ class Findings:
         segmental_bronchi: Names of those that were seen.
         vessel_ml: Volume inside the lungs of "artery", "vein" and "undetermined".
         candidates: What the `search` takes for nodules, surest first. That is None if it did not run.
+        opacities: By "both lungs", and by the name of each lung, lobe and segment; empty if they were not measured.
+        severity_score: Of the opacities, 0 to 25; None unless all five lobes are given.
         lung_ml: Of both lungs; `functioning_ml` is the part between -950 and -500 HU.
         fev1: As the user gave it, in any unit; likewise `dlco`.
         resections: Those that the user asked for, apart from any nodule.
@@ -296,6 +299,8 @@ class Findings:
     notes: tuple[str, ...] = ()
     candidates: tuple[Candidate, ...] = ()
     search: Search | None = None
+    opacities: dict[str, Extent] = field(default_factory=dict)
+    severity_score: int | None = None
 
     @property
     def regions(self) -> dict[str, Lobe | Segment]:

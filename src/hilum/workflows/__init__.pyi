@@ -29,6 +29,7 @@ from .training.detector import simulated_labels as simulated_labels
 from .training.job import TrainingJob as TrainingJob
 from .training.job import open_training_data as open_training_data
 from .training.lung_data import LungTrainingData as LungTrainingData
+from .training.lung_trainer import LungTrainer as LungTrainer
 from .training.nodule_data import read_nodule_scans as read_nodule_scans
 from .training.nodule_data import read_sections as read_sections
 from .training.picking import FramePicking as FramePicking

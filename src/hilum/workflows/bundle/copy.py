@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,9 @@ def _adopt_weights(bundle: Path, weights: str | Path) -> None:
     recipe = load_recipe(bundle, overrides=paths | {"weights": weights})
     recipe.build("network")  # Refuses weights that do not fit.
     shutil.copyfile(recipe.build("weights"), bundle / "models" / "model.pt")
+    if "anatomy_weights" in recipe.config:
+        with suppress(shutil.SameFileError):
+            shutil.copyfile(recipe.build("anatomy_weights"), bundle / "models" / "anatomy.pt")
     card, labels = read_card(bundle / "models" / "model.pt"), recipe.build("labels")
 
     metadata = read_json(bundle / "configs" / "metadata.json")

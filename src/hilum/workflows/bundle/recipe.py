@@ -84,7 +84,12 @@ class Recipe:
             key: find_weights(path, _WEIGHTS[key]) if key in _WEIGHTS else expanduser(path)
             for key, path in typed.items()
         }
-        return self.replacing(**{key: literal(path) for key, path in found.items() if Path(path) != Path(typed[key])})
+        found = {key: path for key, path in found.items() if Path(path) != Path(typed[key])}
+        if "weights" in typed and "anatomy_weights" in self.config.keys() - changed:
+            # A run that learnt from lobes, airways or the like has a second network.
+            second = Path(found.get("weights", typed["weights"])).parent / "anatomy" / "model.pt"
+            found |= {"anatomy_weights": second} if second.is_file() else {}
+        return self.replacing(**{key: literal(path) for key, path in found.items()})
 
     def _with_settings_of_weights(self, changed: set[str]) -> Recipe:
         weights = self.build("weights") if self.config.get("from_weights") else None
