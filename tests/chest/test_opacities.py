@@ -59,8 +59,9 @@ def test_thick_slices_give_no_figures_and_say_why():
     assert "8 mm" in anatomy.opacities.reason
 
 
-def test_the_baseline_follows_gravity_and_not_disease():
-    ct, lungs = scan(np.where(GLASS | DENSE, -400, -880 + Y))
+@pytest.mark.parametrize("diseased", [GLASS | DENSE, Z < 72], ids=["focal", "most of the lungs"])
+def test_the_baseline_follows_gravity_and_not_disease(diseased):
+    ct, lungs = scan(np.where(diseased, -400, -880 + Y))
     level, downhill = fit_baseline(ct.array.repeat(2, axis=0), lungs.array.repeat(2, axis=0))
     assert level * UNIT_HU + USUAL_HU == pytest.approx(-880 + np.arange(112), abs=15)
     assert (downhill[0], downhill[-1]) == (-1, 1)

@@ -9,6 +9,8 @@ BLOCK = 4
 """Voxels are averaged over cubes this wide, so that noise does not count."""
 CLEAR_PERCENTILE = 25
 MIN_BLOCKS = 20
+WIDEST_RISE_HU = 230
+"""Of clear lung, above the darkest twentieth of both lungs."""
 USUAL_HU, UNIT_HU = -850, 100
 LIMITS_HU = (-900, -550)
 """Lung that is darker is emphysema or trapped air, and lung that is denser is not clear."""
@@ -29,11 +31,21 @@ def fit_baseline(hounsfield: np.ndarray, lungs: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(inside.sum(axis=(0, 2)) >= MIN_BLOCKS)
     if len(rows) < 2:
         return np.zeros((2, height), np.float32)
-    levels = np.array([np.percentile(blocks[:, row][inside[:, row]], CLEAR_PERCENTILE) for row in rows])
+    densest = max(np.percentile(blocks[inside], 5), LIMITS_HU[0]) + WIDEST_RISE_HU
+    levels = np.array([_clear_level(blocks[:, row][inside[:, row]], densest) for row in rows])
+    ends, is_clear = rows[[0, -1]], levels < densest
+    if is_clear.sum() >= 2:
+        rows, levels = rows[is_clear], levels[is_clear]
     first, second = np.triu_indices(len(rows), 1)
     slope = np.median((levels[second] - levels[first]) / (rows[second] - rows[first]))
     places = (np.arange(height) + 0.5) * shape[1] / height - 0.5
     line = np.clip(np.median(levels - slope * rows) + slope * places, *LIMITS_HU)
-    across = np.interp(places, rows[[0, -1]], (-1, 1))
-    is_prone = slope * np.ptp(rows) < -20  # Most patients lie on their back, so a level line counts as that.
+    across = np.interp(places, ends, (-1, 1))
+    is_prone = slope * np.ptp(ends) < -20  # Most patients lie on their back, so a level line counts as that.
     return np.stack([(line - USUAL_HU) / UNIT_HU, -across if is_prone else across], dtype=np.float32)
+
+
+def _clear_level(blocks: np.ndarray, densest: float) -> float:
+    """Where disease fills most of a plane, its darker quarter is diseased too, and only what is spared counts."""
+    level, spared = np.percentile(blocks, CLEAR_PERCENTILE), blocks[blocks < densest]
+    return float(np.median(spared) if level >= densest and len(spared) >= MIN_BLOCKS else level)
