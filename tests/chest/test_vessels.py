@@ -162,6 +162,7 @@ def atlas(data_dir):
     node = (np.sqrt((x + 2) ** 2 + (y + 2) ** 2 + (z + 20) ** 2) < 9) & free
     ct.array[aorta], ct.array[node] = 250, 60
     marks = SimpleNamespace(vessel=(truth.array > 0) * np.uint8(255), airway=(lumen.array > 0) * np.uint8(255))
+    marks.opacity = marks.consolidation = (truth.array == SPEC["left V10"].value) * np.uint8(255)
     vessels = find_vessels(ct, lungs, (truth.array > 0) & (lungs.array > 0), marks, airways)
     return SimpleNamespace(truth=truth, vessels=vessels, airways=airways, others=aorta | node)
 
@@ -173,6 +174,10 @@ def test_the_atlas_gets_its_great_vessels_and_not_their_neighbours(atlas):
     arteries = [label.value for label in SPEC if label.properties["kind"] == "artery"]
     assert np.isin(found[np.isin(truth, [4, 5, 6])], arteries).mean() > 0.75
     assert (np.isin(found, arteries) == np.isin(truth, arteries))[(found > 1) & (truth > 0)].mean() > 0.93
+
+
+def test_what_is_marked_as_opacity_is_no_vessel(atlas):
+    assert not atlas.vessels.paint()[atlas.truth.array == SPEC["left V10"].value].any()
 
 
 def test_a_bare_map_gives_the_atlas_its_own_branches(atlas):

@@ -48,8 +48,8 @@ class Hilum:
     venous_hu: float
 
 
-def find_hilum(ct: Volume, airways: NamedTree, tubes: np.ndarray) -> Hilum | None:
-    """`tubes` are the vessels in the lungs. None if the main bronchi were not found."""
+def find_hilum(ct: Volume, airways: NamedTree, tubes: np.ndarray, opaque: np.ndarray) -> Hilum | None:
+    """`tubes` are the vessels in the lungs, and `opaque` their opacities. None if the main bronchi were not found."""
     if not (moves := _landmark_moves(airways)):
         return None
     arteries, veins, neighbours = (_usual(kind, moves) for kind in ("artery", "vein", "neighbour"))
@@ -79,7 +79,7 @@ def find_hilum(ct: Volume, airways: NamedTree, tubes: np.ndarray) -> Hilum | Non
     near = _near(ct, bronchi, BY_BRONCHUS_MM) | _near(ct, veins.points[~_in_atrium(veins)], BY_VEIN_MM)
     near |= (to_tubes < BY_TUBE_MM) | (off_vessel < 4) & (to_tubes < 15)
     blood = _small_vessels(ct.array, (soft.array > max(min(levels) / 2 - 10, 15)) & (valleys < 40), depth)
-    blood &= ~others & (near | (off_vessel < 4)) & ~dilate(airways.paint()[box] > 0, 1)
+    blood &= ~others & ~opaque[box] & (near | (off_vessel < 4)) & ~dilate(airways.paint()[box] > 0, 1)
     blood = (blood | (off_vessel < 0.5)) & (ct.array > DENSE_HU) & ~atrium
     return Hilum(box, vessels, atrium, blood, near, ct.with_array(depth), *levels)
 

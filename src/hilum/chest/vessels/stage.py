@@ -7,6 +7,7 @@ import numpy as np
 from hilum.chest.cues import bright_work, quiet_ct, vessel_cues
 from hilum.chest.geometry.chain import Chain
 from hilum.chest.geometry.filters import dilate, smooth, without_specks
+from hilum.chest.geometry.grid import values_at
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton
 from hilum.chest.network import Marks
 from hilum.chest.survey import Survey
@@ -18,6 +19,8 @@ from hilum.chest.vessels.shapes import BLOOD_HU
 from hilum.chest.vessels.tracing import Blood, trace_vessels
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume
+
+WAY_MARK, TUBE_MARK, SURE_MARK, OPAQUE_MARK = 60, 100, 220, 110
 
 
 class VesselStage:
@@ -41,11 +44,15 @@ class VesselStage:
 
 
 def find_vessels(ct: Volume, lungs: Volume, clear: np.ndarray, marks: Marks, airways: NamedTree) -> NamedTree:
-    tubes = without_specks(clear & dilate(marks.vessel > 100, 1), 30)
+    """`clear` are the bright tubes; those that the network also marks, outside opacity, are followed inwards."""
+    opaque = marks.opacity > OPAQUE_MARK
+    # Strands and rims of an opacity pass for tubes, so beside one only the surest marks count.
+    doubtful = opaque | dilate(opaque, 2) & (marks.vessel < SURE_MARK) | dilate(marks.consolidation > OPAQUE_MARK, 1)
+    tubes = without_specks(clear & dilate(marks.vessel > TUBE_MARK, 1) & ~doubtful, 30)
     if not tubes.any():
         return NamedTree(Skeleton.empty(ct.geometry), np.zeros(0, np.uint8), load_labels("vessels"))
-    hilum = find_hilum(ct, airways, tubes)
-    ways = (marks.vessel > 60) & (lungs.array > 0)
+    hilum = find_hilum(ct, airways, tubes, opaque)
+    ways = (marks.vessel > WAY_MARK) & (lungs.array > 0) & ~doubtful
     blood = Blood.of(tubes, ways, ct.with_array(smooth(np.minimum(ct.array, BLOOD_HU), 1.0)), hilum)
     traced = trace_vessels(blood)
     contrast = arterial_contrast(traced.skeleton, ct, *((hilum.arterial_hu, hilum.venous_hu) if hilum else (0, 0)))
@@ -53,4 +60,8 @@ def find_vessels(ct: Volume, lungs: Volume, clear: np.ndarray, marks: Marks, air
     vessels = join_vessels(
         blood, np.append(kinds, 0)[traced.skeleton.owners], hilum.vessels if hilum else Chain.empty()
     )
+    tree = vessels.skeleton
+    scraps = vessels.are("undetermined") & values_at(ct.with_array(dilate(opaque, 4)), tree.points)
+    kept = ~tree.forest.spread(scraps, np.logical_or)
+    vessels = NamedTree(tree.without(scraps, keep_voxels=False), vessels.labels[kept], vessels.spec)
     return name_arteries(name_great_veins(vessels, airways), airways)
