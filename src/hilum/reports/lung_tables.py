@@ -62,7 +62,7 @@ def summary_row(report: Report) -> Row:
         row |= {lobe_column(name, key.removeprefix("volume_")): value for key, value in one.items()}
     if anatomy:
         nodules, left_out = anatomy["nodules"], anatomy["left_out"].items()
-        largest = max(nodules, key=lambda nodule: nodule["diameter_mm"], default={})
+        largest: Row = max(nodules, key=lambda nodule: nodule["diameter_mm"], default={})
         for kind, one in (("nodule", largest), ("candidate", structures.get("candidate 1", {}))):
             row |= {f"{kind}_{key}": value for key, value in one.items()}
         row |= {
