@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import NamedTuple, Self
 
@@ -16,6 +17,8 @@ from hilum.core.volume import Volume, bounding_box
 
 STRIDE = 4
 """Each side of the input is a multiple of this."""
+_SLAB = 4
+"""Planes of 2 mm that go together through the layers that look at no neighbours, and so stay in the processor's cache."""
 
 
 class Marks(NamedTuple):
@@ -75,7 +78,8 @@ class AnatomyNet(nn.Module):
         return self
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return _unfolded(torch.cat(self._folded_logits(image[:, :1], image[:, 1:, ::2, ::2, ::2]), dim=1))
+        (logits,) = self._folded_logits(image[:, :1], image[:, 1:, ::2, ::2, ::2], image.shape[2])
+        return _unfolded(logits)
 
     @torch.inference_mode()
     def mark(self, ct: Volume, lungs: Volume) -> Marks:
@@ -90,16 +94,17 @@ class AnatomyNet(nn.Module):
         box = tuple(slice(part.start + (part.stop - part.start) % STRIDE, part.stop) for part in box)
         if ct.array[box].size:
             lung, rows = lungs.array[box] > 0, fit_baseline(ct.array, lungs.array)[:, box[1]][:, ::2, None]
-            setting = np.stack(np.broadcast_arrays(lung[::2, ::2, ::2], *rows), dtype=np.float32)
-            inputs = (
-                torch.from_numpy(part)[None].to(self.head.weight.device) for part in (ct.array[box][None], setting)
-            )
-            cells = [logits.sigmoid_().mul_(255).byte() for logits in fused._folded_logits(*inputs)]
-            marks[:, *box] = _unfolded(torch.cat(cells, dim=1))[0].cpu().numpy()
+            inputs = ct.array[box][None], np.stack(np.broadcast_arrays(lung[::2, ::2, ::2], *rows), dtype=np.float32)
+            image, setting = (torch.from_numpy(part)[None].to(self.head.weight.device) for part in inputs)
+            inside = marks[:, *box]
+            for at, logits in enumerate(fused._folded_logits(image, setting, _SLAB)):
+                slab = _unfolded(logits.sigmoid_().mul_(255).byte())[0]
+                inside[:, 2 * _SLAB * at : 2 * _SLAB * (at + 1)] = slab.cpu().numpy()
             marks[3:, *box] *= lung
         return Marks(*marks)
 
-    def _folded_logits(self, hounsfield: torch.Tensor, setting: torch.Tensor) -> list[torch.Tensor]:
+    def _folded_logits(self, hounsfield: torch.Tensor, setting: torch.Tensor, slab: int) -> Iterator[torch.Tensor]:
+        """For each `slab` of planes in turn."""
         count, _, *shape = hounsfield.shape
         depth, height, width = (size // 2 for size in shape)
         cells = hounsfield.reshape(count, depth, 2, height, 2, width, 2).permute(0, 1, 3, 5, 2, 4, 6)
@@ -108,10 +113,11 @@ class AnatomyNet(nn.Module):
         features = self.encode(cells)
         features = self.context(features).add_(features)
         features = self.decode(features)
-        parts = [part.movedim(1, -1).to(features.dtype) for part in (features, cells, setting)]
-        logits, more = self.head(features), self.branch(torch.cat(parts, dim=-1).movedim(-1, 1))
-        logits[:, 16:] += more[:, :8]
-        return [logits, more[:, 8:]]
+        slabs = list(zip(*(part.split(slab, dim=2) for part in (features, cells, setting)), strict=True))
+        for (own, *_), more in zip(slabs, self.branch(slabs), strict=True):
+            logits = self.head(own)
+            logits[:, 16:] += more[:, :8]
+            yield _joined(logits, more[:, 8:])
 
 
 class _OpacityBranch(nn.Module):
@@ -131,12 +137,19 @@ class _OpacityBranch(nn.Module):
         nn.init.zeros_(self.decode[-1].get_parameter("weight"))
         nn.init.constant_(self.decode[-1].get_parameter("bias")[8:], -2.0)
 
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        fine = self.fine(features)
-        middle = self.middle(fine)
+    def forward(self, slabs: list[tuple[torch.Tensor, ...]]) -> Iterator[torch.Tensor]:
+        fine = [self.fine(_joined(*parts)) for parts in slabs]
+        halved = torch.cat([self.middle[:3](slab).movedim(1, -1) for slab in fine], dim=1).movedim(-1, 1)
+        middle = self.middle[3:](halved)
         depth, height, width = middle.shape[2:]
-        middle = middle + self.coarse(middle)[..., :depth, :height, :width]
-        return self.decode(self.up(middle).add_(fine))
+        middle = self.up[:-1](middle + self.coarse(middle)[..., :depth, :height, :width])
+        for slab, above in zip(fine, middle.split([slab.shape[2] // 2 for slab in fine], dim=2), strict=True):
+            yield self.decode(self.up[-1](above).add_(slab))
+
+
+def _joined(*parts: torch.Tensor) -> torch.Tensor:
+    """Along the channels, which stay last in memory."""
+    return torch.cat([part.movedim(1, -1).to(parts[0].dtype) for part in parts], dim=-1).movedim(-1, 1)
 
 
 def _unfolded(cells: torch.Tensor) -> torch.Tensor:
