@@ -301,7 +301,9 @@ def test_corrections_and_ticked_resections_come_back_from_a_rerun(open_page, cas
 
     shutil.copytree(case, tmp_path / "out" / case.name)
     places = {"INPUT": demo_folder / "input/lung/export", "OUTPUT": tmp_path / "out", corrections.name: corrections}
-    status, output = hilum(*(places.get(word, word) for word in page.inner_text("#command").split()[1:]))
+    command = [places.get(word, word) for word in page.inner_text("#command").split()[1:]]
+    writers = [{"_target_": f"hilum.workflows.save_{name}", "_mode_": "callable"} for name in ("label_maps", "page")]
+    status, output = hilum(*command, "--set", f"writers={json.dumps(writers)}")
     assert status == 0, output
     again = tmp_path / "out" / case.name
     entries = json.loads(corrections.read_text())["branches"]
