@@ -14,8 +14,8 @@ from hilum.reports.page import picture_uri
 
 _AROUND_LUNGS_MM = 18
 _MOST_VOXELS = 11_000_000
-_MOST_PICTURE_BYTES = 3_000_000
-_MOST_DETAIL_VOXELS = 1_200_000
+_MOST_PICTURE_BYTES = 2_800_000
+_MOST_DETAIL_VOXELS = 900_000
 # One byte serves both windows: most of its steps go to lung and soft tissue, and few to bone.
 _GREY_SCALE = {"hu": (-1024, -200, 300, 1500), "grey": (0, 110, 225, 255)}
 _JPEG_BLOCK = 8

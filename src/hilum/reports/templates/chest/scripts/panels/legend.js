@@ -1,12 +1,19 @@
 // The legend under the model, and the name of what is selected.
 import { byId, element, swatch } from "core/dom";
 import { lookOf, titleOf } from "core/looks";
+import { inLayer, structures } from "core/scene";
 import { on, state } from "core/state";
 
-// That of the plan, or else the key to the patterns.
+const colours = [
+  ...["artery", "vein"].flatMap((kind) => structures.find((structure) => structure.kind === kind) ?? []),
+  ...inLayer("opacities"),
+].map(({ colour, kind, group, title }) => ({ colour, text: kind ? group : title }));
+
+// That of the plan, or else the key to the colours and patterns.
 export function legendEntries() {
-  const entries = state.legend.map((entry) => element("span", {}, swatch(entry), entry.text));
-  return entries.length ? entries : [...byId("key").content.cloneNode(true).children];
+  const spans = (entries) => entries.map((entry) => element("span", {}, swatch(entry), entry.text));
+  if (state.legend.length) return spans(state.legend);
+  return [...spans(colours), ...byId("key").content.cloneNode(true).children];
 }
 
 function show() {
