@@ -46,7 +46,7 @@ def pack_overview(ct: Volume, lungs: Volume) -> dict[str, Any]:
     for index, plane in enumerate(ct.array):
         reduced = cv2.resize(np.ascontiguousarray(plane, np.int16), (width, height))
         sheet[index // columns, :height, index % columns, :width] = to_grey[reduced.view(np.uint16)]
-    pictures = (picture_uri(sheet.reshape(-1, columns * tile[1]), quality=quality) for quality in (80, 60, 35, 10))
+    pictures = (picture_uri(sheet.reshape(-1, columns * tile[1]), quality=quality) for quality in (80, 70, 45, 10))
     return _grid(ct.geometry.resized((depth, height, width))) | {
         "picture": next(picture for picture in pictures if len(picture) < _MOST_PICTURE_BYTES),
         "tile": tile,
