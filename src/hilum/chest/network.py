@@ -18,7 +18,7 @@ from hilum.core.volume import Volume, bounding_box
 STRIDE = 4
 """Each side of the input is a multiple of this."""
 _SLAB = 4
-"""Planes of 2 mm that go together through the layers that look at no neighbours, and so stay in the processor's cache."""
+"""Planes of 2 mm that go together through the pointwise layers: few enough to stay in the processor's cache."""
 
 
 class Marks(NamedTuple):
