@@ -70,11 +70,13 @@ class WorkingGrid:
         """Like `restore`, for labels that share out `lungs`: they end exactly where `source_lungs` do."""
         restored = Volume(np.zeros(self.source.shape, np.uint8), self.source)
         target, sides = self.cropped(restored).array, self.cropped(source_lungs).array
+        slices = _nearest_slices(len(labels), len(target))
         for side in SIDES.values():
             inside = lungs == side
             own = labels * inside
             widened = own + largest_near(own, 2) * ~inside
-            target += resize_labels(widened, target.shape) * (sides == side)
+            for plane, lung, index in zip(target, sides, slices, strict=True):  # A plane stays in the cache.
+                plane += _resize_plane(widened[index], plane.shape) * (lung == side)
         return restored
 
 
@@ -91,10 +93,15 @@ def points_of(mask: np.ndarray, geometry: Geometry) -> np.ndarray:
 
 def resize_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Nearest-neighbour labels on a grid of another shape over the same extent, as uint8."""
-    slices = ((np.arange(shape[0]) + 0.5) * len(labels) / shape[0]).astype(int)
-    size = (shape[2], shape[1])
-    planes = [labels[index].astype(np.uint8, order="C") for index in slices]
-    return np.stack([cv2.resize(plane, size, interpolation=cv2.INTER_NEAREST_EXACT) for plane in planes])
+    return np.stack([_resize_plane(labels[index], shape[1:]) for index in _nearest_slices(len(labels), shape[0])])
+
+
+def _nearest_slices(count: int, new_count: int) -> np.ndarray:
+    return ((np.arange(new_count) + 0.5) * count / new_count).astype(int)
+
+
+def _resize_plane(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return cv2.resize(labels.astype(np.uint8, order="C"), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def resize_field(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
