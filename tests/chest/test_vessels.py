@@ -103,6 +103,8 @@ def test_variants_go_by_the_side_of_the_bronchus(y, expected):
     )
     (variant,) = vessel_facts(vessels, AIRWAYS).vessel_variants
     assert expected in variant
+    vessels.skeleton.radii[np.isin(vessels.skeleton.points[:, 2], [-20, -35])] = 0.7
+    assert not vessel_facts(vessels, AIRWAYS).vessel_variants
 
 
 @pytest.mark.parametrize(("fork_x", "is_common"), [(18, False), (42, True)])

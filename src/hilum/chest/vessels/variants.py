@@ -12,6 +12,8 @@ from hilum.core.vessels import VesselBranch
 MIN_DIAMETER_MM = 3.0
 MIN_LENGTH_MM = 150.0
 """Of all the branches of a variant vessel."""
+MIN_WAY_MM = 2.5
+"""A way that narrows to less than this width may be a false join."""
 BESIDE_MM = 12.0
 
 
@@ -19,8 +21,11 @@ def find_variants(vessels: NamedTree, airways: NamedTree, branches: dict[int, Ve
     """A sentence for each; `branches` are by their first node."""
     tree, listed = vessels.skeleton, list(branches.values())
     lengths = tree.forest.gather(tree.steps)
+    is_central = np.isin(vessels.labels, [label.value for label in vessels.spec if "central" in label.properties])
 
-    def ways_in(kind: str, segments: set[str]) -> Iterator[tuple[list[VesselBranch], np.ndarray]]:
+    def ways_in(
+        kind: str, segments: set[str], least_mm: float = MIN_WAY_MM
+    ) -> Iterator[tuple[list[VesselBranch], np.ndarray]]:
         """For each sizeable vessel of these segments alone, all that lie upstream, and its way from the heart."""
         for node, one in branches.items():
             upstream = [one]
@@ -30,12 +35,13 @@ def find_variants(vessels: NamedTree, airways: NamedTree, branches: dict[int, Ve
             is_sizeable = one.diameter_mm >= MIN_DIAMETER_MM and lengths[node] >= MIN_LENGTH_MM
             if one.kind == kind and own[0] and not any(own[1:]) and is_sizeable and upstream[-1].central:
                 trunk = tree.forest.gather(np.arange(len(lengths)) == node, np.logical_or)
-                for _ in range(30):
+                for _ in range(22):
                     trunk[node := tree.onward[node]] = True
-                yield upstream[1:], tree.points[trunk]
+                if 2 * tree.radii[trunk & ~is_central].min() >= least_mm:
+                    yield upstream[1:], tree.points[trunk]
 
     lingula = set(load_labels("segments")["lingula"].properties["members"])
-    has_own_vein = any(True for _ in ways_in("vein", lingula))
+    has_own_vein = any(True for _ in ways_in("vein", lingula, least_mm=0))
     for upstream, way in ways_in("artery", lingula):
         names = [one.name for one in upstream]
         is_early = "left pulmonary artery" in names and "left interlobar artery" not in names
