@@ -137,7 +137,7 @@ def test_one_lung_with_a_blocked_bronchus(phantom):
     assert not any("right" in branch.name for branch in anatomy.airway_tree)
     assert anatomy.findings.undetermined["right middle lobe"] == "its lung was not found"
     assert anatomy.nodules.source is None
-    assert "not searched for" in anatomy.nodules.reason
+    assert "no nodule was picked" in anatomy.nodules.reason
 
 
 @pytest.mark.parametrize("slices", [slice(175, None), slice(30, 70), slice(120, 121)], ids=["tops", "bases", "one"])

@@ -124,7 +124,7 @@ def test_a_table_gives_each_study_its_own_nodules(hilum, small_phantom, tmp_path
     assert [row["status"] for row in rows] == ["done", "refused", "done"]
     assert "outside" in rows[1]["reason"]
     assert [(tmp_path / "out" / row["case"] / "nodules.nii.gz").exists() for row in rows] == [True, False, False]
-    assert "not searched for" in (tmp_path / "out" / rows[2]["case"] / "report.html").read_text()
+    assert [bool(row["nodules_measured"]) for row in rows] == [True, False, False]
 
     assert "belongs to one" in hilum(*run, "1,2,3")[1]
     table.write_text("study,x,y,z\nd.nii,1,2,3\n")

@@ -20,6 +20,7 @@ class Stored:
 
     series_uid: str
     contrast: bool | None
+    noise_hu: float | None
     lungs: Volume
     agreement: dict[str, float]
     coverage: Coverage
@@ -34,14 +35,14 @@ class Stored:
     def scan_and_mask(self, study: Study) -> tuple[Study, CtScan, LungMask]:
         """What `segment_best_series` gave then."""
         study = next(one for one in (study, *study.alternatives()) if one.series_uid == self.series_uid)
-        scan = replace(read_scan(study), contrast=self.contrast)
+        scan = replace(read_scan(study), contrast=self.contrast, noise_hu=self.noise_hu)
         lungs = scan.volume.with_array(self.lungs.array)
         return study, scan, LungMask(lungs, self.agreement, self.coverage, self.notes, self.reversed)
 
 
 def save_for_replans(result: StudyResult, folder: Path) -> None:
     if result.anatomy and result.anatomy.checkpoint and not result.copy_unchanged(FILE, folder):
-        mask = result.mask
+        scan, mask = result.scan, result.mask
         lungs = mask.labels, mask.agreement, mask.coverage, mask.notes, mask.reversed
-        stored = Stored(result.study.series_uid, result.scan.contrast, *lungs, result.anatomy.checkpoint())
+        stored = Stored(result.study.series_uid, scan.contrast, scan.noise_hu, *lungs, result.anatomy.checkpoint())
         (folder / FILE).write_bytes(pack(stored))
