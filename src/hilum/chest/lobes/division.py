@@ -224,7 +224,7 @@ class _Lung:
 
     def cut(self, borders: tuple[Border, ...], *, whole: bool) -> tuple[list[tuple[Border, Fit]], str | None]:
         """Places the borders in turn, each in what lies above the last; and why the next has no place, if so."""
-        cuts, clues = [], self.clues
+        cuts, clues = list[tuple[Border, Fit]](), self.clues
         for border in borders:
             try:
                 fit = self.place(border, clues, whole=whole)
