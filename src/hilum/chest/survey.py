@@ -267,7 +267,9 @@ def _segment(airways: NamedTree, vessels: NamedTree, label: Label, figures: dict
     """A bronchus or vessel that has its name is listed only if the segment rests on that, or on something better."""
     doubted = {"usual anatomy": ("bronchus", "artery", "vein"), "artery": ("bronchus",)}.get(figures["evidence"], ())
     for key, tree in (("bronchus", airways), ("artery", vessels), ("vein", vessels)):
-        name = None if key in doubted else label.properties.get(key)
-        diameter_mm = tree.diameter_mm(name) if name else None
-        figures |= {key: name if diameter_mm else NOT_DETERMINED, f"{key}_diameter_mm": diameter_mm}
+        names = [label.properties[key]] if key in label.properties else []
+        if key == "vein":  # Many a segment drains only into the veins along its borders.
+            names += [one.name for one in tree.spec if one.properties.get("between", [None])[0] == label.name]
+        found = ((name, mm) for name in names if key not in doubted and (mm := tree.diameter_mm(name)))
+        figures[key], figures[f"{key}_diameter_mm"] = next(found, (NOT_DETERMINED, None))
     return Segment(label.name, label.properties["lobe"], **figures)

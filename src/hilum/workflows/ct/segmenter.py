@@ -124,7 +124,8 @@ class LungSegmenter:
         for step in self._trained_steps:
             data = step(data)
         label = LabelLungsd("pred", reversal=self.postprocessing[self._labelling - 1].reversal)
-        trained = _mask(label({**self._infer(data, TriAxisInferer())})["pred"], ct)
+        data = self._infer(data, TriAxisInferer())
+        trained = _mask(label(data)["pred"], ct)
         least = min(dice(mask.labels.array == side, trained.labels.array == side) for side in SIDES.values())
         if least < LEAST_DICE_WITH_TRAINED_STEPS or mask.coverage != trained.coverage:
             difference = f"Dice {least:.2f}" + ("" if mask.coverage == trained.coverage else ", and other coverage")
