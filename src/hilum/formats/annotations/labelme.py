@@ -36,7 +36,7 @@ def is_labelme(document: Any) -> bool:
 
 def read_labelme(files: DatasetFiles, documents: dict[Path, Any]) -> Listing:
     listing = Listing("labelme")
-    untouched = []
+    untouched: list[LabelledFrame] = []
     for path, document in documents.items():
         with collecting(listing.problems, path):
             frame = _read_frame(files, path, document)
