@@ -12,6 +12,7 @@ from hilum.core.anatomy import Anatomy
 from hilum.core.corrections import BranchEdit, Corrections, EditedMap
 from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.nodules import NodulePoint
+from hilum.formats.case_names import Named as Identified
 from hilum.formats.tables.nodule_points import parse_point, read_nodule_points
 from hilum.formats.tables.numbers import as_number
 from hilum.formats.volumes import is_volume_file, read_volume
@@ -22,15 +23,9 @@ _ONLY_STUDY = ""
 _HIGHEST_MEASURE = 10_000
 
 
-class Named(Protocol):
-    """A study, by whichever of these a table's study column gives."""
+class Named(Identified, Protocol):
+    """A study, by whichever of its names or its path a table's study column gives."""
 
-    @property
-    def case(self) -> str: ...
-    @property
-    def study_uid(self) -> str: ...
-    @property
-    def series_uid(self) -> str: ...
     @property
     def path(self) -> str: ...
 
