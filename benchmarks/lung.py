@@ -16,6 +16,11 @@ from ct_inputs import BENCHMARK_SERIES, decompressed, resized
 from timing import DATA, INTERFACES, ProcessCost, print_table, run_process, task_command
 
 FURTHER_STUDIES = 5
+REPLANS = {
+    "Complete job with a plan": {"nodule": "1"},
+    "Replan: another resection": {"nodule": "1", "resect": "RUL"},
+    "Replan: another nodule": {"nodule": "70,20,-150,10", "resect": "LLL"},
+}
 RANDOM_WEIGHTS = """
 import sys, torch
 from lungmask.resunet import UNet
@@ -61,6 +66,9 @@ def beside_lungmask(environment: Path | None, scratch: Path) -> None:
     for interface in INTERFACES:
         costs[f"Complete job: {interface}"] = time_lung(interface, series, scratch)
     costs["Complete job: hilum, float32"] = time_lung("hilum", series, scratch, precision="float32")
+    planned = Path(mkdtemp(dir=scratch))
+    for name, options in REPLANS.items():
+        costs[name] = run_process(*task_command("hilum", "lung", series, planned, **options))
     rows = [(name, *cost, peer.seconds / cost.seconds if peer else "") for name, cost in costs.items()]
     print_table(("LIDC-IDRI-0002, 261 slices", "Seconds", "Peak MB", "Times faster than lungmask"), rows)
 
