@@ -27,7 +27,6 @@ from hilum.evaluators.nodules import NoduleScore, score_search
 from hilum.formats.annotations.nodules import DrawnNodules, find_nodule_labels
 from hilum.formats.volumes import read_volume
 from hilum.runtime import Compute
-from hilum.workflows.training.nodule_data import lungs_of
 
 LIDC = ("LIDC-IDRI-0001", "LIDC-IDRI-0003")
 UNMARKED = ("COVID-CT-MD-normal001", "LUNG1-002", "LCTSC-S3-012", "TCGA-DE-A4MA", "LCTSC-S1-103")
@@ -43,7 +42,7 @@ def accuracy() -> None:
             stem = CT / "nodules" / cube["split"] / cube["name"]
             ct, mask = read_volume(f"{stem}.nii.gz"), read_volume(f"{stem}_nodule.nii.gz")
             drawn = DrawnNodules(mask.with_array((mask.array > 0).astype(np.uint8)), {1: float(cube["texture"])})
-            scored = score_search(network, ct, lungs_of(ct, lambda whole: whole), drawn, outlined=True)
+            scored = score_search(network, ct, ct.with_array(np.ones(ct.array.shape, np.uint8)), drawn, outlined=True)
             groups.setdefault("Test cubes" if cube["split"] == "test" else "Validation cubes", []).extend(
                 scored.nodules
             )

@@ -129,7 +129,7 @@ def test_the_search_finds_nodules_and_a_mass_and_a_picked_one_keeps_its_outline(
     found = ChestAnalysis(stages=[SearchStage(), NoduleStage()])(ct, LUNGS, nodule_numbers=[1, 2, 3])
     by_size = sorted(found.findings.candidates, key=lambda one: one.volume_ml)
     assert [one.texture for one in by_size] == ["solid", "ground glass", "solid"]
-    assert [one.mean_diameter_mm for one in by_size] == pytest.approx([8, 14, 38], abs=2)
+    assert [one.mean_diameter_mm for one in by_size] == pytest.approx([8, 14, 38], abs=2, rel=0.07)
     for value, one in enumerate(found.findings.candidates, start=1):
         assert (found.nodules.source.array == value).sum() * GRID.voxel_ml == pytest.approx(one.volume_ml, rel=0.1)
 

@@ -7,7 +7,7 @@ import torch
 
 from hilum import api
 from hilum.chest import NoduleNet
-from hilum.chest.nodules.search import describe_search
+from hilum.chest.nodules.search import LEAST_SCORE, describe_search
 from hilum.core.errors import InputError, UsageError
 from hilum.core.volume import Geometry, Volume
 from hilum.evaluators.nodules import froc
@@ -59,8 +59,8 @@ def test_fine_tuned_weights_reach_the_search_without_the_shipped_figures(data, t
     api.train("lung", data, tmp_path / "run", nodules=True, weights="lung", **options)
     network = load_recipe("lung", overrides={"nodule_weights": tmp_path / "run"}).build("nodule_network")
     assert 0 < (network.judge.place.weight - NoduleNet.shipped().judge.place.weight).abs().max() < 0.02
-    least_score = load_recipe("lung").build("least_score")
-    assert describe_search(network, least_score, False, None).sensitivity is None
+    assert describe_search(network, LEAST_SCORE, False, None).sensitivity is None
+    assert describe_search(NoduleNet.shipped(), LEAST_SCORE, False, None).sensitivity.nodules > 0
 
 
 def test_wrong_training_options_are_refused(data, tmp_path):

@@ -23,8 +23,6 @@ WIDTH = 22
 """The most voxels across a nodule that the judge is shown, where the spacings allow."""
 MOST_LOOKS = 4
 AIM_MM = 3.0
-GENEROSITY = 1.0
-"""Added to the mask's logits, since readers draw wider than the judge."""
 LEAST_LOGIT = -1.5
 """The judge's, under which a point is taken to lie in plain lung or a vessel."""
 DIAMETER_RATIO = 1.6
@@ -175,7 +173,7 @@ def _look(network: NoduleNet, ct: Volume, point: np.ndarray, spacing_mm: float, 
     to_grid = np.diag([spacing_mm] * 3 + [1.0])
     to_grid[:3, 3] = index - spacing_mm * (VIEW - 1) / 2
     middle = (slice(VIEW // 2 - 3, VIEW // 2 + 3),) * 3
-    logits += max(0.5 - logits[middle].max(), GENEROSITY)
+    logits += max(0.5 - logits[middle].max(), 0)
     pieces = cc3d.connected_components(logits > 0, connectivity=6)
     own = pieces == np.bincount(pieces[middle].ravel())[1:].argmax() + 1
     own, cube = ndimage.binary_fill_holes(own), Geometry(logits.shape, grid.geometry.affine @ to_grid)

@@ -17,7 +17,7 @@ from hilum.core.nodules import Candidate, Search, Sensitivity
 from hilum.core.specs import Label, load_labels, load_spec
 from hilum.core.volume import Volume
 
-LEAST_SCORE = 0.8
+LEAST_SCORE = 0.75
 LEAST_DIAMETER_MM = 4.0
 MOST_LISTED = 12
 """With more marks than this, the disease is called diffuse."""

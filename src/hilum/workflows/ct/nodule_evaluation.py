@@ -22,7 +22,7 @@ from hilum.reports.page import versions, write_json, write_page
 from hilum.runtime.weights import read_card
 from hilum.workflows.cohort.case_folder import CaseFolder
 from hilum.workflows.console import progress_bar, say
-from hilum.workflows.training.nodule_data import is_cube, lungs_of
+from hilum.workflows.training.nodule_data import is_cube
 
 FORMAT_VERSION = 1
 FIGURES = {
@@ -41,7 +41,8 @@ FIGURES = {
 class NoduleEvaluation:
     """Writes scores.csv with each nodule, froc.csv, report.json and report.html.
 
-    In a scan that the segmenter refuses, no nodule is found. Other marks are counted in whole scans, not in cubes.
+    In a scan that the segmenter refuses, no nodule is found. All of a cube is searched, and its other marks
+    are not counted.
 
     Args:
         weights: The file of `network`.
@@ -87,7 +88,7 @@ class NoduleEvaluation:
         ct, result = read_scan(scan.study).volume, CaseResult(scan.study.case)
         drawn = scan.read(ct)
         try:
-            lungs = lungs_of(ct, lambda whole: self.segmenter(whole).labels)
+            lungs = ct.with_array(np.ones(ct.array.shape, np.uint8)) if is_cube(ct) else self.segmenter(ct).labels
         except RefusedError as error:
             lungs = ct.with_array(np.zeros(ct.array.shape, np.uint8))
             result = CaseResult(scan.study.case, Status.REFUSED, str(error), error=error)

@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -75,10 +75,10 @@ def read_sections(path: str | Path | None, leave_out: Collection[int] = ()) -> l
         raise InputError(path, "not a readable file of nodule sections") from error
 
 
-def lungs_of(ct: Volume, segment: Callable[[Volume], Volume]) -> Volume:
-    """By `segment`; but a cube shows too little for that, and its lung is the air with its notches closed."""
+def _lungs(ct: Volume) -> Volume:
+    """By rule; but a cube shows too little for that, and its lung is the air with its notches closed."""
     if not is_cube(ct):
-        return segment(ct)
+        return label_lungs(ct, Corrections())
     air, notch = smooth(ct.array.astype(np.float32), 1) < -400, round(4 / ct.geometry.spacing.mean())
     return ct.with_array(erode(dilate(air, notch), notch).astype(np.uint8))
 
@@ -95,7 +95,7 @@ def _prepare(scan: NoduleLabels, cache_dir: Path) -> NoduleScan:
         ct = read_scan(scan.study).volume
         if not is_cube(ct):
             check_hounsfield(ct)
-        lungs = lungs_of(ct, lambda whole: label_lungs(whole, Corrections()))
+        lungs = _lungs(ct)
         if not lungs.array.any():
             raise RefusedError("no lung was found in it")
         grid = WorkingGrid.around(lungs, SPACING_MM)
