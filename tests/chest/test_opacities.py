@@ -5,7 +5,7 @@ from scipy import ndimage
 from hilum.chest.anatomy import ChestAnalysis
 from hilum.chest.lungs.baseline import UNIT_HU, USUAL_HU, fit_baseline
 from hilum.chest.opacities.stage import OpacityStage
-from hilum.core.opacities import Extent, severity_score
+from hilum.core.chest.opacities import Extent, severity_score
 from hilum.core.overlap import dice
 from hilum.core.volume import Geometry, Volume
 

@@ -15,8 +15,8 @@ from hilum.chest.vessels.branches import trace_vessel_map, vessel_facts
 from hilum.chest.vessels.great_vessels import _with_common_trunk
 from hilum.chest.vessels.naming import keep_guided, name_veins
 from hilum.chest.vessels.stage import find_vessels
+from hilum.core.chest.vessels import divisions
 from hilum.core.specs import load_labels
-from hilum.core.vessels import divisions
 from hilum.core.volume import Geometry, Volume
 
 SPEC = load_labels("vessels")

@@ -38,7 +38,7 @@ def command(*arguments):
     """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        [f"hilum.workflows.{name}" for name in ("launch", "lung", "lung_outputs", "serving")]
+        [f"hilum.workflows.{name}" for name in ("launch", "ct.job", "ct.writers", "ct.serve")]
     )
     process = context.Process(target=main, args=([str(one) for one in arguments],))
     process.start()

@@ -19,9 +19,9 @@ from hilum.chest.planning.stage import PlanStage
 from hilum.chest.survey import MissingStageError, Survey
 from hilum.chest.vessels.stage import VesselStage
 from hilum.core.anatomy import Anatomy
-from hilum.core.corrections import Corrections
+from hilum.core.chest.corrections import Corrections
+from hilum.core.chest.nodules import Candidate, NodulePoint
 from hilum.core.errors import RefusedError, UsageError
-from hilum.core.nodules import Candidate, NodulePoint
 from hilum.core.volume import Volume
 
 SPACING_MM = 1.0

@@ -13,7 +13,7 @@ from hilum.chest.geometry.skeleton import NamedTree
 from hilum.chest.lobes.conventions import adopt_lobes
 from hilum.chest.survey import Survey
 from hilum.core.anatomy import Origin
-from hilum.core.corrections import BranchEdit, Corrections, EditedMap
+from hilum.core.chest.corrections import BranchEdit, Corrections, EditedMap
 from hilum.core.errors import RefusedError
 from hilum.core.scan import SIDES, LungMask
 from hilum.core.specs import LabelSet, load_labels

@@ -33,9 +33,9 @@ from hilum.core.anatomy import (
     Resection,
     Segment,
 )
+from hilum.core.chest.nodules import Candidate, NodulePoint, Search
+from hilum.core.chest.opacities import severity_score
 from hilum.core.errors import UsageError
-from hilum.core.nodules import Candidate, NodulePoint, Search
-from hilum.core.opacities import severity_score
 from hilum.core.specs import Label, LabelSet, ct_structures, load_labels
 from hilum.core.volume import Volume, resample
 

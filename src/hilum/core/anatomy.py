@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from hilum.core.nodules import Candidate, Measures, Search
-from hilum.core.opacities import Extent
+from hilum.core.chest.nodules import Candidate, Measures, Search
+from hilum.core.chest.opacities import Extent
+from hilum.core.chest.vessels import Division, VesselBranch
 from hilum.core.specs import Label, LabelSet, load_labels, load_spec
-from hilum.core.vessels import Division, VesselBranch
 from hilum.core.volume import Volume
 
 Point = tuple[float, float, float]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hilum.core.opacities import BOTH_LUNGS, Extent
+from hilum.core.chest.opacities import BOTH_LUNGS, Extent
 from hilum.core.specs import load_labels, load_spec
 from hilum.formats.tables.derived import write_derived_tables
 from hilum.reports.summary import SUMMARY, Row

@@ -4,8 +4,8 @@ import numpy as np
 
 from hilum.chest.geometry.filters import largest_near
 from hilum.chest.lobes.division import Lobes
+from hilum.core.chest.lobe_numbering import contradiction, conventions, fitting_conventions, renumbered
 from hilum.core.errors import RefusedError, UsageError
-from hilum.core.lobe_numbering import contradiction, conventions, fitting_conventions, renumbered
 from hilum.core.scan import SIDES
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from hilum.chest.geometry.filters import dilate, erode, without_specks
 from hilum.chest.geometry.grid import points_of
 from hilum.chest.nodules.texture import find_texture
-from hilum.core.nodules import Measures
+from hilum.core.chest.nodules import Measures
 from hilum.core.volume import Box, Geometry, Volume, bounding_box
 
 CALCIUM_HU = 200

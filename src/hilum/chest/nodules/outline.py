@@ -11,8 +11,8 @@ from hilum.chest.geometry.filters import dilate, erode
 from hilum.chest.geometry.grid import WorkingGrid, points_of, values_at
 from hilum.chest.nodules.measures import box_around, longest_chord
 from hilum.chest.nodules.network import TURNS, VIEW, NoduleNet
+from hilum.core.chest.nodules import NodulePoint
 from hilum.core.errors import RefusedError
-from hilum.core.nodules import NodulePoint
 from hilum.core.specs import load_labels
 from hilum.core.volume import Geometry, Volume, bounding_box, resample
 

@@ -13,7 +13,7 @@ from hilum.chest.nodules.network import TURNS, NoduleNet, Proposals
 from hilum.chest.nodules.outline import LEAST_LOGIT, NOTCH_MM, Outline, outline_at, side_at
 from hilum.chest.nodules.texture import SURROUNDINGS_MM
 from hilum.core.anatomy import LabelMap
-from hilum.core.nodules import Candidate, Search, Sensitivity
+from hilum.core.chest.nodules import Candidate, Search, Sensitivity
 from hilum.core.specs import Label, load_labels, load_spec
 from hilum.core.volume import Volume
 

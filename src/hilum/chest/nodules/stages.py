@@ -17,8 +17,8 @@ from hilum.chest.nodules.search import (
 )
 from hilum.chest.survey import Survey
 from hilum.core.anatomy import Origin
+from hilum.core.chest.nodules import Search
 from hilum.core.errors import UsageError
-from hilum.core.nodules import Search
 from hilum.core.volume import Volume
 
 NONE_PICKED = "no nodule was picked or pointed out"

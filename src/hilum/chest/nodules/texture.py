@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from hilum.chest.geometry.filters import smooth
 from hilum.chest.geometry.grid import WorkingGrid, points_of, resize_field
-from hilum.core.nodules import Texture
+from hilum.core.chest.nodules import Texture
 from hilum.core.volume import Volume, bounding_box
 
 LUNG_HU = -850

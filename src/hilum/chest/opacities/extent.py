@@ -6,7 +6,7 @@ import numpy as np
 
 from hilum.chest.lungs.densitometry import Density
 from hilum.core.anatomy import LabelMap
-from hilum.core.opacities import BOTH_LUNGS, Extent
+from hilum.core.chest.opacities import BOTH_LUNGS, Extent
 from hilum.core.specs import load_labels
 from hilum.core.volume import Volume
 

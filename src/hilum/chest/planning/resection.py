@@ -8,8 +8,8 @@ import numpy as np
 
 from hilum.chest.planning.parts import in_order, in_words, listed, lobe_of, side_of
 from hilum.core.anatomy import NOT_DETERMINED, Branch, Clearance, Findings, Resection, Segment
+from hilum.core.chest.vessels import Division, divisions
 from hilum.core.specs import load_labels
-from hilum.core.vessels import Division, divisions
 
 _STUMP_MM = 4.0
 """How far along a bronchus its point of division lies, clear of the fork that it leaves."""

@@ -10,8 +10,8 @@ import numpy as np
 from hilum.chest.geometry.filters import depths
 from hilum.chest.geometry.skeleton import NamedTree, Skeleton, VoxelGraph
 from hilum.chest.vessels.variants import find_variants
+from hilum.core.chest.vessels import VesselBranch
 from hilum.core.specs import Label, load_labels
-from hilum.core.vessels import VesselBranch
 from hilum.core.volume import Volume
 
 MIN_BRANCH_MM = 8.0

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hilum.chest.geometry.skeleton import NamedTree
+from hilum.core.chest.vessels import VesselBranch
 from hilum.core.specs import load_labels
-from hilum.core.vessels import VesselBranch
 
 MIN_DIAMETER_MM = 3.0
 MIN_LENGTH_MM = 150.0

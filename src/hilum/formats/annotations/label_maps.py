@@ -8,8 +8,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
+from hilum.core.chest.lobe_numbering import fitting_conventions, renumbered
 from hilum.core.errors import InputError, as_input_error
-from hilum.core.lobe_numbering import fitting_conventions, renumbered
 from hilum.core.scan import CtScan
 from hilum.core.specs import load_labels, load_spec, spec_names
 from hilum.core.volume import Geometry, Volume, resample

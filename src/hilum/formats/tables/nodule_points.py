@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from hilum.core.chest.nodules import NodulePoint
 from hilum.core.errors import InputError, UsageError
-from hilum.core.nodules import NodulePoint
 from hilum.formats.tables.numbers import as_number
 from hilum.formats.tables.table import Table, read_table
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hilum.chest.planning.request import Request
-from hilum.core.corrections import EditedMap
+from hilum.core.chest.corrections import EditedMap
 from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.core.specs import LabelSet, ct_structures, load_labels, read_json, refuse_newer, validate
 from hilum.core.volume import Geometry, Volume, resample

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from hilum.chest.planning.request import Request
 from hilum.core.anatomy import Anatomy
-from hilum.core.corrections import BranchEdit, Corrections, EditedMap
+from hilum.core.chest.corrections import BranchEdit, Corrections, EditedMap
+from hilum.core.chest.nodules import NodulePoint
 from hilum.core.errors import InputError, RefusedError, UsageError
-from hilum.core.nodules import NodulePoint
 from hilum.formats.case_names import Named as Identified
 from hilum.formats.tables.nodule_points import parse_point, read_nodule_points
 from hilum.formats.tables.numbers import as_number

@@ -10,7 +10,7 @@ from uuid import uuid4
 import hilum
 from hilum.chest.reversed_anatomy import analyse
 from hilum.core.anatomy import Anatomy
-from hilum.core.corrections import EditedMap
+from hilum.core.chest.corrections import EditedMap
 from hilum.core.errors import HilumError, RefusedError, UsageError
 from hilum.core.outcome import CaseResult, Outcome, Status
 from hilum.core.scan import LungMask

@@ -1,0 +1,1 @@
+"""The types of a chest's findings and corrections, beside those of `hilum.core.anatomy`."""
