@@ -21,7 +21,7 @@ from timing import print_table
 
 from hilum.chest import AnatomyNet, NoduleNet, SearchStage, Survey
 from hilum.chest.geometry.grid import WorkingGrid
-from hilum.chest.nodules.search import LEAST_SCORE, MOST_LISTED, fingerprint
+from hilum.chest.nodules.search import LEAST_SCORE, fingerprint
 from hilum.core.specs import load_spec
 from hilum.evaluators.nodules import NoduleScore, score_search
 from hilum.formats.annotations.nodules import DrawnNodules, find_nodule_labels
@@ -60,9 +60,7 @@ def accuracy() -> None:
     groups = {name: [one for one in own if one.reader_mm >= 5] for name, own in groups.items()}
     header = ("Found", "Of them ground glass", "Mean Dice", "Refused", "Median error, mm", "Texture agrees")
     print_table(("Nodules of 5 mm or more", *header), ((name, *_row(own)) for name, own in groups.items()))
-    print_table(
-        ("Scan", "Marks on no agreed nodule", "Diffuse"), ((*one, one[1] > MOST_LISTED) for one in marks.items())
-    )
+    print_table(("Scan", "Marks on no agreed nodule"), marks.items())
     print(json.dumps({"weights": fingerprint(network), "least_score": LEAST_SCORE}))
 
 

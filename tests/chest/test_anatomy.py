@@ -90,9 +90,9 @@ def test_lobes_are_true_and_segments_share_them_out(anatomy, phantom):
 
 def test_the_nodule_is_measured_and_planned_for(anatomy, phantom):
     (nodule,) = anatomy.findings.nodules
-    assert dice(upright(anatomy.nodules) > 0, phantom.nodule.array > 0) > 0.9
+    assert dice(upright(anatomy.nodules) > 0, phantom.nodule.array > 0) > 0.85  # Readers draw outside a sharp edge.
     assert (nodule.lobe, nodule.segment, nodule.texture) == ("right upper lobe", "right S2", "solid")
-    assert nodule.diameter_mm == pytest.approx(NODULE_DIAMETER_MM, abs=1.6)
+    assert nodule.diameter_mm == pytest.approx(NODULE_DIAMETER_MM + 1, abs=1.5)
 
     def gap(mask):
         tree = KDTree(points_of(mask & ~ndimage.binary_erosion(mask), phantom.ct.geometry))

@@ -22,6 +22,8 @@ LEAST_DIAMETER_MM = 4.0
 MOST_LISTED = 12
 """With more marks than this, the disease is called diffuse."""
 LISTED_IF_DIFFUSE = 5
+DIFFUSE_SHARE = 0.03
+"""Where more of the lungs is opaque, more than `LISTED_IF_DIFFUSE` marks are enough."""
 PROPOSER_SHARE = 0.35
 """Of a mark's logit; the rest is the judge's. The two make different mistakes."""
 SECOND_LOOK = 1.0
@@ -85,7 +87,7 @@ def describe_search(network: NoduleNet, least_score: float, diffuse: bool, too_t
         sentences.append(f"The {too_thick} to show small nodules.")
     if diffuse:
         sentences.append(
-            f"It marked over {MOST_LISTED} places, as it does in diffuse disease or with many nodules, so only the"
+            "It marked many places, as it does in diffuse disease or with many nodules, so only the"
             f" {LISTED_IF_DIFFUSE} surest are listed."
         )
     return Search(" ".join(sentences), diffuse, known)

@@ -8,6 +8,7 @@ import numpy as np
 from hilum.chest.nodules.network import NoduleNet
 from hilum.chest.nodules.outline import Outline, number_nodules, outline_nodules
 from hilum.chest.nodules.search import (
+    DIFFUSE_SHARE,
     LEAST_SCORE,
     LISTED_IF_DIFFUSE,
     MOST_LISTED,
@@ -17,7 +18,6 @@ from hilum.chest.nodules.search import (
 )
 from hilum.chest.survey import Survey
 from hilum.core.anatomy import Origin
-from hilum.core.chest.nodules import Search
 from hilum.core.errors import UsageError
 from hilum.core.volume import Volume
 
@@ -43,18 +43,20 @@ class SearchStage:
             raise UsageError(f"least_score must lie between 0 and 1, not {self.least_score!r}")
 
     def look_ahead(self, survey: Survey) -> None:
-        survey.start(self._search, survey.ct, survey.lungs, survey.too_thick)
+        survey.start(self._search, survey.ct, survey.lungs)
 
     def __call__(self, survey: Survey) -> None:
-        marks, survey.search = survey.shared(self._search, survey.ct, survey.lungs, survey.too_thick)
-        survey.candidates = [as_candidate(*mark, survey.source_ct, survey.lungs, survey.maps) for mark in marks]
-
-    def _search(self, ct: Volume, lungs: Volume, too_thick: str | None) -> tuple[list[tuple[float, Outline]], Search]:
-        network = self.network or NoduleNet.shipped()
-        marks = list(islice(find_marks(network, ct, lungs, self.least_score, self.precision), MOST_LISTED + 1))
-        diffuse = len(marks) > MOST_LISTED
+        network, marks = survey.shared(self._search, survey.ct, survey.lungs)
+        opaque = np.count_nonzero(survey.labels("opacities").array) if "opacities" in survey.maps else 0
+        is_hazy = opaque > DIFFUSE_SHARE * np.count_nonzero(survey.lungs.array)
+        diffuse = len(marks) > (LISTED_IF_DIFFUSE if is_hazy else MOST_LISTED)
         listed = marks[:LISTED_IF_DIFFUSE] if diffuse else marks
-        return listed, describe_search(network, self.least_score, diffuse, too_thick)
+        survey.candidates = [as_candidate(*mark, survey.source_ct, survey.lungs, survey.maps) for mark in listed]
+        survey.search = describe_search(network, self.least_score, diffuse, survey.too_thick)
+
+    def _search(self, ct: Volume, lungs: Volume) -> tuple[NoduleNet, list[tuple[float, Outline]]]:
+        network = self.network or NoduleNet.shipped()
+        return network, list(islice(find_marks(network, ct, lungs, self.least_score, self.precision), MOST_LISTED + 1))
 
 
 @dataclass(frozen=True)
