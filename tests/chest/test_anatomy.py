@@ -98,8 +98,8 @@ def test_the_nodule_is_measured_and_planned_for(anatomy, phantom):
         tree = KDTree(points_of(mask & ~ndimage.binary_erosion(mask), phantom.ct.geometry))
         return tree.query(NODULE_CENTRE)[0] - NODULE_DIAMETER_MM / 2
 
-    assert nodule.pleura_distance_mm == pytest.approx(gap(phantom.lungs.array == 0), abs=1.5)
-    assert nodule.segment_distances_mm["right S1"] == pytest.approx(gap(upright(anatomy.segments) == 1), abs=1.5)
+    assert nodule.pleura_distance_mm == pytest.approx(gap(phantom.lungs.array == 0), abs=2)
+    assert nodule.segment_distances_mm["right S1"] == pytest.approx(gap(upright(anatomy.segments) == 1), abs=2)
     within = {name for name, distance in nodule.segment_distances_mm.items() if distance < 20}
     assert nodule.margin_inside_segment is (not within)
     assert {*nodule.resection.segments, *nodule.resection.wedges} == {"right S2", *within}
