@@ -62,7 +62,7 @@ def test_the_demo_gives_the_phantoms_lungs_and_every_output(demo_folder, phantom
     assert names < set(trimesh.load_scene(case / "scene.glb").geometry)
     assert {f"meshes/{name.replace(' ', '_')}.stl" for name in names} < set(facts["files"])
     segments = pydicom.dcmread(case / "segmentation.dcm", stop_before_pixels=True).SegmentSequence
-    assert len(segments) == sum(name.endswith(".stl") for name in facts["files"])
+    assert len(segments) == sum(name.startswith("meshes/") for name in facts["files"])
     assert gltf_errors(case / "scene.glb") == []
     assert f"lung/{case.name}/report.html" in (demo_folder / "index.html").read_text()
 
