@@ -53,6 +53,8 @@ def samples(tmp_path_factory, labelled_frames):
     write_nifti(phantom.ct, folder / "my_cases" / "one" / "ct.nii")
     write_nifti(phantom.lobes, folder / "my_cases" / "one" / "lobes.nii")
     write_nifti(phantom.vessels, folder / "my_cases" / "one" / "lung_vessels.nii")
+    write_nifti(phantom.ct, folder / "scans" / "one.nii")
+    write_nifti(phantom.nodule, folder / "scans" / "one_nodules.nii")
     write_prostate_model(folder)
     write_demo_insertion(folder)["dataset_dir"].rename(folder / "scan.mp4")
     write_demo_clip(folder / "case.mp4", frames=4)

@@ -138,7 +138,8 @@ def test_a_receiver_that_keeps_being_killed_loses_and_doubles_nothing(
         with serve_command(orthanc, tmp_path, port, "--wait", 1.5, *LUNGS_ALONE) as process:
             wait_until(lambda before=before: progress() != before or is_done() or not process.is_alive())
             assert process.is_alive()
-            time.sleep(chance.choice(KILL_WITHIN_SECONDS) * chance.random())
+            if kills > 1:  # A fast machine could otherwise finish before the second kill.
+                time.sleep(chance.choice(KILL_WITHIN_SECONDS) * chance.random())
         kills += 1
     with serve_command(orthanc, tmp_path, port, "--wait", 1.5, *LUNGS_ALONE):
         wait_until(is_done, seconds=60 * len(cohort))

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from hilum.core.anatomy import NOT_DETERMINED
 from hilum.core.specs import load_labels, validate
 from hilum.formats.volumes import read_volume
 
@@ -367,7 +366,7 @@ def test_a_handout_hides_the_answers_and_its_results_can_be_compared(page, open_
     assert verdicts[0][0] == "Right: Right S2 (posterior)."
     assert verdicts[1][0] == "No. The answer, now lit, is Right S2 (posterior)."
     segment = json.loads((case / "report.json").read_text())["anatomy"]["segments"][1]
-    found = [segment[part] for part in ("artery", "vein", "bronchus") if segment[part] != NOT_DETERMINED]
+    found = [segment[part] for part in ("artery", "vein", "bronchus") if segment[part][-1].isdigit()]  # Not V2a.
     assert [re.search(r"[ABV]\d", verdict)[0] for verdict in verdicts[0][2:]] == [name[-2:] for name in found]
     results = saved(quiz, "#save-results", tmp_path)
     (others := tmp_path / "others.csv").write_bytes(results.read_bytes().replace(b"=1+1", b"Cy").replace(b"Ann", b"Di"))

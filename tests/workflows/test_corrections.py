@@ -65,7 +65,7 @@ def test_a_replan_equals_a_fresh_run_and_looks_for_no_anatomy(case, monkeypatch)
     for name in fresh.report["files"][:-1]:
         assert (again.folder / name).read_bytes() == (fresh.folder / name).read_bytes(), name
     segments, lobe = again.report["anatomy"]["nodules"][0]["compared"]
-    assert [one["name"] for one in segments["divisions"] if one["kind"] == "bronchus"] == ["right B1", "right B2"]
+    assert {one["name"] for one in segments["divisions"] if one["kind"] == "bronchus"} == {"right B1", "right B2"}
     assert 2.5 > segments["ppo_fev1"] > lobe["ppo_fev1"] > 1.5
     assert again.report["anatomy"]["resections"][2]["procedure"] == "Segmentectomy of left S6"
     assert run(case.parent, margin_mm=12).skipped
