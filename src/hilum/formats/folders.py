@@ -1,5 +1,6 @@
 """Walking a user's folders."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -45,3 +46,8 @@ def _visible(names: Iterable[str]) -> list[str]:
 
 def _fail(error: OSError) -> None:
     raise error
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -88,15 +88,6 @@ class Forest:
             nodes = self.upstream[nodes]
         return nodes
 
-    def are_close(self, first: np.ndarray, second: np.ndarray, steps: int) -> np.ndarray:
-        """For pairs of nodes, whether a path of at most `steps` edges joins them."""
-        depths = self.spread(np.ones(len(self), int))
-        for _ in range(steps):
-            deeper, apart = depths[first] > depths[second], first != second
-            first = np.where(deeper, self.upstream[first], first)
-            second = np.where(apart & ~deeper, self.upstream[second], second)
-        return first == second
-
     def heaviest_children(self, weights: np.ndarray) -> np.ndarray:
         """Which nodes outweigh all their siblings; roots do."""
         order = np.lexsort((-weights, self.parents))

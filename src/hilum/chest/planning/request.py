@@ -26,10 +26,7 @@ class Request:
     def parse(cls, text: str) -> Request:
         """Raises UsageError for a name that is not known. A side holds for the names after it."""
         segments: set[str] = set()
-        side, words = (
-            "",
-            [word.strip() for word in re.split(r"[,;]|\band\b|\bwith\b", text, flags=re.I) if word.strip()],
-        )
+        side, words = "", [word for piece in _BETWEEN_NAMES.split(text) if (word := piece.strip())]
         for word in (word for word in words if _key(word) != WEDGE):
             named = _spellings().get(_key(word)) or _spellings().get(side + _key(word))
             if not named:

@@ -1,6 +1,5 @@
 """Tables that every run writes anew, without losing one that a person has changed."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hilum.formats.atomic import atomic_file, locked, write_text
+from hilum.formats.folders import file_sha256
 from hilum.formats.tables.table import write_csv
 
 WRITTEN = ".tables.json"
@@ -27,14 +27,10 @@ def write_derived_tables(
         for name, (columns, rows) in tables.items():
             with atomic_file(path := folder / name) as draft:
                 write_csv(draft, rows, columns)
-                earlier, hashes[name] = hashes.get(name), _sha256(draft)
-                if path.exists() and _sha256(path) not in (earlier, hashes[name]):
+                earlier, hashes[name] = hashes.get(name), file_sha256(draft)
+                if path.exists() and file_sha256(path) not in (earlier, hashes[name]):
                     names = (path.with_stem(f"{path.stem}-edited-{number}") for number in count(1))
                     kept = path.rename(next(name for name in names if not name.exists()))
                     notes.append(f"Your {name} is kept as {kept.name}.")
         write_text(folder / WRITTEN, json.dumps({"format_version": FORMAT_VERSION, "sha256": hashes}))
     return notes
-
-
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from hilum.core.text import first_few
 from hilum.formats.atomic import locked, scratch_folder, write_text
+from hilum.formats.folders import file_sha256
 
 FORMAT_VERSION = 1
 MANIFEST = ".hilum.json"
@@ -147,10 +148,7 @@ def file_names(folder: Path) -> list[str]:
 
 
 def _sha256(path: Path) -> str:
-    if not path.is_file():
-        return "not a file"
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_sha256(path) if path.is_file() else "not a file"
 
 
 def _is_inside(name: str) -> bool:

@@ -60,7 +60,7 @@ class EditedFiles:
         patterns = "{}.nii.gz", f"{SLICER}/{{}}{SUFFIX}", *(f"{{}}{stem}{SUFFIX}" for stem in ("", ".nii", ".nii.gz"))
         specs = {pattern.format(spec.name): spec for spec in ct_structures() for pattern in patterns}
         changed, path = folder.changed(specs), folder.path
-        hashes = {name: sha for name, sha in changed.items() if name.endswith(SUFFIX) or is_readable(path / name)}
+        hashes = {name: sha for name, sha in changed.items() if name.endswith(SUFFIX) or read_if_sound(path / name)}
         return cls(path, hashes, {name: specs[name] for name in hashes})
 
     def of_lungs(self) -> EditedFiles:
@@ -87,10 +87,10 @@ class EditedFiles:
         return maps
 
 
-def is_readable(file: Path) -> bool:
+def read_if_sound(file: Path) -> Volume | None:
     with suppress(InputError):
-        return bool(read_volume(file))
-    return False
+        return read_volume(file)
+    return None
 
 
 def _on_scan(edited: Volume, spec: LabelSet, scan: Geometry) -> Volume:

@@ -1,6 +1,5 @@
 """What a user adds to a lung run: nodules, another tool's lobes, resections to compare, and corrections."""
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from hilum.core.chest.corrections import BranchEdit, Corrections, EditedMap
 from hilum.core.chest.nodules import NodulePoint
 from hilum.core.errors import InputError, RefusedError, UsageError
 from hilum.formats.case_names import Named as Identified
+from hilum.formats.folders import file_sha256
 from hilum.formats.tables.nodule_points import parse_point, read_nodule_points
 from hilum.formats.tables.numbers import as_number
 from hilum.formats.volumes import is_volume_file, read_volume
@@ -50,7 +50,7 @@ class Asked:
     text: bytes = b""
 
     def file_hashes(self) -> dict[str, str]:
-        return {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in self.files.items()}
+        return {name: file_sha256(path) for name, path in self.files.items()}
 
     def arguments(self, study: Named, maps: Mapping[str, EditedMap]) -> dict[str, Any]:
         """The keyword arguments of `ChestAnalysis`, with the user's edited maps."""

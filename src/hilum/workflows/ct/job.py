@@ -33,7 +33,7 @@ from hilum.workflows.console import describe_error, progress_bar, say, wants_tra
 from hilum.workflows.ct import replan
 from hilum.workflows.ct.cases import Case, on_disk, segment_best_series, with_unique_case_name
 from hilum.workflows.ct.dicom import DicomOptions, result_files
-from hilum.workflows.ct.edits import CORRECTIONS, EditedFiles, is_readable
+from hilum.workflows.ct.edits import CORRECTIONS, EditedFiles, read_if_sound
 from hilum.workflows.ct.hints import Asked, Hints
 from hilum.workflows.ct.replan import Stored
 from hilum.workflows.ct.result import StudyResult, case_result, stored_report
@@ -184,17 +184,14 @@ class LungJob(CohortJob[Case]):
         stored = Stored.read(folder.path) if is_replan and folder.is_as_written(replan.FILE) else None
         with progress_bar("Segmenting", total=None) as bar:
             result = self._segment(item, folder.path, earlier, stored)
-            mask, foreign = result.mask, edits.hashes
-            if all(result.identity.get(key) == earlier.get(key) for key in ("series_uid", "source")):
-                foreign = {}
-            else:  # They were made on another series.
-                edits = EditedFiles(folder.path, {}, {})
+            mask, foreign = result.mask, []
+            if any(result.identity.get(key) != earlier.get(key) for key in ("series_uid", "source")):
+                foreign, edits = list(edits.hashes), EditedFiles(folder.path, {}, {})  # Made on another series.
                 parts |= self._parts(item, edits, asked)
             parts |= {"reversed": mask.reversed} if mask.reversed else {}
             has_more = set(earlier.get("files", ())) > set(_MASK_FILES)
-            if (
-                self.mask_only and has_more and _keeps_mask(folder, mask, parts, edits)
-            ):  # Asking for less keeps the rest.
+            # Asking for less keeps the rest.
+            if self.mask_only and has_more and _keeps_mask(folder, mask, parts, edits):
                 mask.save(item.case)
                 pending = [_NOT_FOLLOWED] * (parts["edited lungs"] != folder.parts.get("edited lungs", digest([])))
                 return case_result(earlier | {"notes": [*earlier["notes"], *pending]}, folder, skipped=True)
@@ -307,8 +304,9 @@ def _keeps_mask(folder: CaseFolder, mask: LungMask, parts: dict[str, str], edits
     file = folder.path / "lungs.nii.gz"
     if edits.of_lungs().hashes:
         return True
-    if folder.parts.get("lungs") == parts["lungs"] and not is_readable(file):
+    if found := read_if_sound(file):
+        return found.geometry.matches(mask.labels.geometry) and bool((found.array == mask.labels.array).all())
+    if is_this_one := folder.parts.get("lungs") == parts["lungs"]:
         folder.move_aside(file.name)
         write_nifti(mask.labels, file)
-    found = read_volume(file) if is_readable(file) else None
-    return bool(found and found.geometry.matches(mask.labels.geometry) and (found.array == mask.labels.array).all())
+    return is_this_one

@@ -1,6 +1,5 @@
 """From folders of CT scans and their nodules to what the nodule networks train on."""
 
-import hashlib
 import zipfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from hilum.core.volume import Volume
 from hilum.formats.annotations import nodules
 from hilum.formats.annotations.nodules import MOST_SUBSOLID, NoduleLabels, find_nodule_labels
 from hilum.formats.atomic import atomic_file
+from hilum.formats.folders import file_sha256
 from hilum.formats.studies import digest, read_scan
 from hilum.transforms.datasets.nodule_patches import CUBE_MM, FIRST_NODULE, UNSURE, NoduleScan, Section
 from hilum.workflows.console import progress_bar, say
@@ -88,7 +88,7 @@ def is_cube(ct: Volume) -> bool:
 
 
 def _prepare(scan: NoduleLabels, cache_dir: Path) -> NoduleScan:
-    drawn = scan.file and hashlib.sha256(scan.file.read_bytes()).hexdigest()
+    drawn = scan.file and file_sha256(scan.file)
     recipe = digest(hilum.__version__, scan.study.fingerprint, drawn, scan.balls, scan.doubts)
     path = cache_dir / f"{scan.study.case}-{recipe[:8]}.nodules.npz"
     if not path.exists():
