@@ -68,7 +68,7 @@ def labelled_frames(tmp_path_factory):
 @pytest.fixture
 def quick_fit(monkeypatch):
     """Scene checks learn from a handful of pictures."""
-    from hilum.workflows.training import scene_check as scene_training
+    from hilum.workflows.training.video import scene_check as scene_training
 
     monkeypatch.setattr(scene_training, "_PICTURES_PER_SOURCE", 4)
     monkeypatch.setattr(scene_training, "_RENDERED_PICTURES", 1)

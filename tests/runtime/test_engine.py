@@ -11,6 +11,7 @@ from hilum.runtime.engine import use_onnxruntime
 NETWORKS = {
     "track": (lambda: VideoTransUHRNet(encoder="test_convnext", widths=(8, 8, 16, 16), hidden=64, layers=1), (3,), 2),
     "guide": (lambda: ChannelRCNN("test_resnet", 3, width=16), (), 2),
+    "guide on DINOv2": (lambda: ChannelRCNN("dinov2_adapted", 3, width=16), (), 2),
     "puncture": (lambda: Detector(2, width=4), (), 4),
 }
 

@@ -8,7 +8,7 @@ from hilum.synthetic.ct.acquisition import deform
 from hilum.synthetic.ct.patient import FINDINGS, PAINTERS, PatientPainter
 from hilum.transforms.datasets.lung_slabs import SlabBatches
 from hilum.workflows.bundle.recipe import seed_everything
-from hilum.workflows.training.lung_data import PreparedScan
+from hilum.workflows.training.ct.lung_data import PreparedScan
 
 CPU = torch.device("cpu")
 IN_LUNG = {name: paint for name, paint in PAINTERS.items() if paint.__module__ == in_lung.__name__}

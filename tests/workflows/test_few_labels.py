@@ -13,11 +13,11 @@ from hilum.core.errors import InputError
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.formats.annotations.raster import outline_mask, rasterise_shapes
 from hilum.formats.video.writer import write_video
-from hilum.runtime.weights import read_card
+from hilum.runtime.weights import read_card, read_tensors
 from hilum.synthetic.video.catheter_clip import catheter_clip
 from hilum.workflows import choose_encoder, load_job, open_training_data
-from hilum.workflows.training import teacher
-from hilum.workflows.training.picking import most_telling
+from hilum.workflows.training.video import teacher
+from hilum.workflows.training.video.picking import most_telling
 
 LABELS = {"background": 0, "tool": 1, "tube": 2}
 
@@ -96,6 +96,16 @@ def test_a_run_that_began_on_the_usual_encoder_resumes_on_it(labelled_frames, tm
     assert choose_encoder(data, tmp_path, "mobilenet") == "dinov2"
     torch.save({"network": {"encoder.conv_stem.weight": torch.zeros(1)}}, tmp_path / "checkpoint.pt")
     assert choose_encoder(data, tmp_path, "mobilenet") == "mobilenet"
+
+
+def test_a_run_on_adapted_dinov2_resumes_and_stores_only_what_it_learnt(labelled_frames, tmp_path):
+    options = {"size": [128, 96], "steps_per_epoch": 20, "batch_size": 2, "scene_check": None, "augment_strength": 0}
+    for epochs in (1, 2):
+        weights = api.train("overlay", labelled_frames, tmp_path, encoder="dinov2_adapted", epochs=epochs, **options)
+    assert choose_encoder(open_dataset(labelled_frames), tmp_path, "mobilenet") == "dinov2_adapted"
+    assert read_tensors(weights)["encoder.shared.blocks.11.linear2.up"].any()
+    assert weights.stat().st_size < 3e6
+    assert api.evaluate("overlay", labelled_frames, tmp_path / "scores", weights=weights)["metrics"]["IoU tube"] > 0.6
 
 
 def test_the_other_steps_come_off_the_minutes(labelled_frames, tmp_path, quick_fit):

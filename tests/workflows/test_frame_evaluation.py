@@ -13,7 +13,7 @@ from hilum.evaluators.frames import OverlapMetric
 from hilum.formats.annotations.dataset import open_dataset
 from hilum.runtime.weights import read_card
 from hilum.transforms.datasets.frames import FrameBatches, FrameDataset
-from hilum.workflows.training.job import open_training_data
+from hilum.workflows.training.video.job import open_training_data
 from hilum.workflows.video.evaluation import FrameEvaluation, choose_frames
 from hilum.workflows.video_task import VideoTask
 

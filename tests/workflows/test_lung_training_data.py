@@ -4,7 +4,7 @@ import pytest
 from hilum.formats.dicom.ct_series import write_ct_series
 from hilum.formats.volumes import write_nifti
 from hilum.synthetic.ct.phantom import make_phantom
-from hilum.workflows.training.lung_data import LungTrainingData, PreparedScan
+from hilum.workflows.training.ct.lung_data import LungTrainingData, PreparedScan
 
 SPACING_MM = 8.0
 

@@ -14,7 +14,8 @@ from hilum.runtime.compute import Compute
 from hilum.runtime.weights import load_weights, read_card, save_weights
 from hilum.workflows.bundle.recipe import Recipe, load_recipe
 from hilum.workflows.training import identity
-from hilum.workflows.training.trainer import SupervisedObjective, Trainer
+from hilum.workflows.training.objective import SupervisedObjective
+from hilum.workflows.training.trainer import Trainer
 
 COMPUTE = Compute("cpu", "float32")
 
@@ -151,7 +152,7 @@ def test_a_monai_metric_picks_the_best_weights_and_a_saver_stores_those_that_wer
     record = (trainer := linear_trainer(tmp_path, 3, lambda _: [], validator)).run()
     assert record.best_score == max(row["val_error"] for row in record.rows) > 0
     saved = torch.load(tmp_path / "own" / "model_epoch=3.pt")["weight"]
-    assert saved.equal(trainer.average.weight)
+    assert saved.equal(trainer.average.network.weight)
     assert not saved.equal(trainer.network.weight)
 
 

@@ -13,7 +13,7 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork, MultiScaleRoIAlign
 
-from hilum.networks.dinov2_head import DINOV2, DinoV2Head
+from hilum.networks.dinov2_adapted import ON_DINOV2, pretrained_part
 from hilum.networks.layers import Standardise, parameter_groups, resize
 
 ANCHOR_SIZES = ((20, 36), (60, 96), (150, 240))  # pixels, at strides 8, 16 and 32
@@ -52,11 +52,11 @@ class Backbone(nn.Module):
 
 
 class DinoV2Backbone(nn.Module):
-    """The shallow head's maps, brought to the pyramid's sizes."""
+    """The maps of a head on DINOv2, brought to the pyramid's sizes."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, name: str, width: int) -> None:
         super().__init__()
-        self.head = DinoV2Head(width // 2, width)
+        self.head = ON_DINOV2[name](width // 2, width)
 
     def forward(self, images: Tensor) -> Features:
         fine, coarse = self.head(images)
@@ -148,8 +148,8 @@ class ChannelRCNN(nn.Module):
     """The two-channel network of the paper.
 
     Args:
-        encoder: A timm feature extractor whose last four maps have strides 4 to 32, or its name, or `dinov2`. The
-            paper's is DenseNet.
+        encoder: A timm feature extractor whose last four maps have strides 4 to 32, or its name, or `dinov2` or
+            `dinov2_adapted`. The paper's is DenseNet.
         classes: Number of classes, with the background as class 0.
         width: Channels of the pyramid; every head scales with it.
         proposals: Regions that the box head looks at in each frame.
@@ -172,10 +172,10 @@ class ChannelRCNN(nn.Module):
         self, encoder: nn.Module | str, classes: int, width: int = 128, proposals: int = 64, detections: int = 16
     ) -> None:
         super().__init__()
-        if isinstance(encoder, str) and encoder != DINOV2:
+        if isinstance(encoder, str) and encoder not in ON_DINOV2:
             encoder = timm.create_model(encoder, features_only=True)
-        self.backbone = DinoV2Backbone(width) if isinstance(encoder, str) else Backbone(encoder, width)
-        # Over a frozen encoder, the regions that are sampled in training take most of a step.
+        self.backbone = DinoV2Backbone(encoder, width) if isinstance(encoder, str) else Backbone(encoder, width)
+        # On DINOv2, 64 sampled regions would take much of a training step.
         self.detection = DetectionHead(classes, width, proposals, detections, 12 if isinstance(encoder, str) else 64)
         self.thorax = ThoraxHead(classes, width)
 
@@ -191,6 +191,6 @@ class ChannelRCNN(nn.Module):
     def parameter_groups(self, encoder_rate: float) -> list[dict[str, Any]]:
         """For an optimiser: the pretrained encoder learns at its own, gentler rate."""
         if not isinstance(self.backbone, Backbone):
-            return parameter_groups(self)
+            return parameter_groups(self, pretrained_part(self.backbone.head), encoder_rate)
         heads = [value for name, value in self.named_parameters() if not name.startswith("backbone.encoder.")]
         return [{"params": list(self.backbone.encoder.parameters()), "lr": encoder_rate}, {"params": heads}]

@@ -188,12 +188,13 @@ class DetectionObjective:
     Args:
         class_map_weight: Of the dense class map's loss, against Mask R-CNN's.
         most_objects: In a frame; further ones are left to the class map.
+        rarity: As in `SegmentationLoss`.
     """
 
-    def __init__(self, class_map_weight: float = 3.0, most_objects: int = 16) -> None:
+    def __init__(self, class_map_weight: float = 3.0, most_objects: int = 16, rarity: float = 0.0) -> None:
         self.class_map_weight = class_map_weight
         self.most_objects = most_objects
-        self.class_map_loss = SegmentationLoss()
+        self.class_map_loss = SegmentationLoss(rarity=rarity)
 
     def __call__(self, network: ChannelRCNN, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         features = network.backbone(batch["image"])

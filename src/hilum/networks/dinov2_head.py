@@ -12,7 +12,7 @@ from hilum.networks.layers import resize
 DINOV2 = "dinov2"
 """Its name as a config's `encoder`."""
 FINE = 16
-_CELLS = 4
+CELLS = 4
 """The fine map has so many cells along each side of a patch."""
 
 
@@ -27,8 +27,8 @@ class DinoV2Head(nn.Module):
 
     def __init__(self, fine: int = FINE, width: int = 128) -> None:
         super().__init__()
-        self.fine, self.width, self.depths = fine, width, [6, 9, 12]
-        self.frozen = DinoV2().requires_grad_(False)
+        self.fine, self.width, self.channels, self.depths = fine, width, WIDTH, [6, 9, 12]
+        self.shared = DinoV2()
         self.coarse = nn.Sequential(
             nn.Dropout2d(0.2),
             nn.Conv2d(len(self.depths) * WIDTH, width, 1),
@@ -36,8 +36,8 @@ class DinoV2Head(nn.Module):
             nn.Conv2d(width, width, 3, padding=1),
             nn.GELU(),
         )
-        self.spread = nn.Sequential(nn.Conv2d(width, fine * _CELLS**2, 1), nn.PixelShuffle(_CELLS))
-        self.patch, self.remembers = PATCH, 0
+        self.spread = nn.Sequential(nn.Conv2d(width, fine * CELLS**2, 1), nn.PixelShuffle(CELLS))
+        self.patch, self.stride, self.remembers = PATCH, PATCH, 0
         self._remembered: OrderedDict[int, Tensor] = OrderedDict()
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -45,14 +45,13 @@ class DinoV2Head(nn.Module):
         return [self.spread(coarse), coarse]
 
     def _tokens(self, images: Tensor) -> Tensor:
-        grid = [(side + self.patch // 2) // self.patch for side in images.shape[2:]]
-        found = self.frozen(resize(images, [self.patch * count for count in grid]), self.depths)
-        tokens = torch.cat([F.layer_norm(each[:, 1:], each.shape[2:]) for each in found], 2)
-        return tokens.unflatten(1, grid).permute(0, 3, 1, 2)
+        grid = [(side + self.stride // 2) // self.stride for side in images.shape[2:]]
+        found = self.shared(resize(images, [self.patch * count for count in grid]), self.depths)
+        tokens = torch.cat([F.layer_norm(each[:, 1:], [self.channels]) for each in found], 2)
+        return tokens.reshape(images.shape[0], grid[0], grid[1], -1).permute(0, 3, 1, 2)
 
     @torch.jit.unused
     def _recalled(self, images: Tensor) -> Tensor:
-        self.frozen.eval()
         found = []
         for image in images.split(1):
             key = hash(image[..., ::3, ::3].float().cpu().numpy().tobytes())

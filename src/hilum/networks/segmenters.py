@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from hilum.core.errors import UsageError
 from hilum.core.frame import IGNORE
 from hilum.core.overlap import dice_of_counts
-from hilum.networks.dinov2_head import DINOV2, FINE, DinoV2Head, Finest
+from hilum.networks.dinov2_adapted import ON_DINOV2
+from hilum.networks.dinov2_head import FINE, Finest
 from hilum.networks.layers import Standardise, conv_norm_relu, enlarge_to, resize
 
 ENCODERS = {"mobilenet": "mobilenetv2_100.ra_in1k", "resnet": "resnet18.a1_in1k", "vgg": "vgg16.tv_in1k"}
+_LEAST_SHARE = 0.003
 
 
 class UNetDecoder(nn.Module):
@@ -89,7 +91,7 @@ class Segmenter(nn.Module):
 
     Args:
         architecture: `unet`, `segnet` or `pspnet`.
-        encoder: `mobilenet`, `resnet` or `vgg`; or `dinov2`, which needs no decoder and so ignores `architecture`.
+        encoder: `mobilenet`, `resnet` or `vgg`; or `dinov2` or `dinov2_adapted`, which need no `architecture`.
         classes: With the background.
     """
 
@@ -97,15 +99,15 @@ class Segmenter(nn.Module):
 
     def __init__(self, architecture: str = "unet", encoder: str = "mobilenet", classes: int = 3) -> None:
         super().__init__()
-        encoders = [*ENCODERS, DINOV2]
+        encoders = [*ENCODERS, *ON_DINOV2]
         for key, value, known in (("architecture", architecture, ARCHITECTURES), ("encoder", encoder, encoders)):
             if value not in known:
                 raise UsageError(f"{key} is {value!r}; expected one of {', '.join(known)}")
         self.standardise: nn.Module = nn.Identity()
         self.encoder: nn.Module
         self.decoder: nn.Module
-        if encoder == DINOV2:
-            self.encoder, self.decoder, width = DinoV2Head(FINE), Finest(), FINE
+        if encoder in ON_DINOV2:
+            self.encoder, self.decoder, width = ON_DINOV2[encoder](FINE), Finest(), FINE
         else:
             decoder, stages = ARCHITECTURES[architecture]
             cnn = timm.create_model(ENCODERS[encoder], features_only=True, out_indices=range(-4, stages - 4))
@@ -125,17 +127,21 @@ class SegmentationLoss(nn.Module):
 
     Args:
         edge_weight: How much more the cross-entropy counts within a few pixels of a border between classes.
+        rarity: From 0, where every pixel counts alike in the cross-entropy, to 1, where every class in the batch does.
     """
 
-    def __init__(self, dice_weight: float = 1.0, edge_weight: float = 0.0) -> None:
+    def __init__(self, dice_weight: float = 1.0, edge_weight: float = 0.0, rarity: float = 0.0) -> None:
         super().__init__()
-        self.dice_weight, self.edge_weight = dice_weight, edge_weight
+        self.dice_weight, self.edge_weight, self.rarity = dice_weight, edge_weight, rarity
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         known = labels != IGNORE
         truth = labels == torch.arange(logits.shape[1], device=labels.device).view(1, -1, 1, 1)
         logarithms = logits.float().log_softmax(1)
         weights = known * (1 + self.edge_weight * _near_edge(labels)) if self.edge_weight else known
+        if self.rarity:
+            shares = truth.sum((0, 2, 3), keepdim=True) / known.sum().clamp(min=1)
+            weights = weights * (truth * shares.clamp(min=_LEAST_SHARE) ** -self.rarity).sum(1, keepdim=True)
         cross_entropy = -((logarithms * truth).sum(1, keepdim=True) * weights).sum() / weights.sum().clamp(min=1)
         found, truth = logarithms[:, 1:].exp() * known, truth[:, 1:]
         dice = dice_of_counts((found * truth).sum((0, 2, 3)) + 0.5, (found + truth).sum((0, 2, 3)) + 1)  # smoothed

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from hilum.core.errors import UsageError
 from hilum.core.frame import IGNORE
-from hilum.networks.dinov2_head import DINOV2, FINE, DinoV2Head, Finest
+from hilum.networks.dinov2_adapted import ON_DINOV2, pretrained_part
+from hilum.networks.dinov2_head import FINE, Finest
 from hilum.networks.layers import Standardise, conv_norm, enlarge_to, parameter_groups, resize
 from hilum.networks.region_conv import RegionAwareSkip
 from hilum.networks.temporal_context import TemporalContext, blend
@@ -107,6 +108,7 @@ def _halve_channels(features: Tensor) -> Tensor:
 
 DROP_PATH = 0.1
 HEAD_CHANNELS = 64
+_WIDTHS = (24, 48, 80, 128)
 
 Features = list[Tensor]
 """A batch of frames as `encode` leaves them: maps from fine to coarse."""
@@ -119,7 +121,7 @@ class VideoTransUHRNet(nn.Module):
 
     Args:
         classes: Output channels, background included.
-        encoder: Name of a timm CNN. It is built untrained. With `dinov2`, only the temporal context follows it.
+        encoder: A timm CNN, which is built untrained. Only the temporal context follows `dinov2` or `dinov2_adapted`.
         widths: Channels at strides 4, 8, 16 and, if there is a fourth, 32.
         hidden: Channels of the temporal module and the transformer, which work at the last stride; a multiple of 64.
         layers: Transformer layers; 0 leaves the transformer out.
@@ -136,7 +138,7 @@ class VideoTransUHRNet(nn.Module):
         self,
         classes: int = 2,
         encoder: str = "convnext_pico",
-        widths: Sequence[int] = (24, 48, 80, 128),
+        widths: Sequence[int] = _WIDTHS,
         hidden: int = 192,
         layers: int = 2,
         temporal: bool = True,
@@ -145,8 +147,10 @@ class VideoTransUHRNet(nn.Module):
         blocks: int = 1,
     ) -> None:
         super().__init__()
-        if encoder == DINOV2:
-            self._build_on_dinov2(classes, temporal)
+        if encoder in ON_DINOV2:
+            if (tuple(widths), hidden, layers, regions, uhrnet, blocks) != (_WIDTHS, 192, 2, 4, True, 1):
+                raise UsageError(f"on {encoder}, only `temporal` shapes the network; set `encoder` to a timm CNN")
+            self._build_on_dinov2(encoder, classes, temporal)
             return
         self.standardise: nn.Module = Standardise()
         self.encoder: Any = timm.create_model(
@@ -164,15 +168,15 @@ class VideoTransUHRNet(nn.Module):
         self.decoder: nn.Module = UHRNetDecoder(widths, blocks) if uhrnet else PlainDecoder(widths)
         self.head = nn.Conv2d(widths[0], classes, 3, padding=1)
 
-    def _build_on_dinov2(self, classes: int, temporal: bool) -> None:
-        self.encoder, self.decoder, self.skips = DinoV2Head(), Finest(), nn.ModuleList([nn.Identity()])
+    def _build_on_dinov2(self, name: str, classes: int, temporal: bool) -> None:
+        self.encoder, self.decoder, self.skips = ON_DINOV2[name](), Finest(), nn.ModuleList([nn.Identity()])
         self.standardise, self.embed, self.transformer, self.narrow = (nn.Identity() for _ in range(4))
         self.context = TemporalContext(self.encoder.width) if temporal else None
         self.head = nn.Conv2d(FINE, classes, 1)
 
     def parameter_groups(self, encoder_rate: float) -> list[dict[str, Any]]:
-        """For an optimiser: the pretrained CNN learns at its own rate."""
-        return parameter_groups(self, None if isinstance(self.encoder, DinoV2Head) else self.encoder, encoder_rate)
+        """For an optimiser: the pretrained encoder learns at its own rate."""
+        return parameter_groups(self, pretrained_part(self.encoder), encoder_rate)
 
     def encode(self, frames: Tensor) -> Features:
         """Features of (batch, 3, height, width), RGB from 0 to 1."""

@@ -28,7 +28,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
-def _has_fast_bfloat16(device: torch.device) -> bool:
+def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     # Emulated bfloat16 is slower than float32, so ask for the instructions themselves.
@@ -51,7 +51,7 @@ class Compute:
             raise UsageError(f"precision is {precision!r}; expected one of {', '.join(PRECISIONS)}")
         self.device = pick_device(device)
         if precision == "auto":
-            precision = "bfloat16" if _has_fast_bfloat16(self.device) else "float32"
+            precision = "bfloat16" if has_fast_bfloat16(self.device) else "float32"
         self.precision = precision
         self.dtype: torch.dtype = getattr(torch, precision)
 

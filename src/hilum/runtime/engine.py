@@ -27,8 +27,7 @@ def use_onnxruntime(network: nn.Module, compute: Compute) -> None:
 
     The parts are the methods that the network names in `heavy_parts`, or else its `forward`.
     """
-    is_exportable = not any(isinstance(module, nn.TransformerEncoderLayer) for module in network.modules())
-    if is_exportable and compute.device.type == "cpu" and compute.dtype == torch.float32:
+    if compute.device.type == "cpu" and compute.dtype == torch.float32:
         for part in getattr(network, "heavy_parts", ("forward",)):
             path, _, method = part.rpartition(".")
             module = network.get_submodule(path)

@@ -8,13 +8,11 @@ from torch import Tensor, nn
 from hilum.core.errors import InputError, UsageError
 from hilum.core.text import match_key
 from hilum.guidance.catheter.pose import CATHETER_NAMES, TOOL_NAMES
-from hilum.networks.dinov2 import DinoV2
-from hilum.runtime.shared_encoder import shared_state
 from hilum.runtime.weights import read_card, read_tensors, unfit_names
 
 
 def load_pretrained_encoders(network: nn.Module, folder: str | Path | None = None) -> None:
-    """Gives DINOv2 and every timm model inside `network` their published weights.
+    """Gives every timm model inside `network` its published weights.
 
     Args:
         network: Holds timm models, whole, cut short or built with `features_only`.
@@ -24,8 +22,6 @@ def load_pretrained_encoders(network: nn.Module, folder: str | Path | None = Non
     from safetensors.torch import load_file
 
     for module in network.modules():
-        if isinstance(module, DinoV2):
-            module.load_state_dict(shared_state())
         source = getattr(module, "pretrained_cfg", None)
         if not source:
             continue

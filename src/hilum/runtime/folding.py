@@ -7,6 +7,7 @@ from typing import cast
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from hilum.networks.dinov2 import DinoV2
 from hilum.runtime.compute import Compute, Network
 
 _TIMM_CHAINS = {"BasicBlock", "DenseLayer", "DepthwiseSeparableConv", "EfficientNetFeatures", "InvertedResidual"}
@@ -14,8 +15,10 @@ _TIMM_CHAINS = {"BasicBlock", "DenseLayer", "DepthwiseSeparableConv", "Efficient
 
 
 def fold_batch_norms(network: Network, compute: Compute) -> Network:
-    """A copy for inference, with batch norms merged into the convolutions before them, at `compute`'s precision."""
+    """A copy for inference, with batch norms and DINOv2's adaptation merged into kernels of `compute`'s precision."""
     folded = deepcopy(network).eval()
+    for encoder in [module for module in folded.modules() if isinstance(module, DinoV2)]:
+        encoder.merge(compute.dtype)
     for block in [module for module in folded.modules() if _is_chain(module)]:
         for (first, convolution), (second, norm) in pairwise(list(block.named_children())):
             if type(convolution) is nn.Conv2d and (rest := _after_norm(norm)) is not None:

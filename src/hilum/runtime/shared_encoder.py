@@ -1,16 +1,13 @@
 """The one copy of DINOv2-small that ships, in 8 bits. `python -m hilum.runtime.shared_encoder` writes it afresh."""
 
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from hilum.formats.atomic import atomic_file
-from hilum.networks.dinov2 import PUBLISHED, DinoV2, from_published
+from hilum.networks.dinov2 import PUBLISHED, SHARED_FILE, DinoV2, from_published
 from hilum.runtime.compute import Compute
-from hilum.runtime.weights import read_tensors
 
-_FILE = Path(__file__).with_name("dinov2_small.pt")
 _TERMS = f"DINOv2-small (Oquab et al. 2023; Meta), published by timm as {PUBLISHED}: Apache-2.0. Rounded to 8 bits."
 _GROUP = 64
 """So many neighbouring values of a kernel share one step."""
@@ -21,22 +18,9 @@ def shared_encoder(compute: Compute) -> DinoV2:
     return _load(compute.device, compute.dtype)
 
 
-def shared_state() -> dict[str, torch.Tensor]:
-    stored = read_tensors(_FILE)
-    with torch.device("meta"):
-        shapes = {name: empty.shape for name, empty in DinoV2().state_dict().items()}
-    return {
-        name: (stored["values"][name] * stored["steps"].get(name, torch.ones(1)).float()).reshape(shape)
-        for name, shape in shapes.items()
-    }
-
-
 @cache
 def _load(device: torch.device, dtype: torch.dtype) -> DinoV2:
-    with torch.device("meta"):
-        encoder = DinoV2()
-    encoder.load_state_dict(shared_state(), assign=True)
-    return encoder.to(device, dtype).requires_grad_(False).eval()
+    return DinoV2().to(device, dtype).eval()
 
 
 def _write() -> None:
@@ -50,7 +34,7 @@ def _write() -> None:
             groups = tensor.reshape(-1, _GROUP)
             steps[name] = (groups.abs().amax(1, keepdim=True) / 127).clamp(min=1e-20).bfloat16()
             values[name] = (groups / steps[name]).round().clamp(-127, 127).to(torch.int8)
-    with atomic_file(_FILE) as draft, draft.open("wb") as file:
+    with atomic_file(SHARED_FILE) as draft, draft.open("wb") as file:
         torch.save({"terms": _TERMS, "values": values, "steps": steps}, file)
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hilum.networks.dinov2_head import DINOV2, DinoV2Head
+from hilum.networks.dinov2_adapted import ON_DINOV2
 from hilum.networks.layers import Standardise, conv_norm, resize
 
 
@@ -211,11 +211,11 @@ class EncoderBackbone(nn.Module):
 
 
 class DinoV2Backbone(nn.Module):
-    """The shallow head on frozen DINOv2, which gives the three levels with no neck."""
+    """A head on DINOv2, which gives the three levels with no neck."""
 
-    def __init__(self, level_channels: Sequence[int]) -> None:
+    def __init__(self, name: str, level_channels: Sequence[int]) -> None:
         super().__init__()
-        self.head = DinoV2Head(level_channels[0], level_channels[1])
+        self.head = ON_DINOV2[name](level_channels[0], level_channels[1])
         self.widen = ConvUnit(level_channels[1], level_channels[2], 3)
 
     def forward(self, image: Tensor) -> list[Tensor]:
@@ -252,8 +252,8 @@ class Detector(nn.Module):
         attention: Whether GAM follows the backbone.
         attention_groups: 1 is the full GAM (1.64 M parameters); 4 is its grouped form (0.44 M).
         width: Channels of the first convolution. Every other width is a multiple of it.
-        encoder: The name of a timm encoder to use instead of the C2f backbone, or `dinov2`, which also replaces the
-            attention and the neck.
+        encoder: The name of a timm encoder to use instead of the C2f backbone, or `dinov2` or `dinov2_adapted`,
+            which also replace the attention and the neck.
     """
 
     heavy_parts = ("pyramid", *(f"head.class_branches.{level}.forward" for level in range(len(STRIDES))))
@@ -274,12 +274,12 @@ class Detector(nn.Module):
         super().__init__()
         self.level_channels = (4 * width, 8 * width, 16 * width)
         self.backbone: nn.Module
-        if encoder == DINOV2:
-            self.backbone, attention = DinoV2Backbone(self.level_channels), False
+        if encoder and encoder in ON_DINOV2:
+            self.backbone, attention = DinoV2Backbone(encoder, self.level_channels), False
         else:
             self.backbone = EncoderBackbone(encoder, self.level_channels) if encoder else Backbone(width)
         self.attention = GlobalAttention(self.level_channels[-1], attention_groups) if attention else nn.Identity()
-        self.neck = None if encoder == DINOV2 else Neck(*self.level_channels)
+        self.neck = None if encoder in ON_DINOV2 else Neck(*self.level_channels)
         self.head = Head(self.level_channels, classes)
         self.decoder = BoxDecoder()
 

@@ -20,7 +20,7 @@ from hilum.reports.charts import chart
 from hilum.runtime.weights import read_card
 from hilum.workflows.console import progress_bar, say
 from hilum.workflows.ct.evaluation import Table, write_scores
-from hilum.workflows.training.nodule_data import is_cube
+from hilum.workflows.training.ct.nodule_data import is_cube
 
 FIGURES = {
     "nodules": "Nodules counted",

@@ -37,5 +37,5 @@ class ReusedBatches:
 
 def reusing_batches(augment: Callable[[Batch], Batch] | None, network: nn.Module) -> Callable[[Batch], Batch] | None:
     """`augment` itself, unless the network has a frozen encoder and lies on the CPU."""
-    head = next((module for module in network.modules() if isinstance(module, DinoV2Head)), None)
-    return ReusedBatches(augment, head) if augment and head and head.frozen.positions.is_cpu else augment
+    head = next((module for module in network.modules() if type(module) is DinoV2Head), None)
+    return ReusedBatches(augment, head) if augment and head and head.shared.positions.is_cpu else augment

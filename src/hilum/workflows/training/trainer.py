@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +11,21 @@ import torch.distributed as dist
 from ignite.engine import Events
 from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTrainer
 from monai.handlers import EarlyStopHandler, LrScheduleHandler, ValidationHandler
-from monai.inferers import Inferer, SimpleInferer
+from monai.inferers import Inferer
 from monai.utils import is_scalar
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from hilum.core.errors import RefusedError, UsageError
-from hilum.evaluators.validator import ENGINE_LOGGER, Batch, by_sample, through
-from hilum.networks.layers import parameter_groups
+from hilum.evaluators.validator import ENGINE_LOGGER, Batch, by_sample
 from hilum.runtime.compute import Compute
 from hilum.runtime.fine_tuning import load_for_fine_tuning, load_pretrained_encoders
 from hilum.runtime.weights import Card, read_card, save_weights
 from hilum.workflows.bundle.recipe import Recipe, seed_everything
 from hilum.workflows.console import progress_bar, say
+from hilum.workflows.training.average import MovingAverage
+from hilum.workflows.training.objective import LossOfNetwork, Objective
+from hilum.workflows.training.optimizers import adamw
 from hilum.workflows.training.pace import Pace, rate_share
 from hilum.workflows.training.record import (
     TrainingRecord,
@@ -34,51 +34,6 @@ from hilum.workflows.training.record import (
     write_curves_page,
 )
 from hilum.workflows.training.reuse import reusing_batches
-
-Objective = Callable[[Any, Batch], torch.Tensor | dict[str, torch.Tensor]]
-"""From the network and a batch to the loss, or to named parts that are summed. `pred` is for handlers only."""
-
-
-class SupervisedObjective:
-    """`loss(inferer(batch["image"], network), batch["label"])`."""
-
-    def __init__(self, loss: Callable[[Any, Any], torch.Tensor], inferer: Inferer | None = None) -> None:
-        self.loss = loss
-        self.inferer = inferer or SimpleInferer()
-
-    def __call__(self, network: nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
-        prediction = self.inferer(batch["image"], network).float()
-        return {"loss": self.loss(prediction, batch["label"]), "pred": prediction.detach()}
-
-
-def adamw(
-    network: nn.Module,
-    learning_rate: float,
-    weight_decay: float,
-    compute: Compute,
-    encoder: nn.Module | None = None,
-    encoder_rate: float = 0,
-) -> torch.optim.Optimizer:
-    """AdamW in which only kernels decay, and a pretrained `encoder` has a learning rate of its own."""
-    groups = parameter_groups(compute.prepare(network), encoder, encoder_rate)
-    return torch.optim.AdamW(groups, learning_rate, weight_decay=weight_decay, fused=compute.device.type == "cuda")
-
-
-class _LossOfNetwork(nn.Module):
-    """Makes the objective one forward call, which is what DistributedDataParallel watches."""
-
-    def __init__(self, network: nn.Module, objective: Objective, inferer: Inferer | None) -> None:
-        super().__init__()
-        self.network, self.objective, self.inferer = network, objective, inferer
-
-    def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
-        result = self.objective(through(self.inferer, self.network) if self.inferer else self.network, batch)
-        parts = {"loss": result} if isinstance(result, torch.Tensor) else dict(result)
-        output = {"pred": parts.pop("pred")} if "pred" in parts else {}
-        output["loss"] = torch.stack([part.float() for part in parts.values()]).sum()
-        if len(parts) > 1:
-            output |= {f"loss_{name.removeprefix('loss_')}": part.detach() for name, part in parts.items()}
-        return output
 
 
 class Trainer(SupervisedTrainer):
@@ -169,7 +124,7 @@ class Trainer(SupervisedTrainer):
             train_data_loader=_endless(data_loader),
             network=network,
             optimizer=optimizer,
-            loss_function=_LossOfNetwork(network, objective, inferer),
+            loss_function=LossOfNetwork(network, objective, inferer),
             epoch_length=math.ceil((epoch_length or length or 1) / self.world_size),
             decollate=False,
         )
@@ -177,15 +132,14 @@ class Trainer(SupervisedTrainer):
         self._output_dir, self.compute, self.settings, self.terms = output_dir, compute, settings, terms
         self.augment = reusing_batches(augment, network)
         self.val_interval, self.minutes, self.patience = val_interval, minutes, patience
-        self.average_decay, self.max_gradient_norm = average_decay, max_gradient_norm
-        self.average = deepcopy(network).requires_grad_(False).eval()
+        self.average, self.max_gradient_norm = MovingAverage(network, average_decay), max_gradient_norm
         self.record = TrainingRecord()
         self.progress = 0.0
         self._peak_rates = self._scheduled_rates = self._rates
         self._losses: list[dict[str, torch.Tensor]] = []
         self._scores: dict[str, float] = {}
         self._pace = Pace()
-        self._validated_at, self._holds_average = 0, False
+        self._validated_at = 0
         self._connect(train_handlers, validator)
 
     def _connect(self, handlers: Sequence[Any], validator: SupervisedEvaluator | None) -> None:
@@ -203,7 +157,7 @@ class Trainer(SupervisedTrainer):
             handler.attach(self)
         self.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self._finish_epoch)
         if self.validator is not None:
-            self.validator.add_event_handler(Events.STARTED | Events.COMPLETED, self._swap_with_average)
+            self.validator.add_event_handler(Events.STARTED | Events.COMPLETED, self.average.swap)
             self.validator.add_event_handler(Events.COMPLETED, self._note_validation)
 
     @property
@@ -219,7 +173,7 @@ class Trainer(SupervisedTrainer):
     @property
     def _checkpoint_parts(self) -> dict[str, Any]:
         schedulers = {f"scheduler {place}": scheduler for place, scheduler in enumerate(self._schedulers)}
-        return {"network": self.network, "average": self.average, "optimizer": self.optimizer, **schedulers}
+        return {"network": self.network, "average": self.average.network, "optimizer": self.optimizer, **schedulers}
 
     def run(self) -> TrainingRecord:
         if self._has_idle_handlers:
@@ -227,7 +181,7 @@ class Trainer(SupervisedTrainer):
         handler_sets_rate = bool(self._schedulers) or self._rates != self._scheduled_rates
         self.record = resume_from_checkpoint(self.output_dir, self.recipe, self._checkpoint_parts)
         self.record.handler_sets_rate |= handler_sets_rate
-        self._scheduled_rates, self._pairs = self._rates, _matching_tensors(self.average, self.network)
+        self._scheduled_rates = self._rates
         self.should_terminate = False
         self.state.iteration = round(self.record.epochs_done * self.state.epoch_length)
         self.state.epoch = self.state.iteration // self.state.epoch_length
@@ -270,8 +224,8 @@ class Trainer(SupervisedTrainer):
             with progress_bar("Training, %", 100) as self._bar:
                 super().run()
         except KeyboardInterrupt:
-            if self._holds_average:
-                self._swap_with_average()
+            if self.average.is_swapped:
+                self.average.swap()
             if self.rank == 0 and self.record.epochs_done:
                 self._save_checkpoint()
                 write_curves_page(self.output_dir, self.record)
@@ -293,7 +247,7 @@ class Trainer(SupervisedTrainer):
         self.fire_event(IterationEvents.BACKWARD_COMPLETED)
         nn.utils.clip_grad_norm_(self.network.parameters(), self.max_gradient_norm)
         self.optimizer.step()
-        self._update_average()
+        self.average.update(self.state.iteration)
         losses = {name: value.detach() for name, value in output.items() if name != "pred"}
         self._losses.append(losses)
         self.record.epochs_done = self.state.iteration / self.state.epoch_length
@@ -309,20 +263,6 @@ class Trainer(SupervisedTrainer):
         self.state.batch, self.state.output = by_sample(batch), by_sample(batch | output | losses)
         self.fire_event(IterationEvents.MODEL_COMPLETED)
         return self.state.output
-
-    @torch.no_grad()
-    def _swap_with_average(self) -> None:
-        for averaged, own in zip(*self._pairs, strict=True):
-            kept = own.clone()
-            own.copy_(averaged)
-            averaged.copy_(kept)
-        self._holds_average = not self._holds_average
-
-    @torch.no_grad()
-    def _update_average(self) -> None:
-        # Early on, the average must not be weighed down by the starting weights.
-        decay = min(self.average_decay, (self.state.iteration - 1) / (self.state.iteration + 9))
-        get_ema_multi_avg_fn(decay)(*self._pairs, self.state.iteration)
 
     def _update_progress(self) -> None:
         steps = self.state.max_epochs * self.state.epoch_length
@@ -394,7 +334,7 @@ class Trainer(SupervisedTrainer):
     def _save_weights(self) -> None:
         if not self._pace.has_saved:  # A model.pt without a checkpoint is taken for another run's.
             self._save_checkpoint()
-        save_weights(self.average, self.output_dir / "model.pt", self.settings, self.terms)
+        save_weights(self.average.network, self.output_dir / "model.pt", self.settings, self.terms)
 
     def _save_checkpoint(self) -> None:
         self._pace.note_save()
@@ -419,11 +359,3 @@ def _endless(data_loader: Iterable[Batch]) -> Iterator[Batch]:
             yield batch
         if batch is None:
             raise RefusedError("there is nothing to train on")
-
-
-def _matching_tensors(average: nn.Module, network: nn.Module) -> list[list[torch.Tensor]]:
-    """Those that training can change, of each."""
-    own, averaged = network.state_dict(), average.state_dict()
-    frozen = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
-    names = [name for name, tensor in own.items() if tensor.is_floating_point() and name not in frozen]
-    return [[state[name] for name in names] for state in (averaged, own)]

@@ -22,7 +22,7 @@ from hilum.inferers.scene_check import as_batch, describe, is_blank
 from hilum.runtime.compute import Compute
 from hilum.workflows.bundle.recipe import load_recipe
 from hilum.workflows.console import say
-from hilum.workflows.training.sampling import spread_frames
+from hilum.workflows.training.video.sampling import spread_frames
 
 _CANDIDATES_PER_PICK, _LEAST_CANDIDATES = 10, 200
 

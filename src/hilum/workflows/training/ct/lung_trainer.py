@@ -5,8 +5,8 @@ from typing import Any
 
 from hilum.workflows.bundle.recipe import load_recipe
 from hilum.workflows.console import say
-from hilum.workflows.training.anatomy_data import NoAnatomyLabelsError
-from hilum.workflows.training.lung_data import SUFFIX
+from hilum.workflows.training.ct.anatomy_data import NoAnatomyLabelsError
+from hilum.workflows.training.ct.lung_data import SUFFIX
 from hilum.workflows.training.record import TrainingRecord
 from hilum.workflows.training.trainer import Trainer
 

@@ -21,7 +21,7 @@ from hilum.runtime.weights import add_scene_check
 from hilum.synthetic.video.scenes import RENDERERS
 from hilum.transforms.augmentation.scene_views import varied_views
 from hilum.workflows.console import say, tracked
-from hilum.workflows.training.sampling import spread_frames
+from hilum.workflows.training.video.sampling import spread_frames
 
 _KEPT_SIZE = (2 * SIZE[0], 2 * SIZE[1])
 _PICTURES_PER_SOURCE = 500

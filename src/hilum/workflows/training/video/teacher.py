@@ -18,9 +18,8 @@ from hilum.networks.dinov2_head import DinoV2Head
 from hilum.networks.layers import parameter_groups, resize
 from hilum.networks.segmenters import SegmentationLoss
 from hilum.runtime.compute import Compute
-from hilum.runtime.fine_tuning import load_pretrained_encoders
 from hilum.workflows.console import say, tracked
-from hilum.workflows.training.sampling import spread_frames
+from hilum.workflows.training.video.sampling import spread_frames
 
 _SIZE = (448, 336)
 _STEPS, _BATCH, _LEARNING_RATE = 300, 4, 3e-3
@@ -33,7 +32,6 @@ class Teacher:
     def __init__(self, data: LabelledSet, compute: Compute) -> None:
         data.require_outlines()
         self.compute, self.network = compute, compute.prepare(DinoV2Head(len(data.labels)))
-        load_pretrained_encoders(self.network)
         frames = data.split("train")
         self._fit(*self._examples(data, frames[:: -(-len(frames) // _MOST_LABELLED)]))
 

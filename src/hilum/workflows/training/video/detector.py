@@ -21,7 +21,7 @@ from hilum.runtime.weights import load_weights, read_card
 from hilum.transforms.augmentation.frames import to_unit_range
 from hilum.transforms.datasets.puncture import KINDS
 from hilum.transforms.frames import best_boxes
-from hilum.workflows.training.trainer import adamw
+from hilum.workflows.training.optimizers import adamw
 
 _SCORING_SCORE = 0.001
 

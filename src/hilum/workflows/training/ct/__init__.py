@@ -1,0 +1,1 @@
+"""What the CT networks are trained on."""

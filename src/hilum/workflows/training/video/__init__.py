@@ -1,0 +1,1 @@
+"""What the video bundles add to the training loop."""
