@@ -28,12 +28,14 @@ Example = tuple[str, Path, np.ndarray]
 """A frame's video, its picture and its mask."""
 
 
-def trials(name: str, operations: list[str]) -> tuple[dict[str, int], list[tuple[list[Example], list[Example]]]]:
+def trials(
+    name: str, operations: list[str], validate: bool
+) -> tuple[dict[str, int], list[tuple[list[Example], list[Example]]]]:
     """The labels, and for each trial the frames that may train and those that score."""
     folder = DATA / "video" / name
     if name != "instruments":
         data = open_dataset(folder)
-        splits = (data.split("development"), data.split("test"))
+        splits = map(data.split, ("train", "validation") if validate else ("development", "test"))
         pool, test = ([(f.video, f.image_path, data.annotation(f).mask) for f in frames] for frames in splits)
         return data.labels, [(pool, test)]
     found = []
@@ -64,9 +66,14 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--operations", nargs="+", default=["op1", "op2", "op3"])
     parser.add_argument("--unlabelled", action="store_true")
+    parser.add_argument("--validate", action="store_true", help="Score on the validation split, to compare methods.")
     parser.add_argument("--options", type=json.loads, default={}, help="Further config keys, as JSON.")
     given = parser.parse_args()
-    (bundle, metric), (labels, splits), rows = SCORES[given.set], trials(given.set, given.operations), []
+    (bundle, metric), (labels, splits), rows = (
+        SCORES[given.set],
+        trials(given.set, given.operations, given.validate),
+        [],
+    )
     for count in given.frames:
         scores = []
         for pool, test in splits:

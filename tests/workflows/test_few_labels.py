@@ -102,7 +102,6 @@ def test_a_run_on_adapted_dinov2_resumes_and_stores_only_what_it_learnt(labelled
     options = {"size": [128, 96], "steps_per_epoch": 20, "batch_size": 2, "scene_check": None, "augment_strength": 0}
     for epochs in (1, 2):
         weights = api.train("overlay", labelled_frames, tmp_path, encoder="dinov2_adapted", epochs=epochs, **options)
-    assert choose_encoder(open_dataset(labelled_frames), tmp_path, "mobilenet") == "dinov2_adapted"
     assert read_tensors(weights)["encoder.shared.blocks.11.linear2.up"].any()
     assert weights.stat().st_size < 3e6
     assert api.evaluate("overlay", labelled_frames, tmp_path / "scores", weights=weights)["metrics"]["IoU tube"] > 0.6

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from hilum.core.errors import UsageError
-from hilum.networks.channel_rcnn import ChannelRCNN
+from hilum.networks.channel_rcnn import ChannelRCNN, DetectionHead
 from hilum.transforms.augmentation.frames import to_unit_range
 from hilum.transforms.frames import activate_channels
 
@@ -66,7 +66,7 @@ class ChannelInferer(Inferer):
             logits = self._in_patches(inputs, lambda patches: network.maps(network.backbone(patches)))
         else:
             logits = network.maps(features).float()
-        if not self.objects:
+        if not (self.objects and isinstance(network.detection, DetectionHead)):
             return Channels(logits, None)
         found = network.detection(features)
         objects = {key: pad_sequence([each[key] for each in found], batch_first=True) for key in found[0]}

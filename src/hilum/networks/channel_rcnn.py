@@ -52,7 +52,7 @@ class Backbone(nn.Module):
 
 
 class DinoV2Backbone(nn.Module):
-    """The maps of a head on DINOv2, brought to the pyramid's sizes."""
+    """A head on DINOv2. It has no pyramid, and so Mask R-CNN cannot follow it."""
 
     def __init__(self, name: str, width: int) -> None:
         super().__init__()
@@ -61,17 +61,26 @@ class DinoV2Backbone(nn.Module):
     def forward(self, images: Tensor) -> Features:
         fine, coarse = self.head(images)
         height, width = images.shape[2:]
-        levels = {str(stride): resize(coarse, [height // stride, width // stride]) for stride in [8, 16, 32]}
-        return Features(levels, levels["8"], resize(fine, [height // 4, width // 4]), (height, width))
+        levels: dict[str, Tensor] = {}
+        return Features(levels, coarse, resize(fine, [height // 4, width // 4]), (height, width))
+
+
+class DenseHead(nn.Module):
+    """A class map, which outlines thin ducts and tool tips that a 28 x 28 instance mask cannot."""
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        self.dense = _class_map(classes, width)
+
+
+def _class_map(classes: int, width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(width // 2, classes, 1))
 
 
 class DetectionHead(nn.Module):
-    """torchvision's proposal network and RoI heads, narrowed, with a dense class map beside them.
+    """torchvision's proposal network and RoI heads, narrowed, with the dense class map beside them."""
 
-    The dense map outlines thin ducts and tool tips that a 28 x 28 instance mask cannot.
-    """
-
-    def __init__(self, classes: int, width: int, proposals: int, detections: int, samples: int) -> None:
+    def __init__(self, classes: int, width: int, proposals: int, detections: int) -> None:
         super().__init__()
         anchors = AnchorGenerator(ANCHOR_SIZES, (ANCHOR_RATIOS,) * len(ANCHOR_SIZES))
         self.rpn = RegionProposalNetwork(
@@ -92,7 +101,7 @@ class DetectionHead(nn.Module):
             FastRCNNPredictor(2 * width, classes),
             fg_iou_thresh=0.5,
             bg_iou_thresh=0.5,
-            batch_size_per_image=samples,
+            batch_size_per_image=64,
             positive_fraction=0.25,
             bbox_reg_weights=None,
             score_thresh=0.05,
@@ -102,7 +111,7 @@ class DetectionHead(nn.Module):
             mask_head=MaskRCNNHeads(width, (mask_width,) * 3, dilation=1),
             mask_predictor=MaskRCNNPredictor(mask_width, width // 2, classes),
         )
-        self.dense = nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(width // 2, classes, 1))
+        self.dense = _class_map(classes, width)  # Last, as in the optimiser's state in checkpoints.
 
     @torch.jit.unused
     def forward(self, features: Features) -> list[dict[str, Tensor]]:
@@ -149,7 +158,7 @@ class ChannelRCNN(nn.Module):
 
     Args:
         encoder: A timm feature extractor whose last four maps have strides 4 to 32, or its name, or `dinov2` or
-            `dinov2_adapted`. The paper's is DenseNet.
+            `dinov2_adapted`, which give maps and no objects. The paper's is DenseNet.
         classes: Number of classes, with the background as class 0.
         width: Channels of the pyramid; every head scales with it.
         proposals: Regions that the box head looks at in each frame.
@@ -174,9 +183,13 @@ class ChannelRCNN(nn.Module):
         super().__init__()
         if isinstance(encoder, str) and encoder not in ON_DINOV2:
             encoder = timm.create_model(encoder, features_only=True)
-        self.backbone = DinoV2Backbone(encoder, width) if isinstance(encoder, str) else Backbone(encoder, width)
-        # On DINOv2, 64 sampled regions would take much of a training step.
-        self.detection = DetectionHead(classes, width, proposals, detections, 12 if isinstance(encoder, str) else 64)
+        self.backbone: DinoV2Backbone | Backbone
+        self.detection: DenseHead | DetectionHead
+        if isinstance(encoder, str):
+            self.backbone, self.detection = DinoV2Backbone(encoder, width), DenseHead(classes, width)
+        else:
+            self.backbone = Backbone(encoder, width)
+            self.detection = DetectionHead(classes, width, proposals, detections)
         self.thorax = ThoraxHead(classes, width)
 
     def forward(self, images: Tensor) -> Tensor:

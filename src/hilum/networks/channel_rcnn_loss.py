@@ -188,22 +188,23 @@ class DetectionObjective:
     Args:
         class_map_weight: Of the dense class map's loss, against Mask R-CNN's.
         most_objects: In a frame; further ones are left to the class map.
-        rarity: As in `SegmentationLoss`.
     """
 
-    def __init__(self, class_map_weight: float = 3.0, most_objects: int = 16, rarity: float = 0.0) -> None:
+    def __init__(self, class_map_weight: float = 3.0, most_objects: int = 16) -> None:
         self.class_map_weight = class_map_weight
         self.most_objects = most_objects
-        self.class_map_loss = SegmentationLoss(rarity=rarity)
+        self.class_map_loss = SegmentationLoss()
 
     def __call__(self, network: ChannelRCNN, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         features = network.backbone(batch["image"])
+        logits = resize(network.detection.dense(features.fine).contiguous(), features.size)
+        class_map = self.class_map_weight * self.class_map_loss(logits, batch["label"])
+        if not isinstance(network.detection, DetectionHead):
+            return {"class_map": class_map}
         classes = batch["label"][:, 0]
         objects = objects_from_maps(
             classes.masked_fill(classes == IGNORE, 0), batch["instances"][:, 0], self.most_objects
         )
-        logits = resize(network.detection.dense(features.fine).contiguous(), features.size)
-        class_map = self.class_map_weight * self.class_map_loss(logits, batch["label"])
         return detection_losses(network.detection, features, objects) | {"class_map": class_map}
 
 

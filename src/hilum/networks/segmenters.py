@@ -14,7 +14,6 @@ from hilum.networks.dinov2_head import FINE, Finest
 from hilum.networks.layers import Standardise, conv_norm_relu, enlarge_to, resize
 
 ENCODERS = {"mobilenet": "mobilenetv2_100.ra_in1k", "resnet": "resnet18.a1_in1k", "vgg": "vgg16.tv_in1k"}
-_LEAST_SHARE = 0.003
 
 
 class UNetDecoder(nn.Module):
@@ -127,21 +126,17 @@ class SegmentationLoss(nn.Module):
 
     Args:
         edge_weight: How much more the cross-entropy counts within a few pixels of a border between classes.
-        rarity: From 0, where every pixel counts alike in the cross-entropy, to 1, where every class in the batch does.
     """
 
-    def __init__(self, dice_weight: float = 1.0, edge_weight: float = 0.0, rarity: float = 0.0) -> None:
+    def __init__(self, dice_weight: float = 1.0, edge_weight: float = 0.0) -> None:
         super().__init__()
-        self.dice_weight, self.edge_weight, self.rarity = dice_weight, edge_weight, rarity
+        self.dice_weight, self.edge_weight = dice_weight, edge_weight
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         known = labels != IGNORE
         truth = labels == torch.arange(logits.shape[1], device=labels.device).view(1, -1, 1, 1)
         logarithms = logits.float().log_softmax(1)
         weights = known * (1 + self.edge_weight * _near_edge(labels)) if self.edge_weight else known
-        if self.rarity:
-            shares = truth.sum((0, 2, 3), keepdim=True) / known.sum().clamp(min=1)
-            weights = weights * (truth * shares.clamp(min=_LEAST_SHARE) ** -self.rarity).sum(1, keepdim=True)
         cross_entropy = -((logarithms * truth).sum(1, keepdim=True) * weights).sum() / weights.sum().clamp(min=1)
         found, truth = logarithms[:, 1:].exp() * known, truth[:, 1:]
         dice = dice_of_counts((found * truth).sum((0, 2, 3)) + 0.5, (found + truth).sum((0, 2, 3)) + 1)  # smoothed

@@ -65,7 +65,7 @@ def load_for_fine_tuning(
     if origins:
         first = getattr(network, "first_class", 0)
         pairs = [(labels[name] - first, old[origin] - first) for name, origin in origins.items() if origin]
-        for name in axes.keys() & state.keys():
+        for name in axes.keys() & state.keys() & own.keys():
             new_parts = _by_class(own[name], axes[name], len(labels) - first)
             old_parts = _by_class(state[name], axes[name], len(old) - first)
             fitting.pop(name, None)

@@ -59,9 +59,6 @@ class PrepareFramed(MapTransform, InvertibleTransform):
         return restored
 
 
-NO_OBJECTS = FoundInstances(np.zeros(0, int), np.zeros(0), np.zeros((0, 4)), np.zeros((0, 1, 1, 1)))
-
-
 def activate_channels(logits: Tensor) -> Tensor:
     """Channel R-CNN's logits, with or without a batch axis, as class probabilities and then curve evidence."""
     classes, curve = logits.contiguous().tensor_split([-1], dim=-3)

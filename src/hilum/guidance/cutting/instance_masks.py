@@ -1,4 +1,4 @@
-"""Mask R-CNN's objects, and how they and the dense class map sharpen each other."""
+"""A frame's objects, and how they and the dense class map sharpen each other."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,10 @@ import cv2
 import numpy as np
 
 from hilum.core.frame import Shape
+
+_MASK_SIDE = 28
+_LEAST_SHARE = 0.001
+"""Of the picture, for a region to be an object."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,22 @@ class FoundInstances:
     scores: np.ndarray
     boxes: np.ndarray
     masks: np.ndarray
+
+    @classmethod
+    def of_regions(cls, probabilities: np.ndarray) -> "FoundInstances":
+        """For a network without Mask R-CNN: each connected region of a class, scored by its mean probability."""
+        likeliest, found = probabilities.argmax(axis=0), []
+        for label in range(1, len(probabilities)):
+            _, regions, extents, _ = cv2.connectedComponentsWithStats((likeliest == label).view(np.uint8))
+            for number, (x, y, width, height, area) in enumerate(extents.tolist()):
+                if number and area >= _LEAST_SHARE * likeliest.size:
+                    inside = regions[window := np.s_[y : y + height, x : x + width]] == number
+                    mask = cv2.resize(inside.astype(np.float32), (_MASK_SIDE, _MASK_SIDE))
+                    score = probabilities[label][window][inside].mean()
+                    found.append((label, score, (x, y, x + width, y + height), mask))
+        labels, scores, boxes, masks = list(zip(*sorted(found, key=lambda one: -one[1]), strict=True)) or [()] * 4
+        shares = np.reshape(boxes, (-1, 4)) / (likeliest.shape[::-1] * 2)
+        return cls(np.array(labels, int), np.array(scores), shares, np.reshape(masks, (-1, 1, _MASK_SIDE, _MASK_SIDE)))
 
     def pasted(self, index: int, shape: Shape) -> np.ndarray:
         """One object's probabilities on a grid of `shape` that covers the picture."""

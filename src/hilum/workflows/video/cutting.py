@@ -9,6 +9,7 @@ from hilum.core.errors import UsageError
 from hilum.core.frame import Detection, Frame, FrameResult
 from hilum.core.recall import Recall
 from hilum.core.timeline import Timeline
+from hilum.guidance.cutting.instance_masks import FoundInstances
 from hilum.guidance.cutting.path import (
     WARINESS_LEVELS,
     CurveStatus,
@@ -26,7 +27,6 @@ from hilum.inferers.frame_steps import Item, class_maps
 from hilum.reports.page import format_number
 from hilum.reports.video import TaskReport
 from hilum.transforms.datasets.cutting import CurveSource
-from hilum.transforms.frames import NO_OBJECTS
 from hilum.workflows.video_task import VideoTask
 
 DEMONSTRATION_CAPTION = "This curve demonstrates the method. It was not learnt from surgeons."
@@ -46,7 +46,7 @@ class CuttingGuidance(VideoTask):
     """Segments each frame and plans its cutting curve.
 
     Args:
-        model: Gives `pred`, a probability map for each class and one for the curve, and `objects`.
+        model: Gives `pred`, a probability map for each class and one for the curve, and perhaps `objects`.
         labels: Class name to value, from the weights.
         roles: Which classes are protected, and so on.
         curve_source: Where the weights' training curves came from.
@@ -124,7 +124,8 @@ class CuttingGuidance(VideoTask):
 
     def _segment(self, frame: Frame, item: Item) -> Segmentation:
         maps = class_maps(item["pred"], len(self.labels) + 1, from_labels=False)
-        return Segmentation(maps, enlarge_labels(maps[:-1], frame.shape), item.get("objects", NO_OBJECTS))
+        objects = item.get("objects") or FoundInstances.of_regions(maps[:-1])
+        return Segmentation(maps, enlarge_labels(maps[:-1], frame.shape), objects)
 
     def _result(self, frame: Frame, guidance: Guidance) -> FrameResult:
         found, plan = guidance.seen.instances, guidance.plan

@@ -13,7 +13,6 @@ from hilum.core.errors import InputError, UsageError
 from hilum.core.text import natural_key
 from hilum.formats.annotations.dataset import ClassMatcher, LabelledSet, by_video, open_dataset
 from hilum.formats.annotations.splits import SPLITS, TOO_FEW_VIDEOS
-from hilum.networks.dinov2_adapted import ADAPTED
 from hilum.networks.dinov2_head import DINOV2
 from hilum.runtime.compute import Compute
 from hilum.runtime.weights import read_tensors
@@ -80,23 +79,14 @@ def _all_for_training_if_few(data: TrainingSet) -> TrainingSet:
     return replace(data, splits=splits, split_notes=[note])
 
 
-def choose_encoder(
-    data: LabelledSet, output_dir: str | Path | None, usual: str | None, may: bool = True, many: str | None = None
-) -> str | None:
-    """`dinov2` for up to 100 training frames, and else `many`, if given. A run that is resumed keeps its encoder.
-
-    Args:
-        usual: The paper's network's.
-        may: Whether the other settings allow another.
-    """
-    if not may:
+def choose_encoder(data: LabelledSet, output_dir: str | Path | None, usual: str | None, may: bool = True) -> str | None:
+    """`dinov2` for up to 100 training frames, unless it `may` not be, or a run that began without it is resumed."""
+    if not may or not 0 < len(data.split("train")) <= _MOST_FRAMES_FOR_DINOV2:
         return usual
-    if (checkpoint := Path(output_dir or "", "checkpoint.pt")).is_file():
-        layers = {part for name in read_tensors(checkpoint).get("network", ()) for part in name.split(".")}
-        return usual if "spread" not in layers else ADAPTED if "shared" in layers else DINOV2
-    if not 0 < len(data.split("train")) <= _MOST_FRAMES_FOR_DINOV2:
-        return many or usual
-    say("So few frames teach most to a small head on DINOv2.")
+    checkpoint = Path(output_dir or "", "checkpoint.pt")
+    if checkpoint.is_file() and not any(".spread." in name for name in read_tensors(checkpoint).get("network", ())):
+        return usual
+    say("So few frames teach most to a small head on DINOv2. It runs more slowly than the usual network.")
     return DINOV2
 
 
