@@ -26,11 +26,10 @@ SCORES |= {"cholecystectomy": ("guide", "mean IoU"), "ultrasound": ("puncture", 
 
 Example = tuple[str, Path, np.ndarray]
 """A frame's video, its picture and its mask."""
+Trial = tuple[list[Example], list[Example]]
 
 
-def trials(
-    name: str, operations: list[str], validate: bool
-) -> tuple[dict[str, int], list[tuple[list[Example], list[Example]]]]:
+def trials(name: str, operations: list[str], validate: bool) -> tuple[dict[str, int], list[Trial]]:
     """The labels, and for each trial the frames that may train and those that score."""
     folder = DATA / "video" / name
     if name != "instruments":
@@ -69,11 +68,8 @@ def main() -> None:
     parser.add_argument("--validate", action="store_true", help="Score on the validation split, to compare methods.")
     parser.add_argument("--options", type=json.loads, default={}, help="Further config keys, as JSON.")
     given = parser.parse_args()
-    (bundle, metric), (labels, splits), rows = (
-        SCORES[given.set],
-        trials(given.set, given.operations, given.validate),
-        [],
-    )
+    labels, splits = trials(given.set, given.operations, given.validate)
+    (bundle, metric), rows = SCORES[given.set], []
     for count in given.frames:
         scores = []
         for pool, test in splits:

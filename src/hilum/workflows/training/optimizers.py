@@ -23,6 +23,6 @@ def adamw(
 
 
 def muon(network: nn.Module, learning_rate: float, weight_decay: float, compute: Compute) -> torch.optim.Optimizer:
-    """For a network on DINOv2, whose adapted kernels learn at half the rate."""
+    """For a network on adapted DINOv2, whose own kernels learn at half the rate."""
     encoder = next((module for module in network.modules() if isinstance(module, DinoV2)), None)
     return Muon(parameter_groups(compute.prepare(network), encoder, learning_rate / 2), learning_rate, weight_decay)
