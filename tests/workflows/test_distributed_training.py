@@ -29,7 +29,7 @@ TRAINER = {
     "_target_": "hilum.workflows.training.trainer.Trainer",
     "network": {"_target_": "torch.nn.Linear", "in_features": 3, "out_features": 1},
     "data_loader": {"_target_": "pieces.batches"},
-    "objective": {"_target_": "hilum.workflows.training.trainer.SupervisedObjective", "loss": "$torch.nn.MSELoss()"},
+    "objective": {"_target_": "hilum.workflows.SupervisedObjective", "loss": "$torch.nn.MSELoss()"},
     "compute": {"_target_": "hilum.runtime.compute.Compute", "device": "cpu", "precision": "float32"},
     "output_dir": "out",
     "max_epochs": 3,

@@ -32,7 +32,7 @@ class LowRankLinear(nn.Module):
 
     def merged(self) -> nn.Linear:
         """For inference: a plain layer that computes the same."""
-        plain = nn.Linear(*self.fixed.shape[::-1], device="meta")
+        plain = nn.Linear(self.fixed.shape[1], len(self.fixed), device="meta")
         plain.load_state_dict({"weight": self.kernel().detach(), "bias": self.bias}, assign=True)
         return plain
 
