@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import gc
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -201,13 +202,20 @@ class Trainer(SupervisedTrainer):
         else:
             self._train()
         if self.world_size > 1:
-            dist.destroy_process_group()
+            self._leave_group()
         if self.rank == 0:
             write_curves_page(self.output_dir, self.record)
             if self.record.is_worse_than_start:
                 say("The best validation score is below the one before training: train for longer.")
             say(f"done -> {self.output_dir / 'model.pt'} and {self.output_dir / 'curves.html'}")
         return self.record
+
+    def _leave_group(self) -> None:
+        """The wrapper keeps the group's threads alive, and one that outlives Python aborts the process."""
+        self.loss_function = self.loss_function.get_submodule("module")
+        gc.collect()
+        dist.barrier()
+        dist.destroy_process_group()
 
     def _report_start(self, origins: Mapping[str, str | None]) -> None:
         if changed := {name: origin for name, origin in origins.items() if name != origin}:
